@@ -1,0 +1,35 @@
+// Package progress lets code that waits outside MPI keep MPI moving.
+//
+// MPI advances a transfer only during a call into the library. A rank that
+// started one and then waits in shared memory must go on calling, or the peer
+// that is blocked on that transfer never arrives.
+package progress
+
+import "sync/atomic"
+
+// A Source is a library that needs calls to advance.
+type Source interface {
+	// Outstanding reports cheaply whether the program has unfinished requests.
+	Outstanding() bool
+	// Advance lets the library work, without blocking. Any goroutine may call it
+	// at any time; where that is not safe it does nothing.
+	Advance()
+}
+
+var source atomic.Pointer[Source]
+
+// Register makes s the library that Advance drives.
+func Register(s Source) { source.Store(&s) }
+
+// Outstanding reports whether a waiter should call Advance often.
+func Outstanding() bool {
+	s := source.Load()
+	return s != nil && (*s).Outstanding()
+}
+
+// Advance lets the registered library work, if there is one.
+func Advance() {
+	if s := source.Load(); s != nil {
+		(*s).Advance()
+	}
+}

@@ -1,0 +1,74 @@
+package testjob
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// A Job is a program to run as several ranks.
+type Job struct {
+	Ranks   int
+	Command []string      // the program and its arguments
+	Flags   []string      // for the launcher
+	Env     []string      // added to this process's environment
+	Timeout time.Duration // two minutes if zero
+}
+
+// A Result is what a finished job left.
+type Result struct {
+	Output   string // standard output and standard error
+	ExitCode int
+}
+
+// Run runs job to its end. A job that outlasts its timeout fails the test.
+func (l Launcher) Run(t testing.TB, job Job) Result {
+	t.Helper()
+	timeout := cmp.Or(job.Timeout, 2*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), timeout)
+	defer cancel()
+
+	words, env := l.command(job)
+	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
+	// The race detector's default pause of 1 s at exit would add up over many jobs.
+	cmd.Env = slices.Concat(os.Environ(), env, []string{"GORACE=atexit_sleep_ms=0"}, job.Env)
+	// A launcher ends its ranks on SIGTERM; SIGKILL would orphan them.
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.WaitDelay = 10 * time.Second
+	out, err := cmd.CombinedOutput()
+	if ctx.Err() != nil {
+		t.Fatalf("%v did not end within %v:\n%s", words, timeout, out)
+	}
+	if _, exited := errors.AsType[*exec.ExitError](err); err != nil && !exited {
+		t.Fatalf("%v: %v\n%s", words, err, out)
+	}
+	return Result{Output: string(out), ExitCode: cmd.ProcessState.ExitCode()}
+}
+
+// MustRun runs a job that has to succeed, and returns its output.
+func (l Launcher) MustRun(t testing.TB, job Job) string {
+	t.Helper()
+	r := l.Run(t, job)
+	if r.ExitCode != 0 {
+		t.Fatalf("%v ended with exit code %d:\n%s", job.Command, r.ExitCode, r.Output)
+	}
+	return r.Output
+}
+
+// Build compiles the main package pkg and returns the program's path.
+func Build(t testing.TB, pkg string, flags ...string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "program")
+	args := slices.Concat([]string{"build", "-o", path}, flags, []string{pkg})
+	if out, err := exec.CommandContext(t.Context(), "go", args...).CombinedOutput(); err != nil {
+		t.Fatalf("go build %s: %v\n%s", pkg, err, out)
+	}
+	return path
+}
