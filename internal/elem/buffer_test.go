@@ -1,0 +1,42 @@
+package elem
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/x448/float16"
+)
+
+func TestTypeOf(t *testing.T) {
+	type token uint16
+	require.Equal(t, Half, TypeOf[float16.Float16]())
+	require.Equal(t, Uint16, TypeOf[token]())
+	require.Equal(t, Brain, TypeOf[BFloat16]())
+	require.Equal(t, Int64, TypeOf[time.Duration]())
+	require.Equal(t, Uint64, TypeOf[uintptr]())
+}
+
+func TestSub(t *testing.T) {
+	b := Slice([]uint16{1, 2, 3, 4})
+	require.Equal(t, []byte{2, 0, 3, 0}, Bytes(b.Sub(1, 3)))
+	require.Zero(t, b.Sub(4, 4).Len())
+	require.NoError(t, Fault(b.Sub(4, 4)))
+	require.EqualError(t, Fault(b.Sub(2, 5).Sub(0, 0)), "Sub(2, 5) is out of range for a buffer of 4 elements")
+	require.Error(t, Fault(b.Sub(-1, 2)))
+	require.Error(t, Fault(b.Sub(3, 2)))
+}
+
+func TestOverlap(t *testing.T) {
+	b := Slice(make([]int32, 8))
+	for _, c := range []struct {
+		lo, hi  int
+		overlap bool
+	}{{0, 2, false}, {0, 3, true}, {3, 3, false}, {4, 8, true}, {5, 8, false}} {
+		offset, overlap := Overlap(b.Sub(2, 5), b.Sub(c.lo, c.hi))
+		require.Equal(t, c.overlap, overlap, c)
+		if overlap {
+			require.Equal(t, 4*(c.lo-2), offset)
+		}
+	}
+}

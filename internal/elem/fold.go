@@ -1,0 +1,73 @@
+package elem
+
+// Rows are the operands of a fold, one for each rank, in rank order. Row i
+// starts at Data[i*Stride], except that row OwnIndex is Own if that is not nil.
+// The exception spares a rank from copying its own operand next to the others.
+type Rows struct {
+	Data     []byte
+	Stride   int
+	Count    int
+	Own      []byte
+	OwnIndex int
+}
+
+// Row returns the first size bytes of row i.
+func (r *Rows) Row(i, size int) []byte {
+	if i == r.OwnIndex && r.Own != nil {
+		return r.Own[:size]
+	}
+	return r.Data[i*r.Stride:][:size]
+}
+
+// A Reduction is an operation on a type that has it.
+type Reduction struct {
+	Type  Type
+	Op    Op
+	Ranks int // what Avg divides by
+}
+
+// minVectorWork is the number of elements, over all rows, from which the vector
+// kernel repays the cost of a cgo call.
+const minVectorWork = 32
+
+// Fold combines the rows element by element, strictly from the first row to the
+// last, and writes the result to dst, and to echo unless that is nil. The length
+// of dst decides how much is read. dst and echo may each be one of the rows, but
+// must not overlap one in any other way.
+//
+// The bits of a result depend only on its operands: not on the kernel, the
+// length or the alignment. For that, every NaN result is the same quiet NaN.
+func (r Reduction) Fold(dst, echo []byte, rows *Rows) {
+	k := best
+	if len(dst)*rows.Count < minVectorWork*r.Type.Size() {
+		k = nil
+	}
+	r.foldWith(k, dst, echo, rows)
+}
+
+// foldWith gives whole vectors to k, unless that is nil, and the rest to the
+// portable kernel.
+func (r Reduction) foldWith(k *kernel, dst, echo []byte, rows *Rows) {
+	if len(dst) == 0 {
+		return
+	}
+	if r.Type.isComplex() && r.Op != Prod {
+		r.Type += Float32 - Complex64 // real and imaginary parts are independent
+	}
+	// The kernels check no bounds, so check the furthest reads here. Row checks
+	// against the capacity, which is memory that the caller holds as well.
+	rows.Row(rows.Count-1, len(dst))
+	rows.Row(max(rows.Count-2, 0), len(dst))
+	rows.Row(rows.OwnIndex, len(dst))
+
+	done := 0
+	if k != nil && !r.Type.isComplex() {
+		done = k.fold(r, dst, echo, rows)
+	}
+	if done < len(dst) {
+		r.foldPortable(dst, rows, done)
+		if echo != nil {
+			copy(echo[done:len(dst)], dst[done:])
+		}
+	}
+}

@@ -1,0 +1,35 @@
+// The choice among the kernels that this architecture has.
+#include "kernel.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+
+int lockstep_has_isa(int isa) {
+	unsigned a, b, c, d;
+	__builtin_cpu_init();
+	switch (isa) {
+	case ISA_AVX512:
+		return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+		       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+	case ISA_AVX2:
+		return __builtin_cpu_supports("avx2") && __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C);
+	}
+	return 0;
+}
+#else
+int lockstep_has_isa(int isa) { return isa == ISA_NEON; }
+#endif
+
+size_t lockstep_fold(int isa, int type, int op, int ranks, unsigned char *dst, unsigned char *echo, size_t size,
+                     const unsigned char *data, size_t stride, int count, const unsigned char *own, int own_index) {
+	const struct fold f = {
+		.type = type, .op = op, .ranks = ranks, .count = count, .own_index = own ? own_index : -1,
+		.size = size, .stride = stride, .dst = dst, .echo = echo, .data = data, .own = own,
+	};
+#ifdef __x86_64__
+	return isa == ISA_AVX512 ? lockstep_fold_avx512(&f) : lockstep_fold_avx2(&f);
+#else
+	(void)isa;
+	return lockstep_fold_neon(&f);
+#endif
+}

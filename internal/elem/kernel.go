@@ -1,0 +1,50 @@
+package elem
+
+/*
+#cgo CFLAGS: -O2
+#cgo noescape lockstep_fold
+#cgo nocallback lockstep_fold
+#include "kernel.h"
+*/
+import "C"
+
+import "unsafe"
+
+// These compile only while kernel.h ends its lists on the same values as Go.
+var (
+	_ = [1]struct{}{}[C.ELEM_FLOAT64-Float64]
+	_ = [1]struct{}{}[C.OP_XOR-Xor]
+)
+
+// A kernel is the vector code for one instruction set.
+type kernel struct {
+	name string
+	isa  C.int
+}
+
+// kernels are those that this CPU can run, widest first, and best is the first
+// of them, or nil.
+var kernels, best = findKernels()
+
+func findKernels() (all []*kernel, first *kernel) {
+	for _, k := range []*kernel{{"avx512", C.ISA_AVX512}, {"avx2", C.ISA_AVX2}, {"neon", C.ISA_NEON}} {
+		if C.lockstep_has_isa(k.isa) != 0 {
+			all = append(all, k)
+			first = all[0]
+		}
+	}
+	return all, first
+}
+
+// fold folds the whole vectors of dst, and returns their size in bytes.
+func (k *kernel) fold(r Reduction, dst, echo []byte, rows *Rows) int {
+	if echo != nil {
+		echo = echo[:len(dst)]
+	}
+	return int(C.lockstep_fold(k.isa, C.int(r.Type), C.int(r.Op), C.int(r.Ranks), start(dst), start(echo), C.size_t(len(dst)),
+		start(rows.Data), C.size_t(rows.Stride), C.int(rows.Count), start(rows.Own), C.int(rows.OwnIndex)))
+}
+
+// start returns b's address, or nil for nil. As a pointer to bytes it is exempt
+// from cgo's search for Go pointers, which would cover the whole allocation.
+func start(b []byte) *C.uchar { return (*C.uchar)(unsafe.SliceData(b)) }

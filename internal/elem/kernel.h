@@ -1,0 +1,37 @@
+// The vector kernels, as Go sees them.
+#ifndef LOCKSTEP_KERNEL_H
+#define LOCKSTEP_KERNEL_H
+
+#include <stddef.h>
+
+// The values of Type and Op, which kernel.go checks when it compiles.
+enum {
+	ELEM_BOOL = 1,
+	ELEM_INT8, ELEM_INT16, ELEM_INT32, ELEM_INT64,
+	ELEM_UINT8, ELEM_UINT16, ELEM_UINT32, ELEM_UINT64,
+	ELEM_HALF, ELEM_BRAIN, ELEM_FLOAT32, ELEM_FLOAT64,
+};
+enum { OP_SUM = 1, OP_PROD, OP_MIN, OP_MAX, OP_AVG, OP_AND, OP_OR, OP_XOR };
+
+enum { ISA_AVX512, ISA_AVX2, ISA_NEON };
+
+// A fold is the arguments of Reduction.Fold. own_index is -1 without an own row.
+struct fold {
+	int type, op, ranks, count, own_index;
+	size_t size, stride;
+	unsigned char *dst, *echo;
+	const unsigned char *data, *own;
+};
+
+// Each folds as many whole vectors as fit, and returns that many bytes.
+size_t lockstep_fold_avx512(const struct fold *f);
+size_t lockstep_fold_avx2(const struct fold *f);
+size_t lockstep_fold_neon(const struct fold *f);
+
+int lockstep_has_isa(int isa);
+
+// The arguments come one by one, because cgo forbids a struct of Go pointers.
+size_t lockstep_fold(int isa, int type, int op, int ranks, unsigned char *dst, unsigned char *echo, size_t size,
+                     const unsigned char *data, size_t stride, int count, const unsigned char *own, int own_index);
+
+#endif

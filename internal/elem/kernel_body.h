@@ -1,0 +1,131 @@
+// The body of a vector kernel, compiled once for each instruction set. The file
+// that includes it defines:
+//
+//   KERNEL              the function's name
+//   TARGET              the attribute that enables the instructions
+//   WIDTH               the bytes in a vector
+//   WIDEN_HALF(h)       a u16_half of float16 bits as an f32
+//   NARROW_HALF(v)      the reverse, rounding to nearest even
+//
+// It must give the same bits as portable.go. No operation here both multiplies
+// and adds, so the compiler has nothing to fuse.
+#include <stdint.h>
+#include <string.h>
+
+#include "kernel.h"
+
+#define VECTOR(name, scalar) typedef scalar name __attribute__((vector_size(WIDTH)))
+VECTOR(i8, int8_t);
+VECTOR(i16, int16_t);
+VECTOR(i32, int32_t);
+VECTOR(i64, int64_t);
+VECTOR(u8, uint8_t);
+VECTOR(u16, uint16_t);
+VECTOR(u32, uint32_t);
+VECTOR(u64, uint64_t);
+VECTOR(f32, float);
+VECTOR(f64, double);
+typedef uint16_t u16_half __attribute__((vector_size(WIDTH / 2)));
+
+// A comparison gives all ones in the lanes where it holds.
+#define SELECT(mask, a, b) ((__typeof__(a))(((u64)(mask) & (u64)(a)) | (~(u64)(mask) & (u64)(b))))
+
+#define SUM(a, b) ((a) + (b))
+#define PROD(a, b) ((a) * (b))
+#define AND(a, b) ((a) & (b))
+#define OR(a, b) ((a) | (b))
+#define XOR(a, b) ((a) ^ (b))
+#define MIN(a, b) SELECT((a) < (b), a, b)
+#define MAX(a, b) SELECT((a) > (b), a, b)
+// The two orders agree unless there is a NaN or the zeros differ in sign. Then
+// the union of their bits is a NaN, or -0.
+#define FMIN(a, b) ((__typeof__(a))((u64)MIN(a, b) | (u64)MIN(b, a)))
+#define FMAX(a, b) (-FMIN(-(a), -(b)))
+
+// What becomes of an accumulator before it is stored.
+#define AS_IS(v) (v)
+#define QUIET32(v) SELECT((v) != (v), (f32)((u32){0} + 0x7fc00000), v)
+#define QUIET64(v) SELECT((v) != (v), (f64)((u64){0} + 0x7ff8000000000000), v)
+#define WIDEN_BRAIN(h) ((f32)(__builtin_convertvector(h, u32) << 16))
+#define NARROW_BRAIN(v) __builtin_convertvector(((u32)(v) + 0x7fff + ((u32)(v) >> 16 & 1)) >> 16, u16_half)
+#define NO_DIVISION(v) (v)
+#define DIVIDE32(v) ((v) / (float)f.ranks)
+#define DIVIDE64(v) ((v) / (double)f.ranks)
+
+#define ROW(i) ((i) == f.own_index ? f.own : f.data + (size_t)(i) * f.stride)
+#define EACH(n) _Pragma("GCC unroll 4") for (int v = 0; v < (n); v++)
+
+// PASS folds n vectors at a time for as long as they fit. It reads them from all
+// rows before it writes any, so that a destination may be a row. memcpy compiles
+// to an unaligned load or store.
+#define PASS(n, Stored, Acc, widen, narrow, op, divide, quiet)                        \
+	for (; at + (n) * sizeof(Stored) <= f.size; at += (n) * sizeof(Stored)) {         \
+		Acc acc[n];                                                                   \
+		Stored raw;                                                                   \
+		const unsigned char *row = ROW(0) + at;                                       \
+		EACH(n) {                                                                     \
+			memcpy(&raw, row + v * sizeof raw, sizeof raw);                           \
+			acc[v] = widen(raw);                                                      \
+		}                                                                             \
+		for (int i = 1; i < f.count; i++) {                                           \
+			row = ROW(i) + at;                                                        \
+			EACH(n) {                                                                 \
+				memcpy(&raw, row + v * sizeof raw, sizeof raw);                       \
+				Acc x = widen(raw);                                                   \
+				acc[v] = op(acc[v], x);                                               \
+			}                                                                         \
+		}                                                                             \
+		EACH(n) {                                                                     \
+			Acc x = divide(acc[v]);                                                   \
+			x = quiet(x);                                                             \
+			raw = narrow(x);                                                          \
+			memcpy(f.dst + at + v * sizeof raw, &raw, sizeof raw);                    \
+			if (f.echo) memcpy(f.echo + at + v * sizeof raw, &raw, sizeof raw);       \
+		}                                                                             \
+	}
+
+#define CASE(type, code, ...)   \
+	case (type) << 4 | (code):  \
+		PASS(4, __VA_ARGS__)    \
+		PASS(1, __VA_ARGS__)    \
+		break;
+
+#define INTEGER(type, code, V, op) CASE(type, code, V, V, AS_IS, AS_IS, op, NO_DIVISION, AS_IS)
+
+// Signed sums and products wrap, so they share the unsigned code.
+#define INTEGERS(bits)                                            \
+	INTEGER(ELEM_INT##bits, OP_MIN, i##bits, MIN)                 \
+	INTEGER(ELEM_INT##bits, OP_MAX, i##bits, MAX)                 \
+	INTEGER(ELEM_UINT##bits, OP_MIN, u##bits, MIN)                \
+	INTEGER(ELEM_UINT##bits, OP_MAX, u##bits, MAX)                \
+	case ELEM_INT##bits << 4 | OP_SUM:                            \
+		INTEGER(ELEM_UINT##bits, OP_SUM, u##bits, SUM)            \
+	case ELEM_INT##bits << 4 | OP_PROD:                           \
+		INTEGER(ELEM_UINT##bits, OP_PROD, u##bits, PROD)
+
+#define FLOATS(type, Stored, bits, widen, narrow)                                      \
+	CASE(type, OP_SUM, Stored, f##bits, widen, narrow, SUM, NO_DIVISION, QUIET##bits)   \
+	CASE(type, OP_PROD, Stored, f##bits, widen, narrow, PROD, NO_DIVISION, QUIET##bits) \
+	CASE(type, OP_MIN, Stored, f##bits, widen, narrow, FMIN, NO_DIVISION, QUIET##bits)  \
+	CASE(type, OP_MAX, Stored, f##bits, widen, narrow, FMAX, NO_DIVISION, QUIET##bits)  \
+	CASE(type, OP_AVG, Stored, f##bits, widen, narrow, SUM, DIVIDE##bits, QUIET##bits)
+
+TARGET size_t KERNEL(const struct fold *args) {
+	const struct fold f = *args; // a copy, which no store can alias
+	const int type = f.op >= OP_AND ? ELEM_UINT8 : f.type; // bits are bits
+	size_t at = 0;
+	switch (type << 4 | f.op) {
+		INTEGER(ELEM_UINT8, OP_AND, u8, AND)
+		INTEGER(ELEM_UINT8, OP_OR, u8, OR)
+		INTEGER(ELEM_UINT8, OP_XOR, u8, XOR)
+		INTEGERS(8)
+		INTEGERS(16)
+		INTEGERS(32)
+		INTEGERS(64)
+		FLOATS(ELEM_HALF, u16_half, 32, WIDEN_HALF, NARROW_HALF)
+		FLOATS(ELEM_BRAIN, u16_half, 32, WIDEN_BRAIN, NARROW_BRAIN)
+		FLOATS(ELEM_FLOAT32, f32, 32, AS_IS, AS_IS)
+		FLOATS(ELEM_FLOAT64, f64, 64, AS_IS, AS_IS)
+	}
+	return at;
+}
