@@ -52,7 +52,7 @@ func (r Reduction) foldWith(k *kernel, dst, echo []byte, rows *Rows) {
 		return
 	}
 	if r.Type.isComplex() && r.Op != Prod {
-		r.Type += Float32 - Complex64 // real and imaginary parts are independent
+		r.Type -= Complex64 - Float32 // real and imaginary parts are independent
 	}
 	// The kernels check no bounds, so check the furthest reads here. Row checks
 	// against the capacity, which is memory that the caller holds as well.

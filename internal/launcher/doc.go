@@ -1,0 +1,2 @@
+// Package launcher tells from the environment what started this process.
+package launcher
