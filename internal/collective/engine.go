@@ -1,0 +1,54 @@
+package collective
+
+// An Engine runs the collectives of one rank in one group, one at a time. It
+// keeps its working values in fields, because whatever passes through the Medium
+// interface would otherwise be allocated in every call.
+type Engine struct {
+	rank, size int
+	medium     Medium     // nil in a group of one
+	reducer    AllReducer // the medium, if it is one
+	limits     Limits
+
+	route          Route
+	sent, received []int
+	exchange       exchange
+}
+
+// New returns the engine of a rank. A group of one needs no medium.
+func New(rank, size int, m Medium) *Engine {
+	e := &Engine{rank: rank, size: size, medium: m}
+	if m != nil {
+		e.limits = m.Limits()
+		e.reducer, _ = m.(AllReducer)
+	}
+	return e
+}
+
+// Rest must follow the last operation of a call.
+func (e *Engine) Rest() {
+	if e.medium != nil {
+		e.medium.Rest()
+	}
+}
+
+// Close releases the medium.
+func (e *Engine) Close() error {
+	if e.medium == nil {
+		return nil
+	}
+	return e.medium.Close()
+}
+
+// is reports whether this rank is meant by who, a rank or Everyone.
+func (e *Engine) is(who int) bool { return who == Everyone || who == e.rank }
+
+// stage starts a round in which all blocks are full.
+func (e *Engine) stage(from, to int, personal bool, block int) []byte {
+	e.route = Route{From: from, To: to, Personal: personal, Block: block}
+	return e.medium.Stage(&e.route)
+}
+
+// window returns up to n bytes of b from offset on, and none beyond its end.
+func window(b []byte, offset, n int) []byte {
+	return b[min(offset, len(b)):min(offset+n, len(b))]
+}

@@ -1,0 +1,99 @@
+package collective
+
+import "github.com/lockstep/lockstep/internal/elem"
+
+// A small reduction is direct: every rank publishes all of its data, and each
+// receiver folds all of it. A larger one goes chunk by chunk. A chunk is cut into
+// a share for each rank; in one round each rank receives everyone's operands for
+// its share and folds them, and in a second it sends the result to the receivers.
+
+// Reduce folds all ranks' buf into that of root, or of Everyone.
+func (e *Engine) Reduce(buf []byte, t elem.Type, op elem.Op, root int) error {
+	if e.size == 1 {
+		return nil
+	}
+	r := elem.Reduction{Type: t, Op: op, Ranks: e.size}
+	if root == Everyone && e.reducer != nil {
+		if handled, err := e.reducer.AllReduce(buf, r); handled {
+			return err
+		}
+	}
+	if len(buf) <= e.limits.Direct {
+		return e.reduceDirect(buf, r, root)
+	}
+	for chunk := e.size * e.limits.Personal; len(buf) > 0; buf = window(buf, chunk, len(buf)) {
+		if err := e.reduceChunk(window(buf, 0, chunk), r, root); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *Engine) reduceDirect(buf []byte, r elem.Reduction, root int) error {
+	copy(e.stage(Everyone, root, false, len(buf)), buf)
+	in, err := e.operands(buf)
+	if err == nil && e.is(root) {
+		r.Fold(buf, nil, &in)
+	}
+	return err
+}
+
+func (e *Engine) reduceChunk(chunk []byte, r elem.Reduction, root int) error {
+	share := (len(chunk) + e.size*BlockAlign - 1) / (e.size * BlockAlign) * BlockAlign
+	mine := window(chunk, e.rank*share, share)
+
+	out := e.stage(Everyone, Everyone, true, share)
+	before, after := min(e.rank*share, len(chunk)), min((e.rank+1)*share, len(chunk))
+	copy(out, chunk[:before])
+	copy(out[after:], chunk[after:])
+	in, err := e.operands(mine)
+	if err != nil {
+		return err
+	}
+
+	switch out = e.stage(Everyone, root, false, share); root {
+	case Everyone:
+		r.Fold(mine, out, &in)
+	case e.rank:
+		r.Fold(mine, nil, &in)
+	default:
+		r.Fold(out[:len(mine)], nil, &in)
+	}
+	results, err := e.medium.Deliver(&e.route)
+	for i := 0; err == nil && e.is(root) && i < e.size; i++ {
+		if part := window(chunk, i*share, share); i != e.rank {
+			copy(part, results.Row(i, len(part)))
+		}
+	}
+	return err
+}
+
+// ReduceScatter folds block i of all ranks' src into rank i's dst, which may be
+// that rank's own block.
+func (e *Engine) ReduceScatter(dst, src []byte, t elem.Type, op elem.Op) error {
+	if e.size == 1 {
+		copy(dst, src)
+		return nil
+	}
+	r := elem.Reduction{Type: t, Op: op, Ranks: e.size}
+	blocks, limit := Equal(src, len(dst)), e.limits.Personal
+	for offset := 0; offset == 0 || offset < len(dst); offset += limit {
+		part := window(dst, offset, limit)
+		e.pack(e.stage(Everyone, Everyone, true, len(part)), &blocks, offset)
+		in, err := e.operands(window(blocks.of(e.rank), offset, limit))
+		if err != nil {
+			return err
+		}
+		r.Fold(part, nil, &in)
+	}
+	return nil
+}
+
+// operands delivers the round, and returns its blocks with own as this rank's.
+func (e *Engine) operands(own []byte) (elem.Rows, error) {
+	in, err := e.medium.Deliver(&e.route)
+	if err != nil {
+		return elem.Rows{}, err
+	}
+	return elem.Rows{Data: in.Data, Stride: in.Stride, Count: e.size, Own: own, OwnIndex: e.rank}, nil
+}

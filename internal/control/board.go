@@ -1,0 +1,57 @@
+package control
+
+import "time"
+
+// A Position is how far a member has come in its group's collectives, which are
+// numbered from 1.
+type Position uint64
+
+func entered(seq uint64) Position  { return Position(2*seq - 1) }
+func finished(seq uint64) Position { return Position(2 * seq) }
+
+// A Presence says whether a member can still make calls.
+type Presence uint8
+
+// The presences.
+const (
+	Unseen  Presence = iota // the board does not reach this member
+	Present                 // its process exists, though it may be frozen
+	Left                    // it closed the group or finalized, and its process may go on
+	Gone                    // it ended without a word
+)
+
+// A Refusal is a run of collectives that a member skipped, because they failed
+// before anything was sent.
+type Refusal struct {
+	First, Last uint64
+	Reason      string // of the first
+}
+
+// A Status is what a board knows of one member.
+type Status struct {
+	Presence Presence
+	Position Position
+	Silence  time.Duration // since it last showed that it is waiting
+	Refusal  Refusal       // its latest
+}
+
+// A Board carries control among the members of one group. Members are named by
+// their rank in the group. Advance and Failure are part of every call and must
+// be cheap; the rest serve the slow path.
+type Board interface {
+	// Advance publishes this member's position.
+	Advance(Position)
+	// Refuse publishes this member's latest refusal.
+	Refuse(Refusal)
+	// Beat shows that this member is running, and waits in a call.
+	Beat()
+	// Leave says that this member will make no more calls.
+	Leave()
+	// Status returns what is known of another member.
+	Status(member int) Status
+
+	// Post makes f the group's failure, unless it has one.
+	Post(f *Failure)
+	// Failure returns the group's failure, or nil.
+	Failure() *Failure
+}

@@ -1,0 +1,124 @@
+package control
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/lockstep/lockstep/internal/elem"
+)
+
+// A Call is a function of dist that involves other ranks.
+type Call uint8
+
+// The calls. Those from Send on are between two ranks; the rest are collective.
+const (
+	Init Call = iota
+	Finalize
+	Barrier
+	Broadcast
+	AllReduce
+	Reduce
+	AllGather
+	ReduceScatter
+	Gather
+	Scatter
+	AllToAll
+	AllGatherV
+	AllToAllV
+	NewGroup
+	Split
+	AllReduceScalar
+	AllGatherConcat
+	GatherConcat
+	AllGatherLists
+	AllGatherObjects
+	BroadcastObject
+	Send
+	Recv
+	Exchange
+)
+
+var callNames = [...]string{
+	"Init", "Finalize", "Barrier", "Broadcast", "AllReduce", "Reduce", "AllGather", "ReduceScatter", "Gather", "Scatter",
+	"AllToAll", "AllGatherV", "AllToAllV", "NewGroup", "Split", "AllReduceScalar", "AllGatherConcat",
+	"GatherConcat", "AllGatherLists", "AllGatherObjects", "BroadcastObject", "Send", "Recv", "Exchange",
+}
+
+func (c Call) String() string {
+	if int(c) >= len(callNames) {
+		return "an unknown call"
+	}
+	return callNames[c]
+}
+
+// Collective reports whether all members of a group make the call.
+func (c Call) Collective() bool { return c < Send }
+
+func (c Call) rooted() bool {
+	switch c {
+	case Broadcast, Reduce, Gather, Scatter, GatherConcat, BroadcastObject:
+		return true
+	}
+	return false
+}
+
+// AnyCount is the Count of a call in which each rank may have its own.
+const AnyCount = -1
+
+// A Header says what a rank called. It travels with the first data of every
+// collective and must be equal on all members. It holds no pointers.
+type Header struct {
+	Count  int64  // elements
+	Seq    uint32 // the low bits of the call's number in its group; a Monitor sets it
+	Digest uint32 // of the lists among the arguments
+	Root   int32
+	Call   Call
+	Type   elem.Type
+	Op     elem.Op
+	Spare  uint8 // leaves no padding, so that headers compare as three words
+}
+
+// HeaderSize is the size of a Header in bytes.
+const HeaderSize = 24
+
+// Digest condenses a list for a Header. It is never zero.
+func Digest(list []int) uint32 {
+	var h uint64
+	for _, x := range list {
+		h = Mix(h + uint64(x) + 1)
+	}
+	return max(uint32(h), 1)
+}
+
+// Mix scatters the bits of x, one to one. It is the last step of SplitMix64.
+func Mix(x uint64) uint64 {
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
+}
+
+// String describes the call, as in "Reduce(float32×1024, Sum, root 0)".
+func (h Header) String() string {
+	var args []string
+	switch {
+	case h.Type == elem.None:
+	case h.Count == AnyCount:
+		args = append(args, h.Type.String())
+	default:
+		args = append(args, fmt.Sprintf("%v×%d", h.Type, h.Count))
+	}
+	if h.Op != 0 {
+		args = append(args, h.Op.String())
+	}
+	if h.Call.rooted() {
+		args = append(args, fmt.Sprint("root ", h.Root))
+	}
+	switch {
+	case h.Digest == 0:
+	case h.Call == AllGatherV:
+		args = append(args, fmt.Sprintf("counts with checksum %08x", h.Digest))
+	default:
+		args = append(args, fmt.Sprintf("ranks or options with checksum %08x", h.Digest))
+	}
+	return fmt.Sprintf("%v(%s)", h.Call, strings.Join(args, ", "))
+}

@@ -1,0 +1,92 @@
+package control
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/lockstep/lockstep/internal/elem"
+)
+
+const sameCalls = "all members must make the same calls in the same order"
+
+// Mismatch ends the current call, whose headers, one for each member, differ.
+func (m *Monitor) Mismatch(headers []Header) error {
+	for member, h := range headers {
+		if h.Seq != m.Header.Seq {
+			if f := m.refusedBy(member, m.board.Status(member).Refusal); f != nil {
+				return m.fail(f)
+			}
+		}
+	}
+
+	var distinct []Header
+	callers := map[Header][]int{}
+	for member, h := range headers {
+		if callers[h] == nil {
+			distinct = append(distinct, h)
+		}
+		callers[h] = append(callers[h], member)
+	}
+	commonest := slices.MaxFunc(distinct, func(a, b Header) int { return len(callers[a]) - len(callers[b]) })
+	// Members differ in number only if some refused calls. Go by the earliest.
+	behind := int32(0)
+	for _, h := range distinct {
+		behind = min(behind, int32(h.Seq-m.Header.Seq))
+	}
+	seq := m.seq + uint64(behind)
+
+	var parts []string
+	var odd []int
+	for _, h := range distinct {
+		part := fmt.Sprintf("%s called %v", NameRanks(m.cfg.world(callers[h]...)), h)
+		if ahead := h.Seq - uint32(seq); ahead != 0 {
+			part += fmt.Sprintf(" as #%d, after an error in #%d", seq+uint64(ahead), seq)
+		}
+		parts = append(parts, part)
+		if h != commonest {
+			odd = append(odd, callers[h]...)
+		}
+	}
+	return m.fail(&Failure{
+		Kind: Mismatched, Ranks: m.cfg.world(odd...),
+		Text: fmt.Sprintf("dist: call #%d differs: %s; on group %s, %s", seq, List(parts), m.cfg.Label, sameCalls),
+	})
+}
+
+// refusedBy returns the failure that follows if r covers the current call.
+func (m *Monitor) refusedBy(member int, r Refusal) *Failure {
+	if m.seq < r.First || m.seq > r.Last {
+		return nil
+	}
+	ranks := m.cfg.world(member)
+	return &Failure{
+		Kind: Mismatched, Ranks: ranks,
+		Text: fmt.Sprintf("dist: %s cannot complete: %s did not join it, after this error in %s", m.call(), m.cfg.locate(ranks), r.Reason),
+	}
+}
+
+// A Message is the shape of what one rank sends to another. It holds no pointers.
+type Message struct {
+	Count int64
+	Type  elem.Type
+	_     [7]byte
+}
+
+// MessageSize is the size of a Message in bytes.
+const MessageSize = 16
+
+// Fits reports whether a message of shape s is the one that a receiver of shape r
+// expects. An empty message fits a buffer that has no type.
+func (s Message) Fits(r Message) bool {
+	return s.Count == r.Count && (s.Type == r.Type || s.Type == elem.None || r.Type == elem.None)
+}
+
+// MessageMismatch ends the current call, in which one member sent something else
+// than another expected.
+func (m *Monitor) MessageMismatch(sender, receiver int, sent, expected Message) error {
+	return m.fail(&Failure{
+		Kind: Mismatched, Ranks: slices.Compact(m.cfg.world(sender, receiver)),
+		Text: fmt.Sprintf("dist: %s: rank %d sent %v×%d, but rank %d expects %v×%d; both sides must give the same type and count",
+			m.call(), m.cfg.Ranks[sender], sent.Type, sent.Count, m.cfg.Ranks[receiver], expected.Type, expected.Count),
+	})
+}

@@ -1,0 +1,138 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"sync/atomic"
+	"time"
+)
+
+// Config describes a group to its Monitor.
+type Config struct {
+	Label   string   // names the group in errors
+	Member  int      // this rank, in the group
+	Ranks   []int    // the members' world ranks
+	Hosts   []string // by world rank; nil if they are not known
+	Timeout time.Duration
+}
+
+// A Monitor follows one rank through the calls of one group. Only Interrupt may
+// be called while another goroutine uses it.
+type Monitor struct {
+	// Header describes the current call.
+	Header Header
+
+	cfg        Config
+	board      Board
+	singleProc bool
+	seq        uint64 // the number of the latest collective
+	refusal    Refusal
+	failed     error
+
+	ctx         context.Context
+	waitedSince time.Time // when the current call first waited; zero before that
+	checkedAt   time.Time
+	doomedSince time.Time // when a waiter first saw a failure on the board
+	interrupted atomic.Bool
+}
+
+// NewMonitor returns the monitor of a group that has made no call yet.
+func NewMonitor(cfg Config, board Board) *Monitor {
+	return &Monitor{cfg: cfg, board: board, singleProc: runtime.GOMAXPROCS(0) == 1}
+}
+
+// Config returns what the monitor was made with. It must not be changed.
+func (m *Monitor) Config() *Config { return &m.cfg }
+
+// Begin starts a call. invalid is the result of checking its arguments. If Begin
+// returns nil, End must follow.
+//
+// A collective that is invalid, or whose context has ended, is refused: it takes
+// its number but sends nothing. If every member refuses it, the group carries
+// on. Otherwise those that made the call get a MismatchError, and are never
+// paired with this rank's next call.
+func (m *Monitor) Begin(ctx context.Context, h Header, invalid error) error {
+	if m.failed != nil {
+		return fmt.Errorf("dist: %v: group %s is unusable after an earlier failure: %w", h.Call, m.cfg.Label, m.failed)
+	}
+	if h.Call.Collective() {
+		m.seq++
+	}
+	h.Seq = uint32(m.seq)
+	m.Header = h
+	if invalid == nil {
+		invalid = ContextError(ctx)
+	}
+	if invalid != nil {
+		return m.refuse(invalid)
+	}
+	if f := m.board.Failure(); f != nil {
+		m.failed = f.err()
+		return m.failed
+	}
+	m.ctx, m.waitedSince = ctx, time.Time{}
+	if h.Call.Collective() {
+		m.board.Advance(entered(m.seq))
+	}
+	return nil
+}
+
+// End finishes the current call, whether or not it succeeded.
+func (m *Monitor) End() {
+	m.ctx = nil
+	if m.failed == nil && m.Header.Call.Collective() {
+		m.board.Advance(finished(m.seq))
+	}
+}
+
+func (m *Monitor) refuse(reason error) error {
+	if m.Header.Call.Collective() {
+		if m.refusal.Last == 0 || m.refusal.Last != m.seq-1 {
+			m.refusal = Refusal{First: m.seq, Reason: fmt.Sprintf("%v: %v", m.Header.Call, reason)}
+		}
+		m.refusal.Last = m.seq
+		m.board.Refuse(m.refusal)
+		m.board.Advance(finished(m.seq))
+	}
+	return fmt.Errorf("dist: %v on group %s, rank %d: %w", m.Header.Call, m.cfg.Label, m.cfg.Ranks[m.cfg.Member], reason)
+}
+
+// Failed reports whether any member has made the group unusable.
+func (m *Monitor) Failed() bool { return m.failed != nil || m.board.Failure() != nil }
+
+// Interrupt makes the current call, and any later one that waits, fail soon.
+func (m *Monitor) Interrupt() { m.interrupted.Store(true) }
+
+// Fail ends the current call, and the group, with an error of the transport.
+func (m *Monitor) Fail(cause error) error {
+	return m.fail(&Failure{Kind: Broken, cause: cause, Text: fmt.Sprintf("dist: %s failed on %s: %v", m.call(), m.self(), cause)})
+}
+
+// fail makes the group unusable and tells the other members. It returns the
+// first cause, which may be theirs.
+func (m *Monitor) fail(f *Failure) error {
+	if f.Seq = m.seq; !m.Header.Call.Collective() {
+		f.Seq++
+	}
+	m.board.Post(f)
+	if first := m.board.Failure(); first != nil && first.Seq <= f.Seq && first.Text != f.Text && f.cause == nil {
+		f = first
+	}
+	m.failed = f.err()
+	return m.failed
+}
+
+// call names the current call: `AllReduce #412 on group "world"`.
+func (m *Monitor) call() string {
+	switch c := m.Header.Call; {
+	case c == Init, c == Finalize:
+		return c.String()
+	case c.Collective():
+		return fmt.Sprintf("%v #%d on group %s", c, m.seq, m.cfg.Label)
+	default:
+		return fmt.Sprintf("%v on group %s", c, m.cfg.Label)
+	}
+}
+
+func (m *Monitor) self() string { return m.cfg.locate(m.cfg.world(m.cfg.Member)) }

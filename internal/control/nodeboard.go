@@ -1,0 +1,171 @@
+package control
+
+import (
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A NodeBoard is a Board in shared memory. It reaches the members on this node.
+//
+// Go's atomics are sequentially consistent, so each plain write below is visible
+// to whoever sees the atomic store that follows it.
+type NodeBoard struct {
+	head   *boardHead
+	seats  []seat
+	mine   *seat
+	seatOf []int // by member; -1 for those on other nodes
+	seated func(seat int) bool
+}
+
+// The states of the failure record.
+const (
+	blank = iota
+	claimed
+	posted
+)
+
+type boardHead struct {
+	state  atomic.Uint32
+	spoken atomic.Uint32
+	kind   FailureKind
+	ranksN uint32
+	textN  uint32
+	_      uint32
+	seq    uint64
+	text   [4064]byte
+	ranks  [1024]int32
+}
+
+// A seat is one member's entry. Its size keeps seats on separate cache lines.
+type seat struct {
+	position    atomic.Uint64
+	beat        atomic.Int64
+	first, last atomic.Uint64
+	left        atomic.Uint32
+	reasonN     uint32
+	reason      [472]byte
+}
+
+// NodeBoardSize returns the bytes that a board with the given seats needs.
+func NodeBoardSize(seats int) int {
+	return int(unsafe.Sizeof(boardHead{})) + seats*int(unsafe.Sizeof(seat{}))
+}
+
+// NewNodeBoard lays a board over mem, which starts as zeros. local lists the
+// members on this node, in the order of their seats; seated reports whether the
+// process in a seat still holds it.
+func NewNodeBoard(mem []byte, member, size int, local []int, seated func(seat int) bool) *NodeBoard {
+	// The memory is aligned and holds no pointers, and the slice is long enough.
+	base := unsafe.Pointer(unsafe.SliceData(mem[:NodeBoardSize(len(local))]))
+	b := &NodeBoard{
+		head:   (*boardHead)(base),
+		seats:  unsafe.Slice((*seat)(unsafe.Add(base, unsafe.Sizeof(boardHead{}))), len(local)),
+		seatOf: make([]int, size),
+		seated: seated,
+	}
+	for i := range b.seatOf {
+		b.seatOf[i] = -1
+	}
+	for i, m := range local {
+		b.seatOf[m] = i
+	}
+	b.mine = &b.seats[b.seatOf[member]]
+	return b
+}
+
+// NewPrivateBoard returns a board that reaches no other member. A group with one
+// relies on deadlines.
+func NewPrivateBoard(member, size int) *NodeBoard {
+	return NewNodeBoard(make([]byte, NodeBoardSize(1)), member, size, []int{member}, func(int) bool { return true })
+}
+
+// Advance implements Board.
+func (b *NodeBoard) Advance(p Position) { b.mine.position.Store(uint64(p)) }
+
+// Refuse implements Board.
+func (b *NodeBoard) Refuse(r Refusal) {
+	if r.First == r.Last {
+		b.mine.reasonN = uint32(copy(b.mine.reason[:], r.Reason))
+	}
+	// Status loads them in the opposite order, so it never joins the start of an
+	// old run to the end of a new one.
+	b.mine.first.Store(r.First)
+	b.mine.last.Store(r.Last)
+}
+
+// Beat implements Board.
+func (b *NodeBoard) Beat() { b.mine.beat.Store(nodeClock()) }
+
+// Leave implements Board.
+func (b *NodeBoard) Leave() { b.mine.left.Store(1) }
+
+// Status implements Board.
+func (b *NodeBoard) Status(member int) Status {
+	i := b.seatOf[member]
+	if i < 0 {
+		return Status{}
+	}
+	// Presence first: what a member published before it went is then final.
+	s, status := &b.seats[i], Status{Presence: Present}
+	if !b.Attached(member) {
+		status.Presence = Gone
+	}
+	if s.left.Load() != 0 {
+		status.Presence = Left
+	}
+	status.Position = Position(s.position.Load())
+	status.Silence = time.Duration(nodeClock() - s.beat.Load())
+	if last := s.last.Load(); last != 0 {
+		status.Refusal = Refusal{s.first.Load(), last, string(s.reason[:min(int(s.reasonN), len(s.reason))])}
+	}
+	return status
+}
+
+// Attached reports whether member may still hold the board. One that has left
+// does until it closes its segment or ends.
+func (b *NodeBoard) Attached(member int) bool {
+	i := b.seatOf[member]
+	return i < 0 || &b.seats[i] == b.mine || b.seated(i)
+}
+
+// Post implements Board.
+func (b *NodeBoard) Post(f *Failure) {
+	h := b.head
+	if !h.state.CompareAndSwap(blank, claimed) {
+		return
+	}
+	h.kind, h.seq = f.Kind, f.Seq
+	h.textN = uint32(copy(h.text[:], f.Text))
+	h.ranksN = uint32(min(len(f.Ranks), len(h.ranks)))
+	for i := range h.ranksN {
+		h.ranks[i] = int32(f.Ranks[i])
+	}
+	h.state.Store(posted)
+}
+
+// Failure implements Board.
+func (b *NodeBoard) Failure() *Failure {
+	h := b.head
+	if h.state.Load() != posted {
+		return nil
+	}
+	f := &Failure{Kind: h.kind, Seq: h.seq, Text: string(h.text[:h.textN])}
+	for _, rank := range h.ranks[:h.ranksN] {
+		f.Ranks = append(f.Ranks, int(rank))
+	}
+	return f
+}
+
+// SpeakFirst returns true to the first member of the node that calls it. It
+// keeps one error that ends the job from being printed by every rank.
+func (b *NodeBoard) SpeakFirst() bool { return b.head.spoken.CompareAndSwap(0, 1) }
+
+// nodeClock returns nanoseconds on a clock that all processes of a node share.
+func nodeClock() int64 {
+	var ts unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &ts) // this clock always exists
+	return ts.Nano()
+}

@@ -1,0 +1,130 @@
+// Package segment shares memory among the processes of one node.
+//
+// A segment is a memfd, which has no name in any file system: it disappears with
+// its last holder, even after kill -9, and the size of /dev/shm does not limit
+// it. Peers open it through /proc, which the kernel allows only to the same user.
+// Pages cost nothing until they are touched.
+package segment
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Ticket is what a peer needs to attach. It holds no pointers, so it can
+// travel as bytes, and is good while the creator has the segment open.
+type Ticket struct {
+	PID, FD int32
+	Token   [16]byte
+}
+
+func (t Ticket) name() string { return fmt.Sprintf("lockstep-%x", t.Token) }
+
+// A Segment is one holder's mapping of the shared memory.
+type Segment struct {
+	fd  int
+	mem []byte
+}
+
+// Create makes a segment of size bytes, all zero.
+func Create(size int) (*Segment, Ticket, error) {
+	t := Ticket{PID: int32(os.Getpid())}
+	_, _ = rand.Read(t.Token[:]) // it never fails
+	fd, err := unix.MemfdCreate(t.name(), unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return nil, Ticket{}, os.NewSyscallError("memfd_create", err)
+	}
+	if err := prepare(fd, size); err != nil {
+		return nil, Ticket{}, errors.Join(err, unix.Close(fd))
+	}
+	t.FD = int32(fd)
+	s, err := mapFile(fd, size)
+	return s, t, err
+}
+
+func prepare(fd, size int) error {
+	if err := unix.Fchmod(fd, 0o600); err != nil {
+		return os.NewSyscallError("fchmod", err)
+	}
+	if err := unix.Ftruncate(fd, int64(size)); err != nil {
+		return os.NewSyscallError("ftruncate", err)
+	}
+	// Shrinking a mapped file would turn accesses into SIGBUS.
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
+	return os.NewSyscallError("fcntl", err)
+}
+
+// Attach maps the segment that t describes, which must have the given size.
+func Attach(t Ticket, size int) (*Segment, error) {
+	// In another PID namespace the same numbers can name any file at all, and
+	// opening some files has effects. So look before opening.
+	path := fmt.Sprintf("/proc/%d/fd/%d", t.PID, t.FD)
+	target, err := os.Readlink(path)
+	if err != nil {
+		return nil, err
+	}
+	if !strings.HasPrefix(target, "/memfd:"+t.name()) {
+		return nil, fmt.Errorf("%s is not this job's shared memory", path)
+	}
+	fd, err := unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil || stat.Size != int64(size) {
+		err = errors.Join(err, fmt.Errorf("%s holds %d bytes, not %d; do all ranks run the same build?", path, stat.Size, size))
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	return mapFile(fd, size)
+}
+
+func mapFile(fd, size int) (*Segment, error) {
+	mem, err := unix.Mmap(fd, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return nil, errors.Join(os.NewSyscallError("mmap", err), unix.Close(fd))
+	}
+	// Both are advice. A core dump would touch every page, and a forked child
+	// would keep the segment alive.
+	_ = unix.Madvise(mem, unix.MADV_DONTDUMP)
+	_ = unix.Madvise(mem, unix.MADV_DONTFORK)
+	return &Segment{fd, mem}, nil
+}
+
+// Bytes returns the memory, which is valid until Close.
+func (s *Segment) Bytes() []byte { return s.mem }
+
+// TakeSeat tells the other holders that this one is present as number seat. The
+// seat is a file lock, so the kernel frees it when the process ends in any way.
+func (s *Segment) TakeSeat(seat int) error {
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(seat), Len: 1}
+	return os.NewSyscallError("fcntl", unix.FcntlFlock(uintptr(s.fd), unix.F_OFD_SETLK, &lock))
+}
+
+// Seated reports whether another holder has seat. In doubt it says yes.
+func (s *Segment) Seated(seat int) bool {
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(seat), Len: 1}
+	return unix.FcntlFlock(uintptr(s.fd), unix.F_OFD_GETLK, &lock) != nil || lock.Type != unix.F_UNLCK
+}
+
+// Close frees this holder's seat and unmaps the memory.
+func (s *Segment) Close() error {
+	return errors.Join(os.NewSyscallError("munmap", unix.Munmap(s.mem)), os.NewSyscallError("close", unix.Close(s.fd)))
+}
+
+// Discard gives back the pages of mem, a page-aligned part of a segment. They
+// read as zeros afterwards, for every holder.
+func Discard(mem []byte) {
+	// A failure costs only memory.
+	_ = unix.Madvise(mem, unix.MADV_REMOVE)
+}
+
+// PageAlign rounds size up to whole pages.
+func PageAlign(size int) int {
+	page := os.Getpagesize()
+	return (size + page - 1) / page * page
+}

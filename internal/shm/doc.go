@@ -1,0 +1,7 @@
+// Package shm is the medium of a group whose members all share memory.
+//
+// The protocol is atomics on a mapped segment, so goroutines can play ranks. Each
+// counter in the segment has one writer and only rises. Go's atomics are
+// sequentially consistent: the data written before a counter is stored is visible
+// to whoever loads that value.
+package shm

@@ -1,0 +1,102 @@
+package shm
+
+import (
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/lockstep/lockstep/internal/collective"
+	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/segment"
+)
+
+// line keeps words with different writers apart. It is two cache lines, because
+// CPUs fetch lines in pairs.
+const line = 128
+
+// A cell is what a rank publishes in one round. The step, the header and the
+// first 32 bytes of data share a cache line, so a tiny call moves only that.
+type cell struct {
+	step   atomic.Uint64
+	header control.Header
+	data   [line - 8 - control.HeaderSize]byte
+}
+
+// A counter has a line of its own.
+type counter struct {
+	atomic.Uint64
+	_ [line - 8]byte
+}
+
+// A desk holds a rank's other counters.
+type desk struct {
+	released counter // the step after which it last stopped reading bulk memory
+	folded   counter // chain chunks that it has added to
+	taken    counter // chain chunks that it has copied out
+	bell     atomic.Uint32
+	_        [line - 4]byte
+}
+
+// A region is a part of the segment.
+type region struct{ offset, size int }
+
+func (r region) in(mem []byte) []byte { return mem[r.offset:][:r.size:r.size] }
+
+// part returns the i-th of n equal parts.
+func (r region) part(i, n int) region { return region{r.offset + i*(r.size/n), r.size / n} }
+
+// records lays a slice of T over a region. Regions are aligned to lines, and no T
+// holds a pointer.
+func records[T cell | counter | desk | channel](mem []byte, r region) []T {
+	return unsafe.Slice((*T)(unsafe.Pointer(&mem[r.offset])), r.size/sizeOf[T]())
+}
+
+func sizeOf[T cell | counter | desk | channel]() int {
+	var record T
+	return int(unsafe.Sizeof(record))
+}
+
+// A layout places everything in a group's segment. Only the pages in use take
+// memory. Those from slots on are bulk memory, which an idle group gives back.
+type layout struct {
+	sleepers, desks region
+	cells, trays    [2]region
+	channels        region // one for each ordered pair of ranks
+	slots           region // two for each rank
+	rings           region // one for each rank
+	chain           region
+	slotStride      int
+	size            int
+}
+
+func newLayout(ranks int, t Tuning) layout {
+	var l layout
+	next := func(size int) region {
+		l.size += size
+		return region{l.size - size, size}
+	}
+	l.sleepers = next(sizeOf[counter]())
+	l.desks = next(ranks * sizeOf[desk]())
+	for i := range l.cells {
+		l.cells[i] = next(ranks * sizeOf[cell]())
+	}
+	for i := range l.trays {
+		l.trays[i] = next(ranks * alignUp(t.Tray, line))
+	}
+	l.channels = next(ranks * ranks * sizeOf[channel]())
+
+	l.size = segment.PageAlign(l.size)
+	// The spare page keeps the same offset in all slots out of one cache set.
+	l.slotStride = segment.PageAlign(2*t.slot(ranks) + 1)
+	l.slots = next(ranks * l.slotStride)
+	l.rings = next(ranks * segment.PageAlign(t.Ring))
+	l.chain = next(segment.PageAlign(t.ChainChunk * t.ChainDepth))
+	return l
+}
+
+// Size returns the bytes of shared memory that a group needs.
+func Size(ranks int, t Tuning) int { return newLayout(ranks, t).size }
+
+func alignUp(n, to int) int { return (n + to - 1) &^ (to - 1) }
+
+// slot returns the size of a slot, which has room for a block for every rank.
+func (t Tuning) slot(ranks int) int { return max(t.Slot, ranks*collective.BlockAlign) }

@@ -1,0 +1,129 @@
+package shm
+
+import (
+	"unsafe"
+
+	"github.com/lockstep/lockstep/internal/collective"
+	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/elem"
+)
+
+// Rounds are numbered by a step that runs on across calls. In a round each rank
+// writes its outbox and header, stores the step in its cell, and waits until
+// every cell shows that step. Then it reads its peers' outboxes where they lie.
+//
+// Even and odd steps use separate memory. A rank writes for step s+2 only after
+// it has seen all ranks publish s+1, and they did that only after they had read
+// s. So one synchronisation a round is enough.
+//
+// An outbox lies in the cell if it fits, then in a tray, where all ranks'
+// outboxes are packed together on few pages, and otherwise in the rank's slot.
+
+// A Medium is one rank's end of a group's shared memory.
+type Medium struct {
+	rank, size int
+	monitor    *control.Monitor
+	tuning     Tuning
+	mem        []byte
+	layout     layout
+
+	cells [2][]cell
+	desks []desk
+	step  uint64
+	rows  elem.Rows
+
+	bell     bell
+	bulk     bulk
+	chained  uint64 // chunks that have gone through the chain
+	messages messages
+}
+
+// New returns the medium over mem, which has Size bytes, starts as zeros, is
+// page-aligned, and must stay mapped until Close.
+func New(mem []byte, t Tuning, monitor *control.Monitor) *Medium {
+	rank, size := monitor.Config().Member, len(monitor.Config().Ranks)
+	l := newLayout(size, t)
+	m := &Medium{
+		rank: rank, size: size, monitor: monitor, tuning: t, mem: mem, layout: l,
+		cells: [2][]cell{records[cell](mem, l.cells[0]), records[cell](mem, l.cells[1])},
+		desks: records[desk](mem, l.desks),
+	}
+	m.bell = bell{sleepers: &records[counter](mem, l.sleepers)[0], desks: m.desks, rank: rank}
+	m.messages = messages{channels: records[channel](mem, l.channels)}
+	return m
+}
+
+// Limits implements collective.Medium.
+func (m *Medium) Limits() collective.Limits {
+	slot := m.tuning.slot(m.size)
+	return collective.Limits{
+		Broadcast: slot, Common: slot, Direct: min(m.tuning.Direct, slot),
+		Personal: slot / m.size &^ (collective.BlockAlign - 1),
+	}
+}
+
+// Stage implements collective.Medium.
+func (m *Medium) Stage(r *collective.Route) []byte {
+	size := r.OutboxSize(m.size)
+	first, stride := m.outboxes(size)
+	out := m.mem[first+m.rank*stride:][:size]
+	if r.Personal {
+		first += m.rank * r.Block
+	}
+	m.rows.Data, m.rows.Stride = m.mem[first:], stride
+	return out
+}
+
+// outboxes returns where rank 0's outbox for the next step lies, and how far
+// apart the ranks' outboxes are.
+func (m *Medium) outboxes(size int) (first, stride int) {
+	side := int(m.step+1) & 1
+	switch {
+	case size <= len(cell{}.data):
+		return m.layout.cells[side].offset + int(unsafe.Offsetof(cell{}.data)), line
+	case size <= m.tuning.Tray:
+		return m.layout.trays[side].offset, alignUp(size, line)
+	}
+	m.useBulk()
+	return m.layout.slots.offset + side*m.tuning.slot(m.size), m.layout.slotStride
+}
+
+// Deliver implements collective.Medium.
+func (m *Medium) Deliver(*collective.Route) (*elem.Rows, error) {
+	m.publish()
+	return &m.rows, m.meet()
+}
+
+// publish starts the next step.
+func (m *Medium) publish() {
+	m.step++
+	c := &m.cells[m.step&1][m.rank]
+	c.header = m.monitor.Header
+	c.step.Store(m.step)
+	m.bell.ring()
+}
+
+// meet waits until all ranks have published this step, and compares the headers.
+func (m *Medium) meet() error {
+	cells, agree := m.cells[m.step&1], true
+	for i := range cells {
+		if i == m.rank {
+			continue
+		}
+		c := &cells[i]
+		if c.step.Load() < m.step {
+			if err := m.awaitCounter(i, &c.step, m.step); err != nil {
+				return err
+			}
+		}
+		agree = agree && c.header == m.monitor.Header
+	}
+	if agree {
+		return nil
+	}
+	headers := make([]control.Header, len(cells))
+	for i := range cells {
+		headers[i] = cells[i].header
+	}
+	return m.monitor.Mismatch(headers)
+}

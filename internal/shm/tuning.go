@@ -1,0 +1,27 @@
+package shm
+
+// Tuning holds the sizes and thresholds of a group. All members must use the
+// same. Sizes are multiples of collective.BlockAlign.
+type Tuning struct {
+	Spins  int // polls before a waiter yields its CPU
+	Tray   int // the largest outbox that needs no slot
+	Slot   int
+	Direct int // see collective.Limits
+	Ring   int // what a sender may have in flight
+
+	ChainFrom  int // the smallest all-reduce that goes through the chain; 0 for none
+	ChainChunk int
+	ChainDepth int // chunks in flight
+}
+
+// Tune returns the tuning of a group. crowded says that its node has more ranks
+// than CPUs for them.
+func Tune(ranks int, crowded bool) Tuning {
+	t := Tuning{Spins: 20000, Tray: 4 << 10, Slot: 128 << 10, Ring: 256 << 10}
+	t.Direct = max(32<<10/ranks&^63, 64)
+	if crowded {
+		t.Spins, t.Slot = 0, 512<<10
+		t.ChainFrom, t.ChainChunk, t.ChainDepth = 256<<10, 128<<10, 8
+	}
+	return t
+}
