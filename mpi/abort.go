@@ -1,0 +1,111 @@
+package mpi
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockstep/lockstep/internal/launcher"
+)
+
+var mpiAbort = declare("MPI_Abort")
+
+// Abort ends every rank of the job, with code as the exit status. A code that the
+// shell would see as 0 becomes 1. Any goroutine may call Abort, also while others
+// are blocked in MPI. It returns only if c cannot be used.
+//
+// It is MPI_Abort.
+func (c *Comm) Abort(code int) error {
+	state := gate.Add(1) // keeps the library loaded, whatever the thread level
+	defer leave()
+	if err := stateError(state); err != nil {
+		return named("Abort", err)
+	}
+	if err := c.usable(); err != nil {
+		return named("Abort", err)
+	}
+	if code &= 0xff; code == 0 {
+		code = 1
+	}
+	drainOutput()
+	// Libraries differ on whether the abort of a part ends the whole.
+	_ = mpiAbort.ungated(commWorld.arg(), word(code)) // if it fails or returns, exit all the same
+	os.Exit(code)
+	return nil
+}
+
+// drainOutput lets the launcher read what this rank has printed, as Hydra drops
+// what is still in the pipes when it hears of an abort.
+func drainOutput() {
+	for range 100 {
+		unread := false
+		for _, fd := range []int{unix.Stdout, unix.Stderr} {
+			var stat unix.Stat_t
+			if unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFIFO {
+				n, err := unix.IoctlGetInt(fd, unix.TIOCINQ)
+				unread = unread || err == nil && n > 0
+			}
+		}
+		time.Sleep(10 * time.Millisecond)
+		if !unread {
+			return
+		}
+	}
+}
+
+// Main calls [Init], then run, then [Finalize]. If any of them fails, or run
+// panics, Main prints the reason and ends the whole job with a non-zero status.
+func Main(run func(world *Comm) error) {
+	if err := Init(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	world := World()
+	defer func() {
+		if value := recover(); value != nil {
+			endJob(2, fmt.Sprintf("rank %d: panic: %v\n\n%s", world.rank, value, debug.Stack()))
+		}
+	}()
+	err := run(world)
+	if err == nil && !Finalized() {
+		err = Finalize()
+	}
+	if err != nil {
+		endJob(1, fmt.Sprintf("rank %d: %v", world.rank, err))
+	}
+}
+
+func endJob(code int, reason string) {
+	fmt.Fprintln(os.Stderr, reason)
+	_ = World().Abort(code) // returns only after Finalize
+	os.Exit(code)
+}
+
+// panicking reports whether the caller runs, however deep, in a call that a panic deferred to.
+func panicking() bool {
+	stack := make([]uintptr, 256)
+	frames := runtime.CallersFrames(stack[:runtime.Callers(0, stack)])
+	for {
+		frame, more := frames.Next()
+		if frame.Function == "runtime.gopanic" {
+			return true
+		}
+		if !more {
+			return false
+		}
+	}
+}
+
+// yieldToPanic leaves the ending to the runtime, which alone knows the panic's
+// value, and to the launcher. But srun lets the other ranks wait for ever.
+func yieldToPanic() error {
+	if session.job.Name == launcher.Slurm && !session.attached {
+		endJob(2, fmt.Sprintf("rank %d: panic\n\n%s", session.world.rank, debug.Stack()))
+	}
+	return errors.New("skipped during a panic, because the other ranks would not join it; after a recover, call it from outside the deferred function")
+}

@@ -1,0 +1,150 @@
+package mpi
+
+/*
+#cgo CFLAGS: -O2 -Wall -Wextra -Werror -Wno-unused-parameter
+#cgo noescape lockstep_mpi_call
+#cgo nocallback lockstep_mpi_call
+#include "bridge.h"
+*/
+import "C"
+
+import (
+	"errors"
+	"unsafe"
+)
+
+// A handle is the value of any MPI handle. A library whose handles are 32 bits
+// wide reads and writes its low half, which comes first in memory.
+type handle uintptr
+
+// A function is an entry point of the library.
+type function struct {
+	name    string
+	address uintptr // 0 until the library is loaded, or if it has no such function
+}
+
+var functions []*function
+
+// declare names a function for the loader to look up.
+func declare(name string) *function {
+	f := &function{name: name}
+	functions = append(functions, f)
+	return f
+}
+
+// An arg is an argument of a function: a pointer, or else an integer. A pointer
+// stays one until it is in C, so the runtime keeps its target alive and may move
+// the stack that it points into until then.
+type arg struct {
+	pointer unsafe.Pointer
+	word    uintptr
+}
+
+func word[I ~int | ~int32 | ~int64 | ~uintptr](x I) arg { return arg{word: uintptr(x)} }
+
+func truth(b bool) int32 {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+// ref passes a variable, which holds no Go pointer.
+func ref[T any](p *T) arg { return arg{pointer: unsafe.Pointer(p)} }
+
+// nowhere stands in for empty slices: a library may refuse a null buffer, or take
+// it for MPI_IN_PLACE. Sources have their own, as libraries also refuse aliases.
+var nowhere [2]uint64
+
+// in passes a slice that the library reads.
+func in[T any](s []T) arg {
+	if len(s) == 0 {
+		return ref(&nowhere[0])
+	}
+	return ref(&s[0])
+}
+
+// out passes a slice that the library may write.
+func out[T any](s []T) arg {
+	if len(s) == 0 {
+		return ref(&nowhere[1])
+	}
+	return ref(&s[0])
+}
+
+// text passes a string that has no NUL in it.
+func text(s string) arg { return in(append([]byte(s), 0)) }
+
+// A rawStatus is an MPI_Status and the size of its message.
+type rawStatus C.struct_lockstep_mpi_status
+
+func (s *rawStatus) field(offset *constant) int { return int(s.fields[offset.value/4]) }
+func (s *rawStatus) size() int                  { return int(s.bytes) }
+
+// call calls f, if the state of MPI allows it.
+func (f *function) call(args ...arg) error { return f.receive(nil, args...) }
+
+// receive is call for a function that fills in status, which is among args.
+func (f *function) receive(status *rawStatus, args ...arg) error {
+	if err := enter(); err != nil {
+		return err
+	}
+	err := f.result(f.cross(false, status, args))
+	leave()
+	return err
+}
+
+// ungated calls f from any thread. The caller sees to it that the library stays loaded.
+func (f *function) ungated(args ...arg) error { return f.result(f.cross(true, nil, args)) }
+
+const codeMissing = -2
+
+// cross makes the one transition to C, and returns the function's code.
+func (f *function) cross(anyThread bool, status *rawStatus, args []arg) int {
+	if f.address == 0 {
+		return codeMissing
+	}
+	frame := C.struct_lockstep_mpi_frame{function: C.uintptr_t(f.address), any_thread: C.uint8_t(truth(anyThread))}
+	// As *C.char the pointers are spared cgo's check, which costs as much as the
+	// call, and would refuse an array that lies beside pointers in a struct.
+	var p [C.LOCKSTEP_MPI_POINTERS]*C.char
+	n := 0
+	for i, a := range args {
+		frame.words[i] = C.uintptr_t(a.word)
+		if a.pointer != nil {
+			frame.is_pointer |= 1 << i
+			p[n] = (*C.char)(a.pointer)
+			n++
+		}
+	}
+	return int(C.lockstep_mpi_call(&frame, (*C.struct_lockstep_mpi_status)(status),
+		p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8]))
+}
+
+func (f *function) result(code int) error {
+	switch code {
+	case 0:
+		return nil
+	case C.LOCKSTEP_MPI_WRONG_THREAD:
+		return errors.New("at ThreadFunneled only the goroutine that called Init may call; use a higher thread level")
+	case codeMissing:
+		return errors.New(library.path + " has no " + f.name + "; install a complete library of MPI 3.1 or later")
+	}
+	return describe(f.name, code)
+}
+
+func bindStatus(getElements uintptr, byteType handle) {
+	C.lockstep_mpi_bind(C.uintptr_t(getElements), C.uintptr_t(byteType))
+}
+
+func funnel() { C.lockstep_mpi_funnel() }
+
+// keepingSignals runs body and then undoes its changes to signal handlers. UCX
+// takes SIGSEGV and SIGHUP from the Go runtime when it is loaded, and MPICH's
+// handler for SIGUSR1 crashes on a goroutine's stack.
+func keepingSignals(body func() error) error {
+	C.lockstep_mpi_save_signals()
+	err := body()
+	C.lockstep_mpi_restore_signals()
+	return err
+}

@@ -1,0 +1,52 @@
+package mpi
+
+var (
+	mpiBarrier = declareForms("MPI_Barrier", "MPI_Ibarrier")
+	mpiBcast   = declareForms("MPI_Bcast", "MPI_Ibcast")
+)
+
+// Barrier returns once every rank has called it.
+//
+// It is MPI_Barrier.
+func (c *Comm) Barrier() error {
+	k := begin[byte](c, "Barrier")
+	k.issue(mpiBarrier, k.on())
+	return k.end()
+}
+
+// Ibarrier starts a [Comm.Barrier].
+//
+// It is MPI_Ibarrier.
+func (c *Comm) Ibarrier() (*Request, error) {
+	k := beginStarted[byte](c, "Ibarrier", nil, nil)
+	k.issue(mpiBarrier, k.on())
+	return k.endStarted()
+}
+
+// Bcast copies root's buf into that of every other rank. All have the same length.
+//
+// It is MPI_Bcast.
+func Bcast[T any](c *Comm, buf []T, root int) error {
+	k := begin[T](c, "Bcast")
+	k.bcast(memory(buf), root)
+	return k.end()
+}
+
+// Ibcast starts a [Bcast].
+//
+// It is MPI_Ibcast.
+func Ibcast[T any](c *Comm, buf []T, root int) (*Request, error) {
+	k := beginStarted(c, "Ibcast", buf, nil)
+	k.bcast(memory(buf), root)
+	return k.endStarted()
+}
+
+func (k *call) bcast(buf []byte, root int) {
+	for {
+		n := k.nextPiece(buf)
+		k.issue(mpiBcast, out(buf), word(n/k.unit.size), k.datatype(), k.rank("root", root), k.on())
+		if buf = buf[n:]; len(buf) == 0 || k.failed() {
+			return
+		}
+	}
+}

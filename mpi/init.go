@@ -1,0 +1,303 @@
+package mpi
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/lockstep/lockstep/internal/launcher"
+	"github.com/lockstep/lockstep/internal/progress"
+)
+
+// A ThreadLevel says which goroutines may call MPI. A call that breaks the rule
+// returns an error.
+type ThreadLevel int
+
+// The thread levels. On some libraries the lower ones make small calls cheaper.
+const (
+	ThreadFunneled   ThreadLevel = iota + 1 // only the goroutine that called Init, which stays locked to its thread
+	ThreadSerialized                        // any goroutine, one at a time
+	ThreadMultiple                          // any goroutines at once; the default
+)
+
+func (l ThreadLevel) String() string {
+	if l < ThreadFunneled || l > ThreadMultiple {
+		return "ThreadLevel(" + strconv.Itoa(int(l)) + ")"
+	}
+	return [...]string{"ThreadFunneled", "ThreadSerialized", "ThreadMultiple"}[l-1]
+}
+
+func (l ThreadLevel) constant() *constant {
+	return [...]*constant{threadFunneled, threadSerialized, threadMultiple}[l-1]
+}
+
+// An Option changes what [Init] does.
+type Option func(*options)
+
+type options struct {
+	level    ThreadLevel
+	levelSet bool
+}
+
+// WithThreadLevel asks for a thread level other than [ThreadMultiple].
+func WithThreadLevel(level ThreadLevel) Option {
+	return func(o *options) { o.level, o.levelSet = level, true }
+}
+
+// lifecycle orders loading, Init and Finalize.
+var lifecycle sync.Mutex
+
+// session is what Init learned. It does not change while the gate is open.
+var session struct {
+	job          launcher.Job
+	level        ThreadLevel
+	world, self  *Comm
+	maxTag       int
+	attached     bool                     // the host program started MPI, and will end it
+	hostHandlers [2]handle                // its error handlers for world and self
+	onMainThread func(func() error) error // runs a function on the thread that started MPI
+	release      func()                   // lets that thread go
+}
+
+var (
+	mpiInitThread        = declare("MPI_Init_thread")
+	mpiInitialized       = declare("MPI_Initialized")
+	mpiFinalize          = declare("MPI_Finalize")
+	mpiFinalized         = declare("MPI_Finalized")
+	mpiQueryThread       = declare("MPI_Query_thread")
+	mpiIsThreadMain      = declare("MPI_Is_thread_main")
+	mpiCommGetAttr       = declare("MPI_Comm_get_attr")
+	mpiCommGetErrhandler = declare("MPI_Comm_get_errhandler")
+	mpiErrhandlerFree    = declare("MPI_Errhandler_free")
+)
+
+// Init loads the MPI library that belongs to the launcher, or the one that
+// LOCKSTEP_MPI_LIBRARY names, and starts it. With no launcher the world has one
+// rank. A process can call Init once.
+//
+// If the host program has already started MPI, Init attaches to it at the thread
+// level that it has, and [Finalize] leaves it running.
+//
+// It is MPI_Init_thread.
+func Init(opts ...Option) error {
+	o := options{level: ThreadMultiple}
+	for _, opt := range opts {
+		opt(&o)
+	}
+	lifecycle.Lock()
+	defer lifecycle.Unlock()
+	switch {
+	case Finalized():
+		return named("Init", ErrFinalized)
+	case Initialized():
+		return errors.New("mpi: Init: MPI is already running; call Init once, or ask Initialized first")
+	case o.level < ThreadFunneled || o.level > ThreadMultiple:
+		return fmt.Errorf("mpi: Init: %v is none of ThreadFunneled, ThreadSerialized and ThreadMultiple", o.level)
+	}
+	if err := start(o); err != nil {
+		return named("Init", err)
+	}
+	gate.Add(opened)
+	progress.Register(progressSource{})
+	return nil
+}
+
+func start(o options) (err error) {
+	if session.job, err = launcher.Detect(os.Environ()); err != nil {
+		return err
+	}
+	if err := load(session.job); err != nil {
+		return err
+	}
+	var started, ended int32
+	if err := errors.Join(mpiInitialized.ungated(ref(&started)), mpiFinalized.ungated(ref(&ended))); err != nil {
+		return err
+	}
+	if ended != 0 {
+		return ErrFinalized
+	}
+	if session.attached = started != 0; session.attached {
+		return attach(o)
+	}
+	if err := checkLauncher(session.job); err != nil {
+		return err
+	}
+
+	claimMainThread(o.level)
+	err = session.onMainThread(func() error {
+		var granted int32
+		err := keepingSignals(func() error {
+			return mpiInitThread.ungated(word(0), word(0), o.level.constant().arg(), ref(&granted))
+		})
+		if err != nil {
+			return err
+		}
+		if int(granted) < o.level.constant().value {
+			return fmt.Errorf("%s does not grant %v; ask for less with WithThreadLevel", library.path, o.level)
+		}
+		if err := meetWorld(o.level); err != nil {
+			return err
+		}
+		return checkWorld(session.job, session.world.size)
+	})
+	if err != nil {
+		gate.Add(closed) // MPI_Init cannot be tried twice
+		session.release()
+	}
+	return err
+}
+
+// claimMainThread picks the thread that starts MPI, and so has to end it.
+func claimMainThread(level ThreadLevel) {
+	if level == ThreadFunneled {
+		runtime.LockOSThread()
+		session.onMainThread = func(f func() error) error { return f() }
+		session.release = runtime.UnlockOSThread
+		return
+	}
+	work, results := make(chan func() error), make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		// A thread that ended would run destructors in a library that is gone.
+		defer runtime.UnlockOSThread()
+		for f := range work {
+			results <- f()
+		}
+	}()
+	session.onMainThread = func(f func() error) error { work <- f; return <-results }
+	session.release = func() { close(work) }
+}
+
+func attach(o options) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var granted, isMain int32
+	if err := errors.Join(mpiQueryThread.ungated(ref(&granted)), mpiIsThreadMain.ungated(ref(&isMain))); err != nil {
+		return err
+	}
+	level := o.level
+	for level > ThreadFunneled && int(granted) < level.constant().value {
+		level--
+	}
+	if o.levelSet && level != o.level {
+		return fmt.Errorf("the host program started MPI below %v; raise the level in its MPI_Init_thread", o.level)
+	}
+	if level == ThreadFunneled && isMain == 0 {
+		return errors.New("the host program started MPI for one thread only; call Init on that thread, or raise its thread level")
+	}
+	for i, c := range []*constant{commWorld, commSelf} {
+		if err := mpiCommGetErrhandler.ungated(c.arg(), ref(&session.hostHandlers[i])); err != nil {
+			return err
+		}
+	}
+	if level == ThreadFunneled {
+		runtime.LockOSThread() // until detach
+	}
+	return meetWorld(level)
+}
+
+func meetWorld(level ThreadLevel) (err error) {
+	if session.level = level; level == ThreadFunneled {
+		funnel()
+	}
+	if session.world, err = adopt(commWorld.handle(), (*function).ungated); err != nil {
+		return err
+	}
+	if session.self, err = adopt(commSelf.handle(), (*function).ungated); err != nil {
+		return err
+	}
+	session.world.borrowed, session.self.borrowed = true, true
+
+	var bound *int32 // in the library's memory
+	var found int32
+	if err := mpiCommGetAttr.ungated(commWorld.arg(), keyTagBound.arg(), ref(&bound), ref(&found)); err != nil {
+		return err
+	}
+	session.maxTag = 32767 // the least that the standard allows
+	if found != 0 {
+		session.maxTag = int(*bound)
+	}
+	return nil
+}
+
+// Initialized reports whether [Init] has succeeded. It stays true after [Finalize].
+func Initialized() bool { return gate.Load()&opened != 0 }
+
+// Finalized reports whether MPI has ended for this process, through [Finalize] or
+// an [Init] that failed after it had started the library.
+func Finalized() bool { return gate.Load()&closed != 0 }
+
+// Finalize ends MPI. Every rank must call it, once its other MPI calls have
+// returned. The process may go on working afterwards.
+//
+// When it is deferred and the goroutine panics, it does not wait for the other
+// ranks: it returns an error, so that the panic prints its trace and ends the job.
+//
+// It is MPI_Finalize.
+func Finalize() error {
+	lifecycle.Lock()
+	defer lifecycle.Unlock()
+	if err := running(); err != nil {
+		return named("Finalize", err)
+	}
+	if panicking() {
+		return named("Finalize", yieldToPanic())
+	}
+	// Any gated call shows whether this goroutine may end a funneled MPI.
+	if session.level == ThreadFunneled {
+		var flag int32
+		if err := mpiIsThreadMain.call(ref(&flag)); err != nil {
+			return named("Finalize", err)
+		}
+	}
+	if gate.Load()&callers == 0 {
+		withdrawReceives()
+	}
+	if err := closeGate(); err != nil {
+		return named("Finalize", err)
+	}
+	if session.attached {
+		return named("Finalize", detach())
+	}
+	defer session.release()
+	return named("Finalize", session.onMainThread(stop))
+}
+
+func detach() error {
+	if session.level == ThreadFunneled {
+		defer runtime.UnlockOSThread()
+	}
+	var ended int32
+	err := mpiFinalized.ungated(ref(&ended))
+	if err != nil || ended != 0 {
+		return err
+	}
+	for i, c := range []*constant{commWorld, commSelf} {
+		h := &session.hostHandlers[i]
+		err = errors.Join(err, mpiCommSetErrhandler.ungated(c.arg(), word(*h)), mpiErrhandlerFree.ungated(ref(h)))
+	}
+	return err
+}
+
+func stop() error {
+	// The barrier carries on sends that nobody waited for, until their receivers are done.
+	if err := mpiBarrier.blocking.ungated(commWorld.arg()); err != nil {
+		return err
+	}
+	// Across hosts, MPICH 4.0 over UCX can hang in MPI_Finalize if it follows traffic at once.
+	if library.family == mpich && session.world.size > 1 && os.Getenv("MPI_LOCALNRANKS") != strconv.Itoa(session.world.size) {
+		time.Sleep(100 * time.Millisecond)
+	}
+	return keepingSignals(func() error {
+		if err := mpiFinalize.ungated(); err != nil {
+			return err
+		}
+		// MPICH 5 takes leave of its launcher in an exit handler, which Go never runs;
+		// Hydra would then kill the ranks that are still working. Unloading runs it.
+		return library.Close()
+	})
+}

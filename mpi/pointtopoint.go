@@ -1,0 +1,112 @@
+package mpi
+
+var (
+	mpiSend            = declareForms("MPI_Send", "MPI_Isend")
+	mpiSsend           = declareForms("MPI_Ssend", "MPI_Issend")
+	mpiRecv            = declareForms("MPI_Recv", "MPI_Irecv")
+	mpiSendrecv        = declare("MPI_Sendrecv")
+	mpiSendrecvReplace = declare("MPI_Sendrecv_replace")
+)
+
+// Send sends data to rank dest. It returns when data may be changed again, which
+// may be only once the message is being received.
+//
+// It is MPI_Send.
+func Send[T any](c *Comm, data []T, dest, tag int) error {
+	k := begin[T](c, "Send")
+	k.send(mpiSend, memory(data), dest, tag)
+	return k.end()
+}
+
+// Isend starts a [Send].
+//
+// It is MPI_Isend.
+func Isend[T any](c *Comm, data []T, dest, tag int) (*Request, error) {
+	k := beginStarted(c, "Isend", nil, data)
+	k.send(mpiSend, memory(data), dest, tag)
+	return k.endStarted()
+}
+
+// Ssend is a [Send] that returns only once dest has begun to receive.
+//
+// It is MPI_Ssend.
+func Ssend[T any](c *Comm, data []T, dest, tag int) error {
+	k := begin[T](c, "Ssend")
+	k.send(mpiSsend, memory(data), dest, tag)
+	return k.end()
+}
+
+// Issend starts an [Ssend].
+//
+// It is MPI_Issend.
+func Issend[T any](c *Comm, data []T, dest, tag int) (*Request, error) {
+	k := beginStarted(c, "Issend", nil, data)
+	k.send(mpiSsend, memory(data), dest, tag)
+	return k.endStarted()
+}
+
+func (k *call) send(f forms, data []byte, dest, tag int) {
+	count, datatype := k.extent(data)
+	k.issue(f, in(data), count, datatype, k.dest(dest), k.tag(tag), k.on())
+}
+
+// Recv receives a message into the start of buf. The source may be [AnySource] and
+// the tag [AnyTag]. A message that is longer than buf gives [ErrTruncated].
+//
+// It is MPI_Recv.
+func Recv[T any](c *Comm, buf []T, source, tag int) (Status, error) {
+	k := begin[T](c, "Recv")
+	count, datatype := k.extent(memory(buf))
+	return k.recv(out(buf), count, datatype, source, tag)
+}
+
+func (k *call) recv(buf, count, datatype arg, source, tag int) (Status, error) {
+	var raw rawStatus
+	k.doStatus(mpiRecv.blocking, &raw, buf, count, datatype, k.source(source), k.tagOrAny(tag), k.on(), ref(&raw))
+	return k.endStatus(&raw)
+}
+
+// Irecv starts a [Recv].
+//
+// It is MPI_Irecv.
+func Irecv[T any](c *Comm, buf []T, source, tag int) (*Request, error) {
+	k := beginStarted(c, "Irecv", buf, nil)
+	count, datatype := k.extent(memory(buf))
+	return k.irecv(out(buf), count, datatype, source, tag)
+}
+
+func (k *call) irecv(buf, count, datatype arg, source, tag int) (*Request, error) {
+	k.request.receives = k.unit.size
+	checkedSource, checkedTag := k.source(source), k.tagOrAny(tag)
+	if source == ProcNull {
+		// MPICH 4.0 leaves the status of such a request unset.
+		k.request.status = Status{Source: ProcNull, Tag: AnyTag}
+	} else {
+		k.issue(mpiRecv, buf, count, datatype, checkedSource, checkedTag, k.on())
+	}
+	return k.endStarted()
+}
+
+// Sendrecv receives into dst from source while it sends src to dest, so that a
+// ring of such calls cannot deadlock. Pass the same slice twice to replace it.
+//
+// It is MPI_Sendrecv, or MPI_Sendrecv_replace.
+func Sendrecv[T any](c *Comm, dst []T, source, recvTag int, src []T, dest, sendTag int) (Status, error) {
+	k := begin[T](c, "Sendrecv")
+	into, from := memory(dst), memory(src)
+	var raw rawStatus
+	if same(into, from) && len(from) > pieceBytes && !k.failed() {
+		from = append([]byte(nil), from...) // libraries size their own copy with an int
+	}
+	count, datatype := k.extent(from)
+	if same(into, from) {
+		k.doStatus(mpiSendrecvReplace, &raw, out(into), count, datatype, k.dest(dest), k.tag(sendTag),
+			k.source(source), k.tagOrAny(recvTag), k.on(), ref(&raw))
+		return k.endStatus(&raw)
+	}
+	k.apart(into, from, "pass the same slice twice, or separate ones")
+	dstCount, dstType := k.extent(into)
+	k.doStatus(mpiSendrecv, &raw, in(from), count, datatype, k.dest(dest), k.tag(sendTag),
+		out(into), dstCount, dstType, k.source(source), k.tagOrAny(recvTag), k.on(), ref(&raw))
+	return k.endStatus(&raw)
+}
