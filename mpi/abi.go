@@ -39,7 +39,6 @@ var (
 	commWorld    = predefined("MPI_COMM_WORLD", "ompi_mpi_comm_world", 0x44000000, 0x101)
 	commSelf     = predefined("MPI_COMM_SELF", "ompi_mpi_comm_self", 0x44000001, 0x102)
 	commNull     = predefined("MPI_COMM_NULL", "ompi_mpi_comm_null", 0x04000000, 0x100)
-	groupNull    = predefined("MPI_GROUP_NULL", "ompi_mpi_group_null", 0x08000000, 0x108)
 	groupEmpty   = predefined("MPI_GROUP_EMPTY", "ompi_mpi_group_empty", 0x48000000, 0x109)
 	infoNull     = predefined("MPI_INFO_NULL", "ompi_mpi_info_null", 0x1c000000, 0x130)
 	errorsReturn = predefined("MPI_ERRORS_RETURN", "ompi_mpi_errors_return", 0x54000001, 0x143)

@@ -1,0 +1,159 @@
+package mpi
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"sync/atomic"
+)
+
+// A Datatype picks out some elements of a slice, such as a column or a face of an
+// array, so that they travel without being copied together first. The other side
+// may use a plain slice, or any Datatype with as many elements.
+type Datatype[T any] struct {
+	handle handle
+	count  int // how many elements it picks
+	span   int // how long a slice it needs
+	freed  atomic.Bool
+}
+
+var (
+	mpiTypeCreateHvector  = declare("MPI_Type_create_hvector")
+	mpiTypeCreateSubarray = declare("MPI_Type_create_subarray")
+)
+
+// Vector picks count blocks of length elements each, stride elements from the start
+// of one to the start of the next. Vector(rows, 1, columns) is the first column of
+// a row-major matrix; apply it to matrix[j:] for column j.
+//
+// It is MPI_Type_vector.
+func Vector[T any](count, length, stride int) (*Datatype[T], error) {
+	k := beginLocal[T]("Vector")
+	if count < 1 || length < 1 || stride < length || max(count, length) > math.MaxInt32 || stride > math.MaxInt/k.unit.size/count {
+		k.failf("cannot pick %d blocks of %d at a stride of %d; count and length go from 1 to %d, and stride from length",
+			count, length, stride, math.MaxInt32)
+	}
+	var h handle
+	k.do(mpiTypeCreateHvector, word(count), word(length), word(stride*k.unit.size), k.datatype(), ref(&h))
+	return endDatatype[T](&k, h, count*length, (count-1)*stride+length)
+}
+
+// Subarray picks a box, of the given subsizes from the given starts, out of a
+// row-major array of the given sizes.
+//
+// It is MPI_Type_create_subarray.
+func Subarray[T any](sizes, subsizes, starts []int) (*Datatype[T], error) {
+	k := beginLocal[T]("Subarray")
+	n := len(sizes)
+	if n == 0 || len(subsizes) != n || len(starts) != n {
+		k.failf("sizes, subsizes and starts have %d, %d and %d entries; they need the same number, at least 1",
+			n, len(subsizes), len(starts))
+		return nil, k.end()
+	}
+	raw, count, span := make([]int32, 3*n), 1, 1
+	for i, size := range sizes {
+		if subsizes[i] < 1 || starts[i] < 0 || size < 1 || subsizes[i] > size-starts[i] {
+			k.failf("a box of %v at %v is empty or not inside an array of %v", slices.Clone(subsizes), slices.Clone(starts), slices.Clone(sizes))
+			break
+		}
+		if size > math.MaxInt32 || size > math.MaxInt/k.unit.size/span {
+			k.failf("an array of %v is too large; each size must fit in 31 bits, and its bytes in 63", slices.Clone(sizes))
+			break
+		}
+		raw[i], raw[n+i], raw[2*n+i] = int32(size), int32(subsizes[i]), int32(starts[i])
+		count, span = count*subsizes[i], span*size
+	}
+	var h handle
+	k.do(mpiTypeCreateSubarray, word(n), in(raw), in(raw[n:]), in(raw[2*n:]), orderC.arg(), k.datatype(), ref(&h))
+	return endDatatype[T](&k, h, count, span)
+}
+
+func endDatatype[T any](k *call, h handle, count, span int) (*Datatype[T], error) {
+	if k.do(mpiTypeCommit, ref(&h)); k.failed() {
+		return nil, k.end()
+	}
+	return &Datatype[T]{handle: h, count: count, span: span}, nil
+}
+
+// Len returns how many elements d picks.
+func (d *Datatype[T]) Len() int {
+	if d == nil {
+		return 0
+	}
+	return d.count
+}
+
+func (d *Datatype[T]) arg(k *call) arg {
+	switch {
+	case d == nil || d.handle == 0:
+		k.failf("the datatype is nil; make one with Vector or Subarray")
+	case d.freed.Load():
+		k.check(fmt.Errorf("the datatype was %w", ErrFreed))
+	default:
+		return word(d.handle)
+	}
+	return arg{}
+}
+
+// over checks that d can be applied to a slice of the given length.
+func (d *Datatype[T]) over(k *call, length int) arg {
+	if d != nil && length < d.span {
+		k.failf("the slice has %d elements, and the datatype spans %d", length, d.span)
+	}
+	return d.arg(k)
+}
+
+// Send is [Send] for the elements of data that d picks.
+func (d *Datatype[T]) Send(c *Comm, data []T, dest, tag int) error {
+	k := begin[T](c, "Datatype.Send")
+	k.issue(mpiSend, in(data), word(1), d.over(&k, len(data)), k.dest(dest), k.tag(tag), k.on())
+	return k.end()
+}
+
+// Isend starts a [Datatype.Send].
+func (d *Datatype[T]) Isend(c *Comm, data []T, dest, tag int) (*Request, error) {
+	k := beginStarted(c, "Datatype.Isend", nil, data)
+	k.issue(mpiSend, in(data), word(1), d.over(&k, len(data)), k.dest(dest), k.tag(tag), k.on())
+	return k.endStarted()
+}
+
+// Recv is [Recv] into the elements of buf that d picks.
+func (d *Datatype[T]) Recv(c *Comm, buf []T, source, tag int) (Status, error) {
+	k := begin[T](c, "Datatype.Recv")
+	return k.recv(out(buf), word(1), d.over(&k, len(buf)), source, tag)
+}
+
+// Irecv starts a [Datatype.Recv].
+func (d *Datatype[T]) Irecv(c *Comm, buf []T, source, tag int) (*Request, error) {
+	k := beginStarted(c, "Datatype.Irecv", buf, nil)
+	return k.irecv(out(buf), word(1), d.over(&k, len(buf)), source, tag)
+}
+
+// Sendrecv is [Sendrecv] for the elements of dst and src that d picks. The two may
+// be parts of one array, as long as they start at the same element or no element
+// is picked twice.
+func (d *Datatype[T]) Sendrecv(c *Comm, dst []T, source, recvTag int, src []T, dest, sendTag int) (Status, error) {
+	k := begin[T](c, "Datatype.Sendrecv")
+	datatype := d.over(&k, min(len(dst), len(src)))
+	var raw rawStatus
+	if distance(memory(dst), memory(src)) == 0 {
+		k.doStatus(mpiSendrecvReplace, &raw, out(dst), word(1), datatype, k.dest(dest), k.tag(sendTag),
+			k.source(source), k.tagOrAny(recvTag), k.on(), ref(&raw))
+	} else {
+		k.doStatus(mpiSendrecv, &raw, in(src), word(1), datatype, k.dest(dest), k.tag(sendTag),
+			out(dst), word(1), datatype, k.source(source), k.tagOrAny(recvTag), k.on(), ref(&raw))
+	}
+	return k.endStatus(&raw)
+}
+
+// Free releases d. Requests and file views that use it are not affected.
+//
+// It is MPI_Type_free.
+func (d *Datatype[T]) Free() error {
+	k := beginLocal[byte]("Free")
+	h := handle(d.arg(&k).word)
+	if k.do(mpiTypeFree, ref(&h)); !k.failed() {
+		d.freed.Store(true)
+	}
+	return k.end()
+}

@@ -1,0 +1,281 @@
+package mpi
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"os"
+	"strings"
+	"sync/atomic"
+)
+
+// A File is a file that the ranks of a communicator have opened together. Elements
+// are stored as they are in memory. Offsets count bytes, of the file or of this
+// rank's view of it.
+type File struct {
+	handle handle
+	comm   *Comm // a duplicate, on which collective calls agree on their rounds
+	flag   int
+	closed atomic.Bool
+}
+
+var (
+	mpiFileOpen       = declare("MPI_File_open")
+	mpiFileClose      = declare("MPI_File_close")
+	mpiFileSync       = declare("MPI_File_sync")
+	mpiFileGetSize    = declare("MPI_File_get_size")
+	mpiFileSetSize    = declare("MPI_File_set_size")
+	mpiFileGetInfo    = declare("MPI_File_get_info")
+	mpiFileSetView    = declare("MPI_File_set_view")
+	mpiFileByteOffset = declare("MPI_File_get_byte_offset")
+	mpiFileReadAt     = declare("MPI_File_read_at")
+	mpiFileReadAtAll  = declare("MPI_File_read_at_all")
+	mpiFileWriteAt    = declare("MPI_File_write_at")
+	mpiFileWriteAtAll = declare("MPI_File_write_at_all")
+)
+
+const accessModes = os.O_RDONLY | os.O_WRONLY | os.O_RDWR
+
+// OpenFile opens a file on all ranks of c. The flag is as for [os.OpenFile]: one of
+// O_RDONLY, O_WRONLY and O_RDWR, and with the last two any of O_CREATE, O_EXCL and
+// O_TRUNC. It is collective.
+//
+// It is MPI_File_open.
+func OpenFile(c *Comm, name string, flag int, info Info) (*File, error) {
+	k := begin[byte](c, "OpenFile "+name)
+	mode := k.fileMode(flag)
+	if name == "" || strings.Contains(name, "\x00") {
+		k.failf("%q is no file name", name)
+	}
+	f := &File{flag: flag}
+	hints := k.newInfo(info)
+	k.do(mpiFileOpen, k.on(), text(name), word(mode), word(hints), ref(&f.handle))
+	if k.freeInfo(hints); k.failed() {
+		return nil, k.end()
+	}
+	if flag&os.O_TRUNC != 0 {
+		k.do(mpiFileSetSize, word(f.handle), word(0))
+	}
+	// Besides, no rank leaves this before all have truncated.
+	comm, err := c.Dup()
+	if err == nil {
+		f.comm, err = comm, comm.Barrier()
+	}
+	if k.check(err); k.failed() {
+		return nil, errors.Join(k.end(), mpiFileClose.call(ref(&f.handle)), comm.Free())
+	}
+	return f, nil
+}
+
+func (k *call) fileMode(flag int) (mode int) {
+	const creation = os.O_CREATE | os.O_EXCL | os.O_TRUNC
+	switch {
+	case k.failed():
+		return 0
+	case flag == os.O_RDONLY:
+		return modeReadOnly.value
+	case flag&^creation == os.O_WRONLY:
+		mode = modeWriteOnly.value
+	case flag&^creation == os.O_RDWR:
+		mode = modeReadWrite.value
+	default:
+		k.failf("flag %#x is not O_RDONLY alone, or O_WRONLY or O_RDWR with any of O_CREATE, O_EXCL and O_TRUNC", flag)
+	}
+	if flag&os.O_CREATE != 0 {
+		mode |= modeCreate.value
+		if flag&os.O_EXCL != 0 {
+			mode |= modeExclusive.value
+		}
+	}
+	return mode
+}
+
+func beginFile[T any](f *File, name string) (call, arg) {
+	if f != nil && f.comm != nil && !f.closed.Load() {
+		return begin[T](f.comm, name), word(f.handle)
+	}
+	k := beginLocal[T](name)
+	if f == nil || f.comm == nil {
+		k.failf("the file is nil; open one with OpenFile")
+	}
+	k.check(fs.ErrClosed)
+	return k, arg{}
+}
+
+// ReadAt fills buf from offset, and returns the number of elements read. If the
+// file ends first, the error is [io.EOF].
+//
+// It is MPI_File_read_at.
+func ReadAt[T any](f *File, buf []T, offset int64) (int, error) {
+	k, file := beginFile[T](f, "ReadAt")
+	return k.read(f, file, mpiFileReadAt, memory(buf), offset)
+}
+
+// ReadAtAll is a [ReadAt] that all ranks call, each with its own buffer and offset,
+// so that the library can merge their accesses.
+//
+// It is MPI_File_read_at_all.
+func ReadAtAll[T any](f *File, buf []T, offset int64) (int, error) {
+	k, file := beginFile[T](f, "ReadAtAll")
+	return k.read(f, file, mpiFileReadAtAll, memory(buf), offset)
+}
+
+// WriteAt writes data at offset.
+//
+// It is MPI_File_write_at.
+func WriteAt[T any](f *File, data []T, offset int64) error {
+	k, file := beginFile[T](f, "WriteAt")
+	return k.write(f, file, mpiFileWriteAt, memory(data), offset)
+}
+
+// WriteAtAll is a [WriteAt] that all ranks call, as with [ReadAtAll].
+//
+// It is MPI_File_write_at_all.
+func WriteAtAll[T any](f *File, data []T, offset int64) error {
+	k, file := beginFile[T](f, "WriteAtAll")
+	return k.write(f, file, mpiFileWriteAtAll, memory(data), offset)
+}
+
+func (k *call) permitted(f *File, forbidden int, verb string, size int, offset int64) {
+	if offset < 0 || offset > int64(math.MaxInt-size) {
+		k.failf("offset %d is out of range", offset)
+	}
+	if !k.failed() && f.flag&accessModes == forbidden {
+		k.check(fmt.Errorf("the file was not opened for %s: %w", verb, fs.ErrPermission))
+	}
+}
+
+func (k *call) read(f *File, file arg, how *function, buf []byte, offset int64) (int, error) {
+	k.permitted(f, os.O_WRONLY, "reading", len(buf), offset)
+	present := k.present(file, len(buf), offset)
+	if k.transfer(file, how, buf[:present], offset); k.failed() {
+		return 0, k.end()
+	}
+	if present < len(buf) {
+		return present / k.unit.size, io.EOF
+	}
+	return k.count(buf), nil
+}
+
+// present returns how many of size bytes at offset are whole elements inside the
+// file. Libraries count what they were asked for, in a collective read or a view,
+// and not what was there.
+func (k *call) present(file arg, size int, offset int64) int {
+	var end int64
+	k.do(mpiFileGetSize, file, ref(&end))
+	inside := func(count int) bool {
+		var last int64
+		k.do(mpiFileByteOffset, file, word(offset+int64(count*k.unit.size)-1), ref(&last))
+		return last < end
+	}
+	lo, hi := 0, size/k.unit.size // the answer is from lo to hi
+	for mid := hi; lo < hi && !k.failed(); mid = (lo + hi + 1) / 2 {
+		if inside(mid) {
+			lo = mid
+		} else {
+			hi = mid - 1
+		}
+	}
+	return lo * k.unit.size
+}
+
+func (k *call) write(f *File, file arg, how *function, data []byte, offset int64) error {
+	k.permitted(f, os.O_RDONLY, "writing", len(data), offset)
+	k.transfer(file, how, data, offset)
+	return k.end()
+}
+
+func (k *call) transfer(file arg, how *function, buf []byte, offset int64) {
+	rounds := (len(buf) + pieceBytes - 1) / pieceBytes
+	if how == mpiFileReadAtAll || how == mpiFileWriteAtAll {
+		k.do(mpiReductions[reachAll].blocking, inPlace.arg(), ref(&rounds), word(1), typeInt64.arg(), opMax.arg(), k.on())
+	}
+	short := false
+	for ; rounds > 0 && !k.failed(); rounds-- {
+		n := min(len(buf), pieceBytes)
+		var raw rawStatus
+		k.doStatus(how, &raw, file, word(offset), out(buf[:n]), word(n), typeByte.arg(), ref(&raw))
+		short = short || raw.size() < n
+		buf, offset = buf[n:], offset+int64(n)
+	}
+	if short {
+		k.failf("the library moved fewer bytes than it was given; the disk may be full, or the file have shrunk")
+	}
+}
+
+// SetView makes this rank see only the elements that d picks from an array that
+// starts offset bytes into the file, as if they followed one another. Further
+// arrays follow the first. A nil d picks everything. It is collective.
+//
+// It is MPI_File_set_view.
+func SetView[T any](f *File, offset int64, d *Datatype[T]) error {
+	k, file := beginFile[T](f, "SetView")
+	if offset < 0 {
+		k.failf("offset %d is out of range", offset)
+	}
+	picked := typeByte.arg()
+	if d != nil {
+		picked = d.arg(&k)
+	}
+	k.do(mpiFileSetView, file, word(offset), typeByte.arg(), picked, text("native"), infoNull.arg())
+	return k.end()
+}
+
+// Size returns the length of the file in bytes.
+//
+// It is MPI_File_get_size.
+func (f *File) Size() (size int64, err error) {
+	k, file := beginFile[byte](f, "Size")
+	k.do(mpiFileGetSize, file, ref(&size))
+	return size, k.end()
+}
+
+// Truncate sets the length of the file in bytes. It is collective.
+//
+// It is MPI_File_set_size.
+func (f *File) Truncate(size int64) error {
+	k, file := beginFile[byte](f, "Truncate")
+	k.permitted(f, os.O_RDONLY, "writing", 0, size)
+	k.issue(mpiBarrier, k.on()) // no rank is still at an earlier access
+	k.do(mpiFileSetSize, file, word(size))
+	k.issue(mpiBarrier, k.on())
+	return k.end()
+}
+
+// Sync stores what the ranks have written, and lets each see the others' writes.
+// It is collective.
+//
+// It is MPI_File_sync on both sides of a barrier.
+func (f *File) Sync() error {
+	k, file := beginFile[byte](f, "Sync")
+	if !k.failed() && f.flag&accessModes != os.O_RDONLY {
+		k.do(mpiFileSync, file)
+		k.issue(mpiBarrier, k.on())
+		k.do(mpiFileSync, file)
+	}
+	return k.end()
+}
+
+// Info returns the hints that are in force for f.
+//
+// It is MPI_File_get_info.
+func (f *File) Info() (Info, error) {
+	k, file := beginFile[byte](f, "Info")
+	return k.endInfo(mpiFileGetInfo, file)
+}
+
+// Close closes f. When it returns, every rank has closed it. It is collective.
+//
+// It is MPI_File_close.
+func (f *File) Close() error {
+	k, file := beginFile[byte](f, "Close")
+	h := handle(file.word)
+	if k.do(mpiFileClose, ref(&h)); !k.failed() {
+		f.closed.Store(true)
+		k.issue(mpiBarrier, k.on())
+		k.check(f.comm.Free())
+	}
+	return k.end()
+}

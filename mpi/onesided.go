@@ -1,0 +1,195 @@
+package mpi
+
+import (
+	"bytes"
+	"runtime"
+	"sync"
+
+	"github.com/lockstep/lockstep/internal/elem"
+)
+
+var (
+	mpiPut            = declare("MPI_Put")
+	mpiGet            = declare("MPI_Get")
+	mpiAccumulate     = declare("MPI_Accumulate")
+	mpiGetAccumulate  = declare("MPI_Get_accumulate")
+	mpiFetchAndOp     = declare("MPI_Fetch_and_op")
+	mpiCompareAndSwap = declare("MPI_Compare_and_swap")
+	mpiReduceLocal    = declare("MPI_Reduce_local")
+)
+
+// access checks an access to as many elements of target as buffers[0] has, and runs
+// start for each piece of it, given in bytes. It keeps the buffers pinned until the
+// access is complete.
+func (w *Win[T]) access(k *call, target, offset int, start func(lo, hi int, count, at arg), buffers ...[]byte) {
+	if target == ProcNull {
+		return
+	}
+	if k.rank("target", target); k.failed() {
+		return
+	}
+	size := len(buffers[0])
+	if n := size / k.unit.size; offset < 0 || n > w.sizes[target]-offset {
+		k.failf("%d elements at %d do not lie within the %d of rank %d's window", n, offset, w.sizes[target], target)
+	}
+	w.update(func() {
+		if !w.fenced && !w.holds(target) {
+			k.failf("no epoch is open for rank %d; call Fence, Lock or LockAll first", target)
+		}
+	})
+	if k.failed() || size == 0 {
+		return
+	}
+	pins := new(runtime.Pinner)
+	for _, b := range buffers {
+		pins.Pin(&b[0])
+	}
+	for lo := 0; lo < size; {
+		n := k.nextPiece(buffers[0][lo:])
+		start(lo, lo+n, word(n/k.unit.size), word(offset+lo/k.unit.size))
+		lo += n
+	}
+	// Only now: a flush on another goroutine may unpin whatever it finds here.
+	w.update(func() { w.inFlight[target] = append(w.inFlight[target], pins) })
+}
+
+// Put starts to copy src into target's window, offset elements in.
+//
+// It is MPI_Put.
+func (w *Win[T]) Put(src []T, target, offset int) error {
+	return w.move("Put", mpiPut, memory(src), target, offset)
+}
+
+// Get starts to fill dst from target's window, offset elements in.
+//
+// It is MPI_Get.
+func (w *Win[T]) Get(dst []T, target, offset int) error {
+	return w.move("Get", mpiGet, memory(dst), target, offset)
+}
+
+func (w *Win[T]) move(name string, f *function, buf []byte, target, offset int) error {
+	k, win := w.begin(name)
+	w.access(&k, target, offset, func(lo, hi int, count, at arg) {
+		k.do(f, out(buf[lo:hi]), count, k.datatype(), word(target), at, count, k.datatype(), win)
+	}, buf)
+	return k.end()
+}
+
+// Accumulate starts to combine src into target's window, offset elements in. Each
+// element changes atomically with respect to other such calls with the same op.
+//
+// Only the library can do that, so where its arithmetic for T and op is wrong or
+// missing this is an error. Sums of 32- and 64-bit numbers always work.
+//
+// It is MPI_Accumulate.
+func Accumulate[T Number](w *Win[T], src []T, target, offset int, op Op) error {
+	k, win := w.begin("Accumulate")
+	if op == NoOp {
+		k.failf("NoOp only makes sense in GetAccumulate and FetchAndOp")
+	}
+	by, from := k.atomic(elem.TypeOf[T](), op), memory(src)
+	w.access(&k, target, offset, func(lo, hi int, count, at arg) {
+		k.do(mpiAccumulate, in(from[lo:hi]), count, k.datatype(), word(target), at, count, k.datatype(), by, win)
+	}, from)
+	return k.end()
+}
+
+// GetAccumulate is an [Accumulate] that also puts the former values in dst.
+//
+// It is MPI_Get_accumulate.
+func GetAccumulate[T Number](w *Win[T], dst, src []T, target, offset int, op Op) error {
+	k, win := w.begin("GetAccumulate")
+	by, into, from := k.atomic(elem.TypeOf[T](), op), memory(dst), memory(src)
+	k.length("dst", into, len(src), "as many as src")
+	k.apart(into, from, "pass separate slices")
+	w.access(&k, target, offset, func(lo, hi int, count, at arg) {
+		k.do(mpiGetAccumulate, in(from[lo:hi]), count, k.datatype(), out(into[lo:hi]), count, k.datatype(),
+			word(target), at, count, k.datatype(), by, win)
+	}, from, into)
+	return k.end()
+}
+
+// FetchAndOp is an [Accumulate] of one element that waits, and returns the former
+// value. This rank must hold a lock on target; between fences use [GetAccumulate].
+//
+// It is MPI_Fetch_and_op and MPI_Win_flush.
+func FetchAndOp[T Number](w *Win[T], x T, target, offset int, op Op) (T, error) {
+	k, win := w.begin("FetchAndOp")
+	by, cells := k.atomic(elem.TypeOf[T](), op), []T{x, x}
+	w.accessNow(&k, win, target, offset, memory(cells[:1]), func(at arg) {
+		k.do(mpiFetchAndOp, ref(&cells[0]), ref(&cells[1]), k.datatype(), word(target), at, by, win)
+	})
+	return cells[1], k.end()
+}
+
+// Integer is every type that [CompareAndSwap] takes.
+type Integer interface {
+	~int | ~int8 | ~int16 | ~int32 | ~int64 | ~uint | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~uintptr
+}
+
+// CompareAndSwap atomically sets an element of target's window to x if it equals
+// expected, and returns its former value. This rank must hold a lock on target.
+//
+// It is MPI_Compare_and_swap and MPI_Win_flush.
+func CompareAndSwap[T Integer](w *Win[T], expected, x T, target, offset int) (T, error) {
+	k, win := w.begin("CompareAndSwap")
+	cells := []T{x, expected, 0}
+	w.accessNow(&k, win, target, offset, memory(cells[:1]), func(at arg) {
+		k.do(mpiCompareAndSwap, ref(&cells[0]), ref(&cells[1]), ref(&cells[2]), k.datatype(), word(target), at, win)
+	})
+	return cells[2], k.end()
+}
+
+// accessNow completes an access to one element. Pinning cell pins its whole array.
+func (w *Win[T]) accessNow(k *call, win arg, target, offset int, cell []byte, start func(at arg)) {
+	if k.rank("target", target); k.failed() {
+		return
+	}
+	w.update(func() {
+		if !w.holds(target) {
+			k.failf("%s", holdRule)
+		}
+	})
+	w.access(k, target, offset, func(_, _ int, _, at arg) { start(at) }, cell)
+	w.flush(k, win, target)
+}
+
+// atomic returns the library's handle for op, if it gives the right answers for t.
+func (k *call) atomic(t elem.Type, op Op) arg {
+	if (op == Replace || op == NoOp) && t != elem.Brain {
+		return ops[op].handle.arg()
+	}
+	if t == elem.Half || t == elem.Brain {
+		k.failf("MPI has no atomic operations on %v; use a window of float32", t)
+	}
+	by := k.reducer(t, op)
+	if by.library != nil || k.failed() {
+		return by.library.arg()
+	}
+	if !k.libraryAgrees(by.kernel, ops[op].handle) {
+		k.failf("%s computes %v of %v wrongly; use a window of int32 or int64", libraryName(), op, t)
+	}
+	return ops[op].handle.arg()
+}
+
+// verdicts maps an elem.Reduction to whether the library gets it right.
+var verdicts sync.Map
+
+// libraryAgrees tries op on vectors that overflow and that have sign bits set.
+func (k *call) libraryAgrees(kernel elem.Reduction, op *constant) bool {
+	if verdict, ok := verdicts.Load(kernel); ok {
+		return verdict.(bool)
+	}
+	const size = 1024 + 8
+	rows, want := memory(make([]uint64, 2*size/8)), make([]byte, size)
+	for i := range rows {
+		rows[i] = byte(i*i*37 + i/size*101 + i/3)
+	}
+	kernel.Fold(want, nil, &elem.Rows{Data: rows, Stride: size, Count: 2})
+	if k.do(mpiReduceLocal, in(rows), out(rows[size:]), word(size/k.unit.size), k.datatype(), op.arg()); k.failed() {
+		return false
+	}
+	verdict := bytes.Equal(want, rows[size:])
+	verdicts.Store(kernel, verdict)
+	return verdict
+}

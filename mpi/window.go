@@ -1,0 +1,182 @@
+package mpi
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+)
+
+// A Win is a window: memory on each rank that the others read and write without
+// that rank's taking part.
+//
+// Access happens in an epoch: between two calls of [Win.Fence] on all ranks, or
+// while this rank holds a lock. An access is complete at the next fence, flush or
+// unlock. Until then its slice stays pinned, and the caller must leave it alone.
+type Win[T any] struct {
+	handle handle
+	comm   *Comm // only its rank and size: the caller may free the original
+	local  []T
+	sizes  []int // of every rank's memory
+	shared bool
+	freed  atomic.Bool
+	pin    runtime.Pinner // local, if it is Go's
+
+	mu       sync.Mutex
+	fenced   bool
+	all      bool                      // LockAll is in force
+	locked   map[int]bool              // by target
+	inFlight map[int][]*runtime.Pinner // by target
+}
+
+// windows keeps every window, and so its pinned memory, alive until it is freed.
+var windows sync.Map
+
+var (
+	mpiWinCreate         = declare("MPI_Win_create")
+	mpiWinAllocate       = declare("MPI_Win_allocate")
+	mpiWinAllocateShared = declare("MPI_Win_allocate_shared")
+	mpiWinSharedQuery    = declare("MPI_Win_shared_query")
+	mpiWinSetErrhandler  = declare("MPI_Win_set_errhandler")
+	mpiWinFree           = declare("MPI_Win_free")
+)
+
+// WinCreate makes a window over each rank's buf, of any length. It is collective.
+//
+// It is MPI_Win_create.
+func WinCreate[T any](c *Comm, buf []T, info Info) (*Win[T], error) {
+	k := begin[T](c, "WinCreate")
+	w := newWin[T](&k, len(buf))
+	if w.local = buf; len(buf) > 0 && !k.failed() {
+		w.pin.Pin(&buf[0])
+	}
+	hints := k.newInfo(info)
+	k.do(mpiWinCreate, out(buf), word(len(memory(buf))), word(k.unit.size), word(hints), k.on(), ref(&w.handle))
+	k.freeInfo(hints)
+	return w.open(&k)
+}
+
+// WinAllocate makes a window with n zeroed elements on this rank, in memory that
+// the library picks for speed. It is collective.
+//
+// It is MPI_Win_allocate.
+func WinAllocate[T any](c *Comm, n int, info Info) (*Win[T], error) {
+	k := begin[T](c, "WinAllocate")
+	return allocate[T](&k, mpiWinAllocate, n, info)
+}
+
+// WinAllocateShared is a [WinAllocate] whose memory every rank can also use
+// directly, through [Win.Shared]. The ranks must be on one node, as after
+// [Comm.SplitShared].
+//
+// It is MPI_Win_allocate_shared.
+func WinAllocateShared[T any](c *Comm, n int, info Info) (*Win[T], error) {
+	k := begin[T](c, "WinAllocateShared")
+	return allocate[T](&k, mpiWinAllocateShared, n, info)
+}
+
+func allocate[T any](k *call, f *function, n int, info Info) (*Win[T], error) {
+	const line = 64
+	if n < 0 || n > (math.MaxInt-line)/k.unit.size {
+		k.failf("a window cannot have %d elements", n)
+	}
+	w := newWin[T](k, n)
+	size := n * k.unit.size
+	if w.shared = f == mpiWinAllocateShared; !w.shared {
+		// MPICH 4.0 addresses the wrong memory unless sizes are multiples of 16 bytes.
+		size = (size + line - 1) / line * line
+	}
+	var base *T // the library's memory
+	hints := k.newInfo(info)
+	k.do(f, word(size), word(k.unit.size), word(hints), k.on(), ref(&base), ref(&w.handle))
+	if k.freeInfo(hints); !k.failed() && n > 0 {
+		w.local = unsafe.Slice(base, n)
+		clear(w.local)
+	}
+	k.issue(mpiBarrier, k.on()) // no access may overtake the clearing
+	return w.open(k)
+}
+
+func newWin[T any](k *call, n int) *Win[T] {
+	w := &Win[T]{
+		comm: &Comm{rank: k.comm.rank, size: k.comm.size}, sizes: make([]int, k.comm.size),
+		locked: map[int]bool{}, inFlight: map[int][]*runtime.Pinner{},
+	}
+	k.do(mpiAllgather.blocking, ref(&n), word(1), typeInt64.arg(), out(w.sizes), word(1), typeInt64.arg(), k.on())
+	return w
+}
+
+func (w *Win[T]) open(k *call) (*Win[T], error) {
+	if k.do(mpiWinSetErrhandler, word(w.handle), errorsReturn.arg()); k.failed() {
+		w.pin.Unpin()
+		return nil, k.end()
+	}
+	windows.Store(w, nil)
+	return w, nil
+}
+
+func (w *Win[T]) begin(name string) (call, arg) {
+	if w == nil || w.comm == nil {
+		k := beginLocal[T](name)
+		k.check(errors.New("the window is nil; make one with WinAllocate or WinCreate"))
+		return k, arg{}
+	}
+	k := begin[T](w.comm, name)
+	if w.freed.Load() {
+		k.check(fmt.Errorf("the window was %w", ErrFreed))
+	}
+	return k, word(w.handle)
+}
+
+// Local returns this rank's memory. If the library allocated it, the slice must
+// not be used after [Win.Free] or [Finalize]; from then on Local returns nil.
+func (w *Win[T]) Local() []T {
+	if k, _ := w.begin("Local"); k.failed() {
+		return nil
+	}
+	return w.local
+}
+
+// Shared returns a rank's memory in a window from [WinAllocateShared]. Order loads
+// and stores with [Win.Fence], or with [Win.Sync] on both sides of a barrier. The
+// slice must not be used after [Win.Free] or [Finalize].
+//
+// It is MPI_Win_shared_query.
+func (w *Win[T]) Shared(rank int) ([]T, error) {
+	k, win := w.begin("Shared")
+	if !k.failed() && !w.shared {
+		k.failf("the window is not from WinAllocateShared; use Get and Put")
+	}
+	var size int
+	var displacement int32
+	var base *T // the library's memory
+	if k.do(mpiWinSharedQuery, win, k.rank("rank", rank), ref(&size), ref(&displacement), ref(&base)); k.failed() || w.sizes[rank] == 0 {
+		return nil, k.end()
+	}
+	return unsafe.Slice(base, w.sizes[rank]), nil
+}
+
+// Free releases w, once this rank has completed its accesses. It is collective.
+//
+// It is MPI_Win_free.
+func (w *Win[T]) Free() error {
+	k, win := w.begin("Free")
+	if k.failed() {
+		return k.end()
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.holdsLock() || len(w.inFlight) > 0 {
+		k.failf("this rank holds a lock or has accesses under way; call Unlock or Fence first")
+	}
+	h := handle(win.word)
+	if k.do(mpiWinFree, ref(&h)); !k.failed() {
+		w.freed.Store(true)
+		w.pin.Unpin()
+		windows.Delete(w)
+	}
+	return k.end()
+}
