@@ -11,6 +11,9 @@ type untimedKey struct{}
 // WithoutTimeout returns a context under which calls ignore their group's
 // timeout. They still end with ctx, and when a peer is lost.
 func WithoutTimeout(ctx context.Context) context.Context {
+	if ctx == nil {
+		return nil // for the call to report
+	}
 	return context.WithValue(ctx, untimedKey{}, true)
 }
 

@@ -4,7 +4,6 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/segment"
 )
@@ -97,6 +96,3 @@ func newLayout(ranks int, t Tuning) layout {
 func Size(ranks int, t Tuning) int { return newLayout(ranks, t).size }
 
 func alignUp(n, to int) int { return (n + to - 1) &^ (to - 1) }
-
-// slot returns the size of a slot, which has room for a block for every rank.
-func (t Tuning) slot(ranks int) int { return max(t.Slot, ranks*collective.BlockAlign) }

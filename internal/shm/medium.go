@@ -54,13 +54,7 @@ func New(mem []byte, t Tuning, monitor *control.Monitor) *Medium {
 }
 
 // Limits implements collective.Medium.
-func (m *Medium) Limits() collective.Limits {
-	slot := m.tuning.slot(m.size)
-	return collective.Limits{
-		Broadcast: slot, Common: slot, Direct: min(m.tuning.Direct, slot),
-		Personal: slot / m.size &^ (collective.BlockAlign - 1),
-	}
-}
+func (m *Medium) Limits() collective.Limits { return m.tuning.Limits(m.size) }
 
 // Stage implements collective.Medium.
 func (m *Medium) Stage(r *collective.Route) []byte {

@@ -1,5 +1,7 @@
 package shm
 
+import "github.com/lockstep/lockstep/internal/collective"
+
 // Tuning holds the sizes and thresholds of a group. All members must use the
 // same. Sizes are multiples of collective.BlockAlign.
 type Tuning struct {
@@ -24,4 +26,16 @@ func Tune(ranks int, crowded bool) Tuning {
 		t.ChainFrom, t.ChainChunk, t.ChainDepth = 256<<10, 128<<10, 8
 	}
 	return t
+}
+
+// slot returns the size of a slot, which has room for a block for every rank.
+func (t Tuning) slot(ranks int) int { return max(t.Slot, ranks*collective.BlockAlign) }
+
+// Limits returns the limits of a group of the given size.
+func (t Tuning) Limits(ranks int) collective.Limits {
+	slot := t.slot(ranks)
+	return collective.Limits{
+		Broadcast: slot, Common: slot, Direct: min(t.Direct, slot),
+		Personal: slot / ranks &^ (collective.BlockAlign - 1),
+	}
 }

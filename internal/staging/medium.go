@@ -64,9 +64,12 @@ func New(comm backend.Comm, monitor *control.Monitor) *Medium {
 }
 
 // Limits implements collective.Medium.
-func (m *Medium) Limits() collective.Limits {
+func (m *Medium) Limits() collective.Limits { return Limits(m.size) }
+
+// Limits returns the limits of a group of the given size.
+func Limits(ranks int) collective.Limits {
 	each := func(total int) int {
-		return max(min(total/m.size, chunk)&^(collective.BlockAlign-1), collective.BlockAlign)
+		return max(min(total/ranks, chunk)&^(collective.BlockAlign-1), collective.BlockAlign)
 	}
 	return collective.Limits{Broadcast: chunk, Common: each(boxLimit), Personal: each(boxLimit), Direct: each(32 << 10)}
 }

@@ -1,0 +1,102 @@
+package dist
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/lockstep/lockstep/internal/collective"
+	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/elem"
+)
+
+// AllToAll cuts src and dst into Size equal parts, and puts part j of rank i's src
+// in part i of rank j's dst.
+func (g *Group) AllToAll(ctx context.Context, dst, src Buffer) error {
+	h := control.Header{Call: control.AllToAll, Type: commonType(dst, src), Count: int64(src.Len())}
+	invalid := cmp.Or(checkTypes(dst, src), checkApart(dst, src))
+	if invalid == nil && (dst.Len() != src.Len() || src.Len()%max(g.Size(), 1) != 0) {
+		invalid = fmt.Errorf("dst has %d elements and src has %d; their lengths must be equal, and a multiple of the %d ranks",
+			dst.Len(), src.Len(), g.Size())
+	}
+	return g.call(ctx, h, invalid, func() error {
+		part := len(elem.Bytes(src)) / g.Size()
+		return g.engine.AllToAll(collective.Equal(elem.Bytes(dst), part), collective.Equal(elem.Bytes(src), part), part)
+	})
+}
+
+// AllToAllV is AllToAll with parts of any length: this rank sends srcCounts[j]
+// elements to rank j, and receives dstCounts[i] from rank i. The parts lie end to
+// end and fill their buffers.
+func (g *Group) AllToAllV(ctx context.Context, dst Buffer, dstCounts []int, src Buffer, srcCounts []int) error {
+	h := control.Header{Call: control.AllToAllV, Type: commonType(dst, src), Count: control.AnyCount}
+	invalid := cmp.Or(checkTypes(dst, src), checkApart(dst, src),
+		g.checkCounts("dstCounts", dstCounts, "dst", dst), g.checkCounts("srcCounts", srcCounts, "src", src))
+	return g.call(ctx, h, invalid, func() error {
+		dstBlocks, _ := divide(dst, dstCounts, &g.dstBounds)
+		srcBlocks, longest := divide(src, srcCounts, &g.srcBounds)
+		longest, err := g.agreeOnCounts(dstCounts, srcCounts, longest)
+		if err != nil {
+			return err
+		}
+		return g.engine.AllToAll(dstBlocks, srcBlocks, longest)
+	})
+}
+
+// A tally sums up one rank's counts. Each part adds a hash of its sender, receiver
+// and count to the sender's balance, and takes it from the receiver's. So the
+// balances cancel if all pairs agree, and each rank learns that from one value a
+// peer.
+type tally struct {
+	balance uint64
+	longest int
+}
+
+// agreeOnCounts returns the greatest of the members' values of longest.
+func (g *Group) agreeOnCounts(dstCounts, srcCounts []int, longest int) (int, error) {
+	hash := func(from, to, count int) uint64 {
+		return control.Mix(control.Mix(uint64(from)<<32|uint64(to)) + uint64(count))
+	}
+	mine := tally{longest: longest}
+	for peer := range g.Size() {
+		mine.balance += hash(g.rank, peer, srcCounts[peer]) - hash(peer, g.rank, dstCounts[peer])
+	}
+	if g.tallies == nil {
+		g.tallies = make([]tally, g.Size())
+	}
+	if err := allGatherInto(g, g.tallies, mine); err != nil {
+		return 0, err
+	}
+	var balance uint64
+	for _, t := range g.tallies {
+		balance, longest = balance+t.balance, max(longest, t.longest)
+	}
+	if balance != 0 {
+		return 0, g.explainCounts(dstCounts, slices.Clone(srcCounts))
+	}
+	return longest, nil
+}
+
+// explainCounts finds a pair that disagrees, and fails with it on every member.
+func (g *Group) explainCounts(dstCounts, srcCounts []int) error {
+	type dispute struct{ sender, sent, expected int }
+	sent, size := make([]int, g.Size()), len(recordBytes(srcCounts[:1]))
+	if err := g.engine.AllToAll(collective.Equal(recordBytes(sent), size), collective.Equal(recordBytes(srcCounts), size), size); err != nil {
+		return err
+	}
+	var mine dispute
+	for sender, n := range slices.Backward(sent) {
+		if n != dstCounts[sender] {
+			mine = dispute{sender, n, dstCounts[sender]}
+		}
+	}
+	disputes, err := allGatherRecords(g, mine)
+	if err != nil {
+		return err
+	}
+	receiver := slices.IndexFunc(disputes, func(d dispute) bool { return d.sent != d.expected })
+	d, typ := disputes[receiver], g.monitor.Header.Type
+	return g.monitor.MessageMismatch(d.sender, receiver,
+		control.Message{Type: typ, Count: int64(d.sent)}, control.Message{Type: typ, Count: int64(d.expected)})
+}

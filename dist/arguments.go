@@ -1,0 +1,80 @@
+package dist
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/lockstep/lockstep/internal/elem"
+)
+
+// These checks run before a call knows whether its group is usable, so they accept
+// a nil group. They allocate only on failure.
+
+// checkRank checks a root or a peer.
+func (g *Group) checkRank(role string, rank int) error {
+	if rank < 0 || rank >= g.Size() {
+		return fmt.Errorf("%s %d is out of range: ranks within the group run from 0 to %d", role, rank, g.Size()-1)
+	}
+	return nil
+}
+
+func checkReduction(buf Buffer, op Op) error {
+	return cmp.Or(elem.Fault(buf), elem.TypeIn(buf).Check(op))
+}
+
+// commonType returns the element type of a call with two buffers, of which one
+// may be Buffer{}.
+func commonType(dst, src Buffer) elem.Type { return cmp.Or(elem.TypeIn(src), elem.TypeIn(dst)) }
+
+func checkTypes(dst, src Buffer) error {
+	if d, s := elem.TypeIn(dst), elem.TypeIn(src); d != s && d != elem.None && s != elem.None {
+		return fmt.Errorf("dst holds %v but src holds %v; they must have the same element type", d, s)
+	}
+	return cmp.Or(elem.Fault(dst), elem.Fault(src))
+}
+
+// checkShards checks that full has room for exactly one shard from each member.
+func (g *Group) checkShards(fullName string, full Buffer, shardName string, shard Buffer) error {
+	if want := g.Size() * shard.Len(); full.Len() != want {
+		return fmt.Errorf("%s has %d elements, but its length must be %d: %d ranks × the %d of %s",
+			fullName, full.Len(), want, g.Size(), shard.Len(), shardName)
+	}
+	return nil
+}
+
+var errOverlap = errors.New("dst and src overlap; give them separate memory")
+
+func checkApart(dst, src Buffer) error {
+	if _, overlap := elem.Overlap(dst, src); overlap {
+		return errOverlap
+	}
+	return nil
+}
+
+// checkOwnShard allows shard to lie in full only at element first.
+func checkOwnShard(full, shard Buffer, first int) error {
+	if offset, overlap := elem.Overlap(full, shard); overlap && offset != first*elem.TypeIn(full).Size() {
+		return fmt.Errorf("%w, or let the shorter be exactly this rank's part of the longer, elements %d to %d",
+			errOverlap, first, first+shard.Len())
+	}
+	return nil
+}
+
+// checkCounts checks that counts divides buf among the members.
+func (g *Group) checkCounts(name string, counts []int, bufName string, buf Buffer) error {
+	if len(counts) != g.Size() {
+		return fmt.Errorf("%s has length %d; it needs one entry for each of the %d ranks", name, len(counts), g.Size())
+	}
+	total := 0
+	for rank, n := range counts {
+		if n < 0 || n > buf.Len() {
+			return fmt.Errorf("%s[%d] is %d; it must be from 0 to the length of %s, %d", name, rank, n, bufName, buf.Len())
+		}
+		total += n
+	}
+	if total != buf.Len() {
+		return fmt.Errorf("%s has %d elements, but its length must be the sum of %s, %d", bufName, buf.Len(), name, total)
+	}
+	return nil
+}

@@ -1,0 +1,83 @@
+package dist
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/lockstep/lockstep/internal/collective"
+	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/elem"
+)
+
+// AllGather puts every member's src in every member's dst, in rank order. dst is
+// Size times as long as src. src may be this rank's own part of dst.
+func (g *Group) AllGather(ctx context.Context, dst, src Buffer) error {
+	h := control.Header{Call: control.AllGather, Type: commonType(dst, src), Count: int64(src.Len())}
+	invalid := cmp.Or(checkTypes(dst, src), g.checkShards("dst", dst, "src", src), checkOwnShard(dst, src, g.Rank()*src.Len()))
+	return g.call(ctx, h, invalid, func() error { return g.gatherEqual(dst, src, collective.Everyone) })
+}
+
+// Gather puts every member's src in root's dst, in rank order. dst is Size times
+// as long as src; the other members' dst is ignored.
+func (g *Group) Gather(ctx context.Context, dst, src Buffer, root int) error {
+	h := control.Header{Call: control.Gather, Type: elem.TypeIn(src), Count: int64(src.Len()), Root: int32(root)}
+	invalid := cmp.Or(g.checkRank("root", root), elem.Fault(src))
+	if g.Rank() == root {
+		invalid = cmp.Or(invalid, checkTypes(dst, src), g.checkShards("dst", dst, "src", src), checkApart(dst, src))
+	}
+	return g.call(ctx, h, invalid, func() error { return g.gatherEqual(dst, src, root) })
+}
+
+func (g *Group) gatherEqual(dst, src Buffer, root int) error {
+	shard := elem.Bytes(src)
+	return g.engine.Gather(collective.Equal(elem.Bytes(dst), len(shard)), shard, len(shard), root)
+}
+
+// Scatter puts the i-th of Size equal parts of root's src in rank i's dst. The
+// other members' src is ignored.
+func (g *Group) Scatter(ctx context.Context, dst, src Buffer, root int) error {
+	h := control.Header{Call: control.Scatter, Type: elem.TypeIn(dst), Count: int64(dst.Len()), Root: int32(root)}
+	invalid := cmp.Or(g.checkRank("root", root), elem.Fault(dst))
+	if g.Rank() == root {
+		invalid = cmp.Or(invalid, checkTypes(dst, src), g.checkShards("src", src, "dst", dst), checkApart(dst, src))
+	}
+	return g.call(ctx, h, invalid, func() error { return g.engine.Scatter(elem.Bytes(dst), elem.Bytes(src), root) })
+}
+
+// AllGatherV is AllGather where rank i gives counts[i] elements. All members pass
+// the same counts, and dst is as long as their sum.
+func (g *Group) AllGatherV(ctx context.Context, dst Buffer, counts []int, src Buffer) error {
+	h := control.Header{Call: control.AllGatherV, Type: commonType(dst, src), Count: int64(dst.Len()), Digest: control.Digest(counts)}
+	invalid := cmp.Or(checkTypes(dst, src), g.checkCounts("counts", counts, "dst", dst))
+	if rank := g.Rank(); invalid == nil && rank >= 0 {
+		if invalid = checkOwnShard(dst, src, sum(counts[:rank])); src.Len() != counts[rank] {
+			invalid = fmt.Errorf("src has %d elements, but its length must be counts[%d], %d", src.Len(), rank, counts[rank])
+		}
+	}
+	return g.call(ctx, h, invalid, func() error { return g.gatherUneven(dst, counts, src, collective.Everyone) })
+}
+
+func (g *Group) gatherUneven(dst Buffer, counts []int, src Buffer, root int) error {
+	blocks, longest := divide(dst, counts, &g.dstBounds)
+	return g.engine.Gather(blocks, elem.Bytes(src), longest, root)
+}
+
+// divide cuts buf into blocks of counts elements, and also returns the longest
+// block's size in bytes. It keeps its working memory in *bounds.
+func divide(buf Buffer, counts []int, bounds *[]int) (blocks collective.Blocks, longest int) {
+	size, end := elem.TypeIn(buf).Size(), 0
+	*bounds = append((*bounds)[:0], 0)
+	for _, n := range counts {
+		end, longest = end+n*size, max(longest, n*size)
+		*bounds = append(*bounds, end)
+	}
+	return collective.Uneven(elem.Bytes(buf), *bounds), longest
+}
+
+func sum(counts []int) (total int) {
+	for _, n := range counts {
+		total += n
+	}
+	return total
+}

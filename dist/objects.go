@@ -1,0 +1,90 @@
+package dist
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/gob"
+	"fmt"
+	"reflect"
+
+	"github.com/lockstep/lockstep/internal/collective"
+	"github.com/lockstep/lockstep/internal/control"
+)
+
+// AllGatherObjects returns every member's v, in rank order. Values travel as
+// encoding/gob, and its rules apply: only exported fields travel, and the concrete
+// types behind interfaces must be registered. On a non-member it returns v alone.
+func AllGatherObjects[T any](ctx context.Context, g *Group, v T) ([]T, error) {
+	var wire []byte
+	var counts []int
+	mine, invalid := encode(v)
+	err := g.call(ctx, control.Header{Call: control.AllGatherObjects}, invalid, func() (err error) {
+		wire, counts, err = concat(g, mine, collective.Everyone)
+		return err
+	})
+	switch {
+	case err != nil:
+		return nil, err
+	case g.rank < 0:
+		return []T{v}, nil
+	}
+	all := make([]T, len(counts))
+	for i, n := range counts {
+		if all[i], err = decode[T](wire[:n], control.AllGatherObjects, g.ranks[i]); err != nil {
+			return nil, err
+		}
+		wire = wire[n:]
+	}
+	return all, nil
+}
+
+// BroadcastObject returns root's v on every member. It travels as in
+// [AllGatherObjects]. On root and on a non-member it returns v itself.
+func BroadcastObject[T any](ctx context.Context, g *Group, v T, root int) (T, error) {
+	var wire []byte
+	var invalid error
+	if g.Rank() == root {
+		wire, invalid = encode(v)
+	}
+	h := control.Header{Call: control.BroadcastObject, Root: int32(root)}
+	err := g.call(ctx, h, cmp.Or(g.checkRank("root", root), invalid), func() error {
+		size := []int{len(wire)}
+		if err := g.engine.Broadcast(recordBytes(size), root); err != nil {
+			return err
+		}
+		if g.rank != root {
+			wire = make([]byte, size[0])
+		}
+		return g.engine.Broadcast(wire, root)
+	})
+	switch {
+	case err != nil:
+		var zero T
+		return zero, err
+	case g.rank < 0 || g.rank == root:
+		return v, nil
+	}
+	return decode[T](wire, control.BroadcastObject, g.ranks[root])
+}
+
+// A parcel lets gob carry what it refuses at the top level, such as a nil pointer.
+type parcel[T any] struct{ Value T }
+
+func encode[T any](v T) (wire []byte, err error) {
+	var b bytes.Buffer
+	// The pointer makes the value addressable, for encoders with pointer receivers.
+	if err := gob.NewEncoder(&b).Encode(&parcel[T]{v}); err != nil {
+		return nil, fmt.Errorf("a %v cannot travel as gob: %w", reflect.TypeFor[T](), err)
+	}
+	return b.Bytes(), nil
+}
+
+func decode[T any](wire []byte, c control.Call, sender int) (T, error) {
+	var p parcel[T]
+	err := gob.NewDecoder(bytes.NewReader(wire)).Decode(&p)
+	if err != nil {
+		err = fmt.Errorf("dist: %v: the value from rank %d is no %v; all ranks must use the same type: %w", c, sender, reflect.TypeFor[T](), err)
+	}
+	return p.Value, err
+}

@@ -1,0 +1,93 @@
+// Package mpi is the backend on the MPI library that belongs to the launcher.
+package mpi
+
+import (
+	"errors"
+
+	"github.com/lockstep/lockstep/internal/backend"
+	"github.com/lockstep/lockstep/mpi"
+)
+
+// Name is the backend's name.
+const Name = "mpi"
+
+// A Backend is MPI, seen through a communicator that the program cannot reach.
+type Backend struct {
+	world *mpi.Comm
+	place backend.Place
+	owned bool // we started MPI, so we end it
+}
+
+// Started reports whether the program has started MPI itself.
+func Started() bool { return mpi.Initialized() && !mpi.Finalized() }
+
+// Open starts MPI, unless the program has. It blocks until all ranks call it.
+func Open() (*Backend, error) {
+	if mpi.Finalized() {
+		return nil, errors.New("MPI has been finalized, and it cannot start twice in one process; " +
+			"to use dist more than once, call mpi.Init before the first dist.Init and mpi.Finalize after the last dist.Finalize")
+	}
+	b := &Backend{owned: !Started()}
+	if b.owned {
+		if err := mpi.Init(); err != nil {
+			return nil, err
+		}
+	}
+	var err error
+	if b.world, err = mpi.World().Dup(); err != nil {
+		return nil, err
+	}
+	node, err := b.world.SplitShared()
+	if err != nil {
+		return nil, err
+	}
+	// The split keeps the ranks' order, so the node's rank 0 is its lowest.
+	leader := []int{b.world.Rank()}
+	if err := errors.Join(mpi.Bcast(node, leader, 0), node.Free()); err != nil {
+		return nil, err
+	}
+	b.place = backend.Place{Rank: b.world.Rank(), Size: b.world.Size(), NodeLeader: leader[0]}
+	return b, nil
+}
+
+// Name implements backend.Backend.
+func (*Backend) Name() string { return Name }
+
+// Place implements backend.Backend.
+func (b *Backend) Place() backend.Place { return b.place }
+
+// maxTag is the largest tag that every MPI accepts.
+const maxTag = 32767
+
+// Connect implements backend.Backend.
+func (b *Backend) Connect(ranks []int, id uint32) (backend.Comm, error) {
+	everyone, err := b.world.Group()
+	if err != nil {
+		return nil, err
+	}
+	members, err := everyone.Incl(ranks)
+	if err = errors.Join(err, everyone.Free()); err != nil {
+		return nil, err
+	}
+	c, err := b.world.CreateGroup(members, int(id%(maxTag+1)))
+	if err = errors.Join(err, members.Free()); err != nil {
+		return nil, err
+	}
+	return comm{c}, nil
+}
+
+// Collective implements backend.Backend.
+func (b *Backend) Collective() bool { return b.owned }
+
+// Close implements backend.Backend.
+func (b *Backend) Close() error {
+	if b.owned {
+		return mpi.Finalize()
+	}
+	return b.world.Free()
+}
+
+// Abort implements backend.Backend.
+func (b *Backend) Abort(code int) {
+	_ = mpi.World().Abort(code) // it returns only if it failed, and then the caller exits
+}
