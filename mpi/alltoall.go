@@ -94,6 +94,9 @@ func (k *call) exchange(dst []byte, dstTiling *tiling, src []byte, srcTiling *ti
 	if !same(to, from) {
 		copy(to, from)
 	}
+	if k.request != nil && overlap(dst, src) && distance(dst, src) == 0 {
+		src = k.copyOf(src) // MPI_Ialltoallw of Open MPI 4 and 5 takes equal addresses for MPI_IN_PLACE
+	}
 	side := 16 * k.comm.size
 	arrays := k.scratch(forArrays, 2*side)
 	srcCounts, srcOffsets, srcTypes := k.describe(arrays[:side], srcTiling)

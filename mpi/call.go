@@ -79,7 +79,10 @@ func (k *call) issue(f forms, args ...arg) {
 	}
 	var h handle
 	var all [10]arg
-	n := copy(all[:], args)
+	n := len(args)
+	for i := range n {
+		all[i] = args[i] // the built-in copy would make the buffers escape
+	}
 	all[n] = ref(&h)
 	if k.do(f.started, all[:n+1]...); k.err == nil {
 		k.request.handles = append(k.request.handles, h)

@@ -1,9 +1,11 @@
 package mpi
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 	"sync/atomic"
 )
 
@@ -72,6 +74,7 @@ func endDatatype[T any](k *call, h handle, count, span int) (*Datatype[T], error
 	if k.do(mpiTypeCommit, ref(&h)); k.failed() {
 		return nil, k.end()
 	}
+	liveTypes.Store(h, nil)
 	return &Datatype[T]{handle: h, count: count, span: span}, nil
 }
 
@@ -146,14 +149,31 @@ func (d *Datatype[T]) Sendrecv(c *Comm, dst []T, source, recvTag int, src []T, d
 	return k.endStatus(&raw)
 }
 
-// Free releases d. Requests and file views that use it are not affected.
+// Free releases d, which [Finalize] would otherwise do. Requests and file views
+// that use it are not affected.
 //
 // It is MPI_Type_free.
 func (d *Datatype[T]) Free() error {
 	k := beginLocal[byte]("Free")
 	h := handle(d.arg(&k).word)
+	if k.failed() {
+		return k.end()
+	}
+	liveTypes.Delete(h) // first, as the library may at once give the handle to another goroutine
 	if k.do(mpiTypeFree, ref(&h)); !k.failed() {
 		d.freed.Store(true)
 	}
 	return k.end()
+}
+
+// liveTypes holds the handles of datatypes for Finalize to free, as MPICH prints a
+// warning about any that are left.
+var liveTypes sync.Map
+
+func freeLiveTypes() (err error) {
+	for key := range liveTypes.Range {
+		h := key.(handle)
+		err = errors.Join(err, mpiTypeFree.ungated(ref(&h)))
+	}
+	return err
 }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 )
@@ -53,6 +54,7 @@ func OpenFile(c *Comm, name string, flag int, info Info) (*File, error) {
 	hints := k.newInfo(info)
 	k.do(mpiFileOpen, k.on(), text(name), word(mode), word(hints), ref(&f.handle))
 	if k.freeInfo(hints); k.failed() {
+		explainOpen(k.err, name, flag)
 		return nil, k.end()
 	}
 	if flag&os.O_TRUNC != 0 {
@@ -67,6 +69,20 @@ func OpenFile(c *Comm, name string, flag int, info Info) (*File, error) {
 		return nil, errors.Join(k.end(), mpiFileClose.call(ref(&f.handle)), comm.Free())
 	}
 	return f, nil
+}
+
+// explainOpen finds the cause where the library gave none. MPICH 5 tries to create
+// a file on one rank, and hands the others a code that means nothing to them.
+func explainOpen(err error, name string, flag int) {
+	e, ok := errors.AsType[*Error](err)
+	if !ok || e.cause != nil {
+		return
+	}
+	if _, err := os.Stat(filepath.Dir(name)); errors.Is(err, fs.ErrNotExist) {
+		e.cause = fs.ErrNotExist
+	} else if _, err := os.Lstat(name); err == nil && flag&os.O_EXCL != 0 {
+		e.cause = fs.ErrExist
+	}
 }
 
 func (k *call) fileMode(flag int) (mode int) {

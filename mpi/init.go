@@ -276,6 +276,7 @@ func detach() error {
 	if err != nil || ended != 0 {
 		return err
 	}
+	err = freeLiveTypes()
 	for i, c := range []*constant{commWorld, commSelf} {
 		h := &session.hostHandlers[i]
 		err = errors.Join(err, mpiCommSetErrhandler.ungated(c.arg(), word(*h)), mpiErrhandlerFree.ungated(ref(h)))
@@ -285,7 +286,7 @@ func detach() error {
 
 func stop() error {
 	// The barrier carries on sends that nobody waited for, until their receivers are done.
-	if err := mpiBarrier.blocking.ungated(commWorld.arg()); err != nil {
+	if err := errors.Join(mpiBarrier.blocking.ungated(commWorld.arg()), freeLiveTypes()); err != nil {
 		return err
 	}
 	// Across hosts, MPICH 4.0 over UCX can hang in MPI_Finalize if it follows traffic at once.

@@ -45,7 +45,7 @@ func unitOf(t reflect.Type) *unit {
 	case u.size == 0 || u.size > math.MaxInt32:
 		u.err = fmt.Errorf("%v is %d bytes long; use an element type of 1 byte to 2 GiB", t, u.size)
 	default:
-		// Structs and arrays travel as bytes, padding included. MPI_Finalize frees the type.
+		// Structs and arrays travel as bytes, padding included.
 		var h handle
 		if u.err = mpiTypeContiguous.call(word(u.size), typeByte.arg(), ref(&h)); u.err == nil {
 			u.err = mpiTypeCommit.call(ref(&h))
@@ -53,6 +53,7 @@ func unitOf(t reflect.Type) *unit {
 		if u.err != nil {
 			return u // not remembered: another try may succeed
 		}
+		liveTypes.Store(h, nil)
 		u.datatype = &constant{value: int(h)}
 	}
 	first, _ := composites.LoadOrStore(t, u)

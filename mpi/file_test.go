@@ -1,0 +1,92 @@
+package mpi_test
+
+import (
+	"encoding/binary"
+	"io"
+	"io/fs"
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/lockstep/lockstep/mpi"
+)
+
+// sharedDir returns rank 0's temporary folder, which goes when its test ends.
+func sharedDir(t *testing.T) string { return get(mpi.BcastValue(mpi.World(), t.TempDir(), 0)) }
+
+func TestFileAtExplicitOffsets(t *testing.T) {
+	world, rank, _, _, right := place()
+	path := sharedDir(t) + "/data"
+	mpi.ShrinkPieces(t, 12) // ranks then need different numbers of rounds
+	offset := func(rank int) int64 { return int64(4 * rank * (rank - 1)) }
+	want := blocks(func(r int) []int32 { return series(r, 2*r) })
+	for _, collective := range []bool{true, false} {
+		write, read := mpi.WriteAt[int32], mpi.ReadAt[int32]
+		if collective {
+			write, read = mpi.WriteAtAll[int32], mpi.ReadAtAll[int32]
+		}
+		f := get(mpi.OpenFile(world, path, os.O_RDWR|os.O_CREATE|os.O_TRUNC, mpi.Info{"cb_nodes": "1"}))
+		require.Zero(t, get(f.Size()))
+		must(world.Barrier())
+		require.NoError(t, write(f, series(rank, 2*rank), offset(rank)))
+		require.NoError(t, f.Sync())
+		require.Equal(t, get(binary.Append([]byte{}, binary.LittleEndian, want)), get(os.ReadFile(path)))
+
+		got := make([]int32, 2*right)
+		require.Equal(t, len(got), get(read(f, got, offset(right))))
+		require.Equal(t, series(right, 2*right), got)
+		got = make([]int32, len(want)+3)
+		n, err := read(f, got, 0)
+		require.Equal(t, io.EOF, err)
+		require.Equal(t, want, got[:n])
+
+		require.NoError(t, f.Truncate(5))
+		require.EqualValues(t, 5, get(f.Size()))
+		require.NotNil(t, get(f.Info()))
+		require.NoError(t, f.Close())
+		require.ErrorIs(t, f.Close(), fs.ErrClosed)
+	}
+}
+
+func TestFileView(t *testing.T) {
+	world, rank, size, _, _ := place()
+	path := sharedDir(t) + "/columns"
+	column := get(mpi.Subarray[int32]([]int{3, size}, []int{3, 1}, []int{0, rank}))
+	f := get(mpi.OpenFile(world, path, os.O_RDWR|os.O_CREATE, nil))
+	require.NoError(t, mpi.SetView(f, 8, column))
+	require.NoError(t, column.Free())
+	require.NoError(t, mpi.WriteAtAll(f, series(rank, 3), 0))
+	require.NoError(t, f.Sync())
+	got := make([]int32, 5)
+	n, err := mpi.ReadAtAll(f, got, 4)
+	require.Equal(t, io.EOF, err)
+	require.Equal(t, series(rank, 3)[1:], got[:n])
+
+	require.NoError(t, mpi.SetView[int32](f, 8, nil))
+	got = make([]int32, size)
+	get(mpi.ReadAt(f, got, 0))
+	require.Equal(t, blocks(func(r int) []int32 { return series(r, 1) }), got)
+	require.NoError(t, f.Close())
+}
+
+func TestFileErrors(t *testing.T) {
+	world := mpi.World()
+	path := sharedDir(t) + "/file"
+	_, err := mpi.OpenFile(world, path, os.O_RDONLY, nil)
+	require.ErrorIs(t, err, fs.ErrNotExist)
+	require.ErrorContains(t, err, path)
+	_, err = mpi.OpenFile(world, path, os.O_WRONLY|os.O_APPEND, nil)
+	require.ErrorContains(t, err, "flag")
+
+	const exclusive = os.O_WRONLY | os.O_CREATE | os.O_EXCL
+	must(world.Barrier())
+	f := get(mpi.OpenFile(world, path, exclusive, nil))
+	_, err = mpi.ReadAt(f, []byte{0}, 0)
+	require.ErrorIs(t, err, fs.ErrPermission)
+	require.ErrorContains(t, mpi.WriteAt(f, []byte{0}, -1), "offset -1")
+	require.NoError(t, f.Close())
+	_, err = mpi.OpenFile(world, path, exclusive, nil)
+	require.ErrorIs(t, err, fs.ErrExist)
+	must(world.Barrier())
+}

@@ -1,0 +1,35 @@
+package mpi
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/lockstep/lockstep/internal/launcher"
+)
+
+func TestNoLibraryListsWhatWasTried(t *testing.T) {
+	_, err := openFirst([]string{"libabsent.so.40", "libm.so.6"})
+	for _, want := range []string{"install Open MPI or MPICH", libraryVariable, "libabsent.so.40: cannot open", "libm.so.6: not an MPI library"} {
+		require.ErrorContains(t, err, want)
+	}
+}
+
+func TestSlurmPicksByProtocol(t *testing.T) {
+	job := launcher.Job{Name: launcher.Slurm, Size: 2, MPI: true}
+	t.Setenv("PMI_RANK", "0")
+	require.Equal(t, "libmpich.so.12", candidates(job)[0])
+	t.Setenv("PMI_RANK", "")
+	t.Setenv("PMIX_RANK", "0")
+	require.Equal(t, "libmpi.so.40", candidates(job)[0])
+}
+
+func FuzzParentIn(f *testing.F) {
+	f.Add("orted", uint16(7))
+	f.Add("a) R 9 (b", uint16(1))
+	f.Fuzz(func(t *testing.T, name string, parent uint16) {
+		require.Equal(t, int(parent), parentIn(fmt.Appendf(nil, "12 (%s) S %d 12 12 0", name, parent)))
+		require.GreaterOrEqual(t, parentIn([]byte(name)), 0)
+	})
+}

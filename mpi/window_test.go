@@ -1,0 +1,122 @@
+package mpi_test
+
+import (
+	"runtime"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/lockstep/lockstep/mpi"
+)
+
+func TestPutGetAndAccumulateBetweenFences(t *testing.T) {
+	world, rank, size, left, right := place()
+	mpi.ShrinkPieces(t, 8)
+	for _, w := range []*mpi.Win[int32]{get(mpi.WinAllocate[int32](world, 7, nil)), get(mpi.WinCreate(world, make([]int32, 7), nil))} {
+		require.ErrorContains(t, w.Put([]int32{1}, right, 0), "no epoch is open")
+		require.NoError(t, w.Fence())
+		require.NoError(t, w.Put(series(rank, 5), right, 1)) // only the window holds this slice
+		require.NoError(t, w.Put(nil, right, 7))
+		require.NoError(t, w.Put([]int32{1}, mpi.ProcNull, 0))
+		require.NoError(t, mpi.Accumulate(w, []int32{int32(rank + 1)}, 0, 6, mpi.Sum))
+		require.ErrorContains(t, w.Put(series(0, 2), right, 6), "do not lie within the 7")
+		require.ErrorContains(t, w.Free(), "under way")
+		runtime.GC()
+		require.NoError(t, w.Fence())
+		require.Equal(t, append([]int32{0}, series(left, 5)...), w.Local()[:6])
+
+		total, former := make([]int32, 1), make([]int32, 3)
+		require.NoError(t, w.Get(total, 0, 6))
+		require.NoError(t, mpi.GetAccumulate(w, former, []int32{7, 8, 9}, right, 1, mpi.Replace))
+		require.NoError(t, w.Fence())
+		require.EqualValues(t, size*(size+1)/2, total[0])
+		require.Equal(t, series(rank, 3), former)
+		require.Equal(t, []int32{7, 8, 9}, w.Local()[1:4])
+
+		require.NoError(t, w.Free())
+		require.ErrorIs(t, w.Fence(), mpi.ErrFreed)
+		require.Nil(t, w.Local())
+	}
+}
+
+func TestAtomicsUnderLocks(t *testing.T) {
+	world, rank, size, _, _ := place()
+	n := 0
+	if rank == size-1 {
+		n = 3
+	}
+	w, home := get(mpi.WinAllocate[int64](world, n, nil)), size-1
+	_, err := mpi.FetchAndOp(w, 1, home, 0, mpi.Sum)
+	require.ErrorContains(t, err, "holds no such lock")
+	require.ErrorContains(t, w.Unlock(home), "holds no such lock")
+
+	require.NoError(t, w.LockAll())
+	require.ErrorContains(t, w.Lock(home, mpi.LockShared), "already holds a lock")
+	ticket := get(mpi.FetchAndOp(w, 1, home, 0, mpi.Sum))
+	former := get(mpi.CompareAndSwap(w, 0, int64(rank+1), home, 1))
+	require.NoError(t, w.FlushAll())
+	require.NoError(t, w.UnlockAll())
+	tickets := get(mpi.AllgatherValues(world, ticket))
+	for i, ticket := range slices.Sorted(slices.Values(tickets)) {
+		require.EqualValues(t, i, ticket)
+	}
+	formers := get(mpi.AllgatherValues(world, former))
+	winner := slices.Index(formers, 0)
+	require.Equal(t, slices.Repeat([]int64{int64(winner + 1)}, size-1), slices.Delete(formers, winner, winner+1))
+
+	// An exclusive lock makes a read and a write one step.
+	cell := make([]int64, 1)
+	require.NoError(t, w.Lock(home, mpi.LockExclusive))
+	require.NoError(t, w.Get(cell, home, 2))
+	require.NoError(t, w.Flush(home))
+	cell[0] += 10
+	require.NoError(t, w.Put(cell, home, 2))
+	require.NoError(t, w.Unlock(home))
+	must(world.Barrier())
+	require.NoError(t, w.Lock(home, mpi.LockShared))
+	require.EqualValues(t, 10*size, get(mpi.FetchAndOp(w, 0, home, 2, mpi.NoOp)))
+	require.NoError(t, w.Unlock(home))
+	require.NoError(t, w.Free())
+}
+
+func checkAccumulate[T mpi.Integer](t *testing.T, op mpi.Op, a, b, want T) {
+	world, _, _, _, right := place()
+	w := get(mpi.WinAllocate[T](world, 256, nil))
+	copy(w.Local(), slices.Repeat([]T{a}, 256))
+	must(w.Fence())
+	err := mpi.Accumulate(w, slices.Repeat([]T{b}, 256), right, 0, op)
+	must(w.Fence())
+	if err != nil {
+		require.ErrorContains(t, err, "wrongly")
+		want = a
+	}
+	require.Equal(t, slices.Repeat([]T{want}, 256), w.Local(), "%v of %T", op, a)
+	must(w.Free())
+}
+
+func TestAccumulateIsRightOrRefused(t *testing.T) {
+	checkAccumulate[uint8](t, mpi.Sum, 200, 100, 44)
+	checkAccumulate[uint32](t, mpi.Max, 1, 1<<31, 1<<31)
+	checkAccumulate[uint64](t, mpi.Min, 1<<63, 1, 1)
+}
+
+func TestSharedWindow(t *testing.T) {
+	node := get(mpi.World().SplitShared())
+	w := get(mpi.WinAllocateShared[int32](node, node.Rank(), nil))
+	require.NoError(t, w.LockAll())
+	copy(w.Local(), series(node.Rank(), node.Rank()))
+	require.NoError(t, w.Sync())
+	must(node.Barrier())
+	require.NoError(t, w.Sync())
+	for rank := range node.Size() {
+		require.Equal(t, series(rank, rank), append([]int32{}, get(w.Shared(rank))...))
+		got := make([]int32, rank)
+		require.NoError(t, w.Get(got, rank, 0))
+		require.NoError(t, w.Flush(rank))
+		require.Equal(t, series(rank, rank), got)
+	}
+	require.NoError(t, w.UnlockAll())
+	require.NoError(t, w.Free())
+	require.NoError(t, node.Free())
+}
