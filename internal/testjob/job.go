@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"syscall"
 	"testing"
@@ -60,15 +59,4 @@ func (l Launcher) MustRun(t testing.TB, job Job) string {
 		t.Fatalf("%v ended with exit code %d:\n%s", job.Command, r.ExitCode, r.Output)
 	}
 	return r.Output
-}
-
-// Build compiles the main package pkg and returns the program's path.
-func Build(t testing.TB, pkg string, flags ...string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), "program")
-	args := slices.Concat([]string{"build", "-o", path}, flags, []string{pkg})
-	if out, err := exec.CommandContext(t.Context(), "go", args...).CombinedOutput(); err != nil {
-		t.Fatalf("go build %s: %v\n%s", pkg, err, out)
-	}
-	return path
 }

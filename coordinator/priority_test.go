@@ -1,0 +1,94 @@
+package coordinator_test
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/lockstep/lockstep/coordinator"
+	"github.com/lockstep/lockstep/dist"
+	"github.com/lockstep/lockstep/internal/testjob"
+)
+
+func TestPriorityExecution(t *testing.T) {
+	for _, setting := range []string{"LOCKSTEP_SHM=1", "LOCKSTEP_SHM=0"} {
+		t.Run(setting, func(t *testing.T) {
+			testjob.OnRanksOfEach(t, testjob.Self(t, 3, setting), func() {
+				c := start(t)
+				for _, check := range []func(*testing.T, *coordinator.Coordinator){goesFirst, passesOnFailures, endsWithContext, endsWithExecutor} {
+					g, err := dist.World().Split(ctx, 0, 0, dist.WithTimeout(time.Second))
+					require.NoError(t, err)
+					require.NoError(t, c.BlockAll(ctx))
+					check(t, c.In(g))
+					require.NoError(t, c.BlockAll(ctx))
+				}
+				require.NoError(t, c.Destroy())
+			})
+		})
+	}
+}
+
+// goesFirst has the executor take longer than the group's timeout.
+func goesFirst(t *testing.T, c *coordinator.Coordinator) {
+	path, err := dist.BroadcastObject(ctx, dist.World(), filepath.Join(t.TempDir(), "download"), 0)
+	require.NoError(t, err)
+	runs := 0
+	require.NoError(t, c.PriorityExecution(ctx, 1, func() error {
+		if runs++; c.Rank() == 1 {
+			time.Sleep(1500 * time.Millisecond)
+			return os.WriteFile(path, nil, 0o600)
+		}
+		_, err := os.Stat(path)
+		return err
+	}))
+	require.Equal(t, 1, runs)
+}
+
+func passesOnFailures(t *testing.T, c *coordinator.Coordinator) {
+	failure, runs := errors.New("no route to the mirror"), 0
+	err := c.PriorityExecution(ctx, 2, func() error { runs++; return failure })
+	panicking := func() error { return c.PriorityExecution(ctx, 2, func() error { runs++; panic("boom") }) }
+	if c.Rank() == 2 {
+		require.ErrorIs(t, err, failure)
+		require.PanicsWithValue(t, "boom", func() { _ = panicking() })
+	} else {
+		require.ErrorContains(t, err, "the executor, rank 2, failed: no route to the mirror")
+		require.ErrorContains(t, panicking(), "the executor, rank 2, panicked: boom")
+		require.Zero(t, runs)
+	}
+
+	never := func() error { panic("fn must not run") }
+	require.ErrorContains(t, c.PriorityExecution(ctx, 3, never), "out of range")
+	require.ErrorContains(t, c.PriorityExecution(ctx, 0, nil), "fn is nil")
+	require.NoError(t, c.BlockAll(ctx), "the group is still usable")
+	require.ErrorAs(t, c.PriorityExecution(ctx, c.Rank(), never), new(*dist.MismatchError))
+}
+
+func endsWithContext(t *testing.T, c *coordinator.Coordinator) {
+	soon, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
+	defer cancel()
+	// The executor is still in fn when the others, having given up, join it there.
+	othersGaveUp := func() error { return dist.World().Barrier(ctx) }
+	if c.IsMaster() {
+		require.ErrorIs(t, c.PriorityExecution(ctx, 0, othersGaveUp), context.DeadlineExceeded)
+		return
+	}
+	require.ErrorIs(t, c.PriorityExecution(soon, 0, nil), context.DeadlineExceeded)
+	require.NoError(t, othersGaveUp())
+}
+
+func endsWithExecutor(t *testing.T, c *coordinator.Coordinator) {
+	err := c.PriorityExecution(ctx, 0, c.Destroy)
+	if c.IsMaster() {
+		require.ErrorContains(t, err, "after Close")
+		return
+	}
+	var lost *dist.PeerLostError
+	require.ErrorAs(t, err, &lost)
+	require.Equal(t, 0, lost.Rank)
+}

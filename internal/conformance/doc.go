@@ -1,0 +1,10 @@
+// Package conformance holds the tests that every backend of dist has to pass, at
+// any number of ranks and in any placement. They compare each call with a plain
+// serial loop.
+//
+// They run in whatever job they are started in:
+//
+//	go test -exec 'mpirun -np 4' ./internal/conformance
+//
+// The tests of dist start them at each size, under each launcher.
+package conformance
