@@ -19,6 +19,9 @@ import (
 	"github.com/lockstep/lockstep/dist"
 )
 
+// defaultData is where Debian's dataset-fashion-mnist puts its files.
+const defaultData = "/usr/share/datasets/fashion-mnist"
+
 type config struct {
 	data, cache, checkpoint string
 	epochs, batch           int
@@ -40,7 +43,7 @@ func main() {
 
 func parseFlags() (cfg config, err error) {
 	flags := flag.NewFlagSet("train", flag.ContinueOnError)
-	flags.StringVar(&cfg.data, "data", "/usr/share/datasets/fashion-mnist", "`folder` with the four files of Fashion-MNIST")
+	flags.StringVar(&cfg.data, "data", defaultData, "`folder` with the four files of Fashion-MNIST")
 	flags.StringVar(&cfg.cache, "cache", defaultCache(), "`folder` for the unpacked data")
 	flags.StringVar(&cfg.checkpoint, "checkpoint", "train.ckpt", "`file` for the weights, written after each epoch")
 	flags.IntVar(&cfg.epochs, "epochs", 5, "passes over the training set")
