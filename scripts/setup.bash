@@ -57,6 +57,9 @@ need_mpirun() {
 	need openmpi-bin "Open MPI or MPICH, with mpirun in PATH" find_mpirun
 }
 
+# has_mpi_headers MPICC
+has_mpi_headers() { echo '#include <mpi.h>' | "$1" -E -x c -; }
+
 fashion_mnist=/usr/share/datasets/fashion-mnist
 need_fashion_mnist() {
 	need dataset-fashion-mnist \
