@@ -102,10 +102,14 @@ func panicking() bool {
 }
 
 // yieldToPanic leaves the ending to the runtime, which alone knows the panic's
-// value, and to the launcher. But srun lets the other ranks wait for ever.
+// value, and to the launcher, as far as that can be relied on.
 func yieldToPanic() error {
-	if session.job.Name == launcher.Slurm && !session.attached {
+	switch session.job.Name {
+	case launcher.Slurm: // it would let the other ranks wait for ever
 		endJob(2, fmt.Sprintf("rank %d: panic\n\n%s", session.world.rank, debug.Stack()))
+	case launcher.Hydra: // that of MPICH 5 can miss a rank's exit, but not its death by a signal
+		debug.SetTraceback("crash")
+		_ = unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{}) // at worst there is a core file
 	}
 	return errors.New("skipped during a panic, because the other ranks would not join it; after a recover, call it from outside the deferred function")
 }

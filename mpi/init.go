@@ -294,7 +294,8 @@ func stop() error {
 		time.Sleep(100 * time.Millisecond)
 	}
 	return keepingSignals(func() error {
-		if err := mpiFinalize.ungated(); err != nil {
+		// Open MPI must stay loaded: version 5 leaves libc's mmap patched to jump into it.
+		if err := mpiFinalize.ungated(); err != nil || isOpenMPI() {
 			return err
 		}
 		// MPICH 5 takes leave of its launcher in an exit handler, which Go never runs;

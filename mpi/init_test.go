@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime"
 	"runtime/pprof"
 	"strings"
 	"syscall"
@@ -78,6 +79,7 @@ func TestJobLifecycle(t *testing.T) {
 }
 
 func checkRuntimeIsIntact(t *testing.T, signals chan os.Signal) {
+	runtime.KeepAlive(make([]byte, 256<<20)) // needs libc's mmap, which libraries patch
 	var nowhere *int
 	require.Panics(t, func() { *nowhere++ })
 

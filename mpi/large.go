@@ -18,10 +18,11 @@ var (
 // piece returns the bytes of as many whole elements as fit in limit, at least one.
 func (k *call) piece(limit int) int { return max(1, limit/k.unit.size) * k.unit.size }
 
-// extent returns a count and a datatype that together describe b.
+// extent returns a count and a datatype that together describe the message b. It
+// counts bytes, because MPICH 4.0 aborts on a message that ends inside an element.
 func (k *call) extent(b []byte) (count, datatype arg) {
 	if len(b) <= pieceBytes {
-		return word(k.count(b)), k.datatype()
+		return word(len(b)), typeByte.arg()
 	}
 	return word(1), word(k.span(0, len(b)))
 }

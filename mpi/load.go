@@ -118,11 +118,15 @@ func identify() family {
 	return mpich
 }
 
+// isOpenMPI is also true of Open MPI behind the standard ABI.
+func isOpenMPI() bool {
+	return library.family == openMPI || strings.Contains(library.version, "Open MPI")
+}
+
 // checkLauncher refuses a library that cannot talk to the launcher. That must
 // come before MPI_Init, which may end the process without saying why.
 func checkLauncher(job launcher.Job) error {
-	isOpenMPI := library.family == openMPI || strings.Contains(library.version, "Open MPI")
-	if job.Size != 1 && (job.Name == launcher.OpenMPI && !isOpenMPI || job.Name == launcher.Hydra && isOpenMPI) {
+	if job.Size != 1 && (job.Name == launcher.OpenMPI && !isOpenMPI() || job.Name == launcher.Hydra && isOpenMPI()) {
 		return mismatch(job, "is "+libraryName())
 	}
 	return nil

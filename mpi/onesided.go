@@ -29,8 +29,8 @@ func (w *Win[T]) access(k *call, target, offset int, start func(lo, hi int, coun
 		return
 	}
 	size := len(buffers[0])
-	if n := size / k.unit.size; offset < 0 || n > w.sizes[target]-offset {
-		k.failf("%d elements at %d do not lie within the %d of rank %d's window", n, offset, w.sizes[target], target)
+	if n := size / k.unit.size; offset < 0 || n > w.peers[target].size-offset {
+		k.failf("%d elements at %d do not lie within the %d of rank %d's window", n, offset, w.peers[target].size, target)
 	}
 	w.update(func() {
 		if !w.fenced && !w.holds(target) {
@@ -46,7 +46,11 @@ func (w *Win[T]) access(k *call, target, offset int, start func(lo, hi int, coun
 	}
 	for lo := 0; lo < size; {
 		n := k.nextPiece(buffers[0][lo:])
-		start(lo, lo+n, word(n/k.unit.size), word(offset+lo/k.unit.size))
+		at := offset + lo/k.unit.size
+		if skew := w.peers[target].skew; skew != 0 {
+			at = skew + at*k.unit.size
+		}
+		start(lo, lo+n, word(n/k.unit.size), word(at))
 		lo += n
 	}
 	// Only now: a flush on another goroutine may unpin whatever it finds here.
@@ -133,6 +137,11 @@ type Integer interface {
 // It is MPI_Compare_and_swap and MPI_Win_flush.
 func CompareAndSwap[T Integer](w *Win[T], expected, x T, target, offset int) (T, error) {
 	k, win := w.begin("CompareAndSwap")
+	if k.rank("target", target); !k.failed() && k.unit.size == 8 && !w.direct &&
+		w.peers[target].host == w.peers[w.comm.rank].host && breaksWideSwaps() {
+		k.failf("%s crashes when it swaps 64 bits within a node in this kind of window; "+
+			"use 32-bit elements, WinAllocate on one node, mpirun --mca osc sm,ucx, or Open MPI 5", libraryName())
+	}
 	cells := []T{x, expected, 0}
 	w.accessNow(&k, win, target, offset, memory(cells[:1]), func(at arg) {
 		k.do(mpiCompareAndSwap, ref(&cells[0]), ref(&cells[1]), ref(&cells[2]), k.datatype(), word(target), at, win)

@@ -3,8 +3,11 @@ package mpi
 import (
 	"errors"
 	"fmt"
+	"hash/fnv"
 	"math"
+	"os"
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -20,8 +23,9 @@ type Win[T any] struct {
 	handle handle
 	comm   *Comm // only its rank and size: the caller may free the original
 	local  []T
-	sizes  []int // of every rank's memory
-	shared bool
+	peers  []peer // by rank
+	shared bool   // it is from WinAllocateShared
+	direct bool   // the library accesses it as shared memory
 	freed  atomic.Bool
 	pin    runtime.Pinner // local, if it is Go's
 
@@ -30,6 +34,13 @@ type Win[T any] struct {
 	all      bool                      // LockAll is in force
 	locked   map[int]bool              // by target
 	inFlight map[int][]*runtime.Pinner // by target
+}
+
+// A peer is what the ranks of a window know of each other.
+type peer struct {
+	size int    // of its memory, in elements
+	skew int    // if not 0, its window counts bytes, and starts this many before its memory
+	host uint64 // a hash of its host's name
 }
 
 // windows keeps every window, and so its pinned memory, alive until it is freed.
@@ -49,13 +60,24 @@ var (
 // It is MPI_Win_create.
 func WinCreate[T any](c *Comm, buf []T, info Info) (*Win[T], error) {
 	k := begin[T](c, "WinCreate")
-	w := newWin[T](&k, len(buf))
+	base, size, unit, skew := out(buf), len(memory(buf)), k.unit.size, 0
+	if !k.failed() && library.family != openMPI && size > 0 {
+		// MPICH 4.0 over UCX rounds a window's address down to 16 bytes, and then
+		// accesses the wrong memory. The pin below keeps this address valid.
+		address := uintptr(base.pointer)
+		if skew = int(address % 16); skew != 0 {
+			base, size, unit = word(address-uintptr(skew)), size+skew, 1
+		}
+	}
+	w := newWin[T](&k, len(buf), skew)
 	if w.local = buf; len(buf) > 0 && !k.failed() {
 		w.pin.Pin(&buf[0])
 	}
 	hints := k.newInfo(info)
-	k.do(mpiWinCreate, out(buf), word(len(memory(buf))), word(k.unit.size), word(hints), k.on(), ref(&w.handle))
-	k.freeInfo(hints)
+	k.do(mpiWinCreate, base, word(size), word(unit), word(hints), k.on(), ref(&w.handle))
+	if k.freeInfo(hints); fromLibrary(k.err) && k.comm.size == 1 {
+		k.err = fmt.Errorf("%w; some builds of Open MPI 4 cannot do this for a single rank, so use WinAllocate", k.err)
+	}
 	return w.open(&k)
 }
 
@@ -83,11 +105,14 @@ func allocate[T any](k *call, f *function, n int, info Info) (*Win[T], error) {
 	if n < 0 || n > (math.MaxInt-line)/k.unit.size {
 		k.failf("a window cannot have %d elements", n)
 	}
-	w := newWin[T](k, n)
+	w := newWin[T](k, n, 0)
 	size := n * k.unit.size
 	if w.shared = f == mpiWinAllocateShared; !w.shared {
-		// MPICH 4.0 addresses the wrong memory unless sizes are multiples of 16 bytes.
+		// This aligns the next rank's memory, which MPICH 4.0 needs as in WinCreate.
 		size = (size + line - 1) / line * line
+	}
+	if w.direct = w.shared || !k.failed() && breaksWideSwaps() && k.onOneNode(); w.direct {
+		f = mpiWinAllocateShared
 	}
 	var base *T // the library's memory
 	hints := k.newInfo(info)
@@ -100,12 +125,31 @@ func allocate[T any](k *call, f *function, n int, info Info) (*Win[T], error) {
 	return w.open(k)
 }
 
-func newWin[T any](k *call, n int) *Win[T] {
+// breaksWideSwaps reports whether the library is Open MPI 4 with its default
+// one-sided component, which crashes in a 64-bit compare-and-swap within a node.
+// Its component for shared windows does not.
+func breaksWideSwaps() bool {
+	chosen := os.Getenv("OMPI_MCA_osc")
+	return strings.HasPrefix(library.version, "Open MPI v4.") &&
+		(chosen == "" || strings.HasPrefix(chosen, "^") != strings.Contains(chosen, "rdma"))
+}
+
+// onOneNode is collective.
+func (k *call) onOneNode() bool {
+	node, err := k.comm.SplitShared()
+	k.check(errors.Join(err, node.Free()))
+	return node.Size() == k.comm.size
+}
+
+func newWin[T any](k *call, n, skew int) *Win[T] {
 	w := &Win[T]{
-		comm: &Comm{rank: k.comm.rank, size: k.comm.size}, sizes: make([]int, k.comm.size),
+		comm: &Comm{rank: k.comm.rank, size: k.comm.size}, peers: make([]peer, k.comm.size),
 		locked: map[int]bool{}, inFlight: map[int][]*runtime.Pinner{},
 	}
-	k.do(mpiAllgather.blocking, ref(&n), word(1), typeInt64.arg(), out(w.sizes), word(1), typeInt64.arg(), k.on())
+	name, hash := make([]byte, maxText), fnv.New64a()
+	k.do(mpiGetProcessorName, out(name), ref(new(int32)))
+	hash.Write([]byte(goString(name)))
+	k.do(mpiAllgather.blocking, ref(&peer{n, skew, hash.Sum64()}), word(3), typeInt64.arg(), out(w.peers), word(3), typeInt64.arg(), k.on())
 	return w
 }
 
@@ -153,10 +197,10 @@ func (w *Win[T]) Shared(rank int) ([]T, error) {
 	var size int
 	var displacement int32
 	var base *T // the library's memory
-	if k.do(mpiWinSharedQuery, win, k.rank("rank", rank), ref(&size), ref(&displacement), ref(&base)); k.failed() || w.sizes[rank] == 0 {
+	if k.do(mpiWinSharedQuery, win, k.rank("rank", rank), ref(&size), ref(&displacement), ref(&base)); k.failed() || w.peers[rank].size == 0 {
 		return nil, k.end()
 	}
-	return unsafe.Slice(base, w.sizes[rank]), nil
+	return unsafe.Slice(base, w.peers[rank].size), nil
 }
 
 // Free releases w, once this rank has completed its accesses. It is collective.

@@ -10,10 +10,22 @@ import (
 	"github.com/lockstep/lockstep/mpi"
 )
 
+// windows returns one of each kind, with Go memory at a different alignment on each rank.
+func windows[T any](t *testing.T, n int) []*mpi.Win[T] {
+	world := mpi.World()
+	all := []*mpi.Win[T]{get(mpi.WinAllocate[T](world, n, nil))}
+	w, err := mpi.WinCreate(world, make([]T, 64+n)[(world.Rank()+1)%64:][:n], nil)
+	if err != nil {
+		require.ErrorContains(t, err, "for a single rank, so use WinAllocate")
+		return all
+	}
+	return append(all, w)
+}
+
 func TestPutGetAndAccumulateBetweenFences(t *testing.T) {
-	world, rank, size, left, right := place()
+	_, rank, size, left, right := place()
 	mpi.ShrinkPieces(t, 8)
-	for _, w := range []*mpi.Win[int32]{get(mpi.WinAllocate[int32](world, 7, nil)), get(mpi.WinCreate(world, make([]int32, 7), nil))} {
+	for _, w := range windows[int32](t, 7) {
 		require.ErrorContains(t, w.Put([]int32{1}, right, 0), "no epoch is open")
 		require.NoError(t, w.Fence())
 		require.NoError(t, w.Put(series(rank, 5), right, 1)) // only the window holds this slice
@@ -26,6 +38,7 @@ func TestPutGetAndAccumulateBetweenFences(t *testing.T) {
 		require.NoError(t, w.Fence())
 		require.Equal(t, append([]int32{0}, series(left, 5)...), w.Local()[:6])
 
+		require.NoError(t, w.Fence()) // that load comes before the next stores
 		total, former := make([]int32, 1), make([]int32, 3)
 		require.NoError(t, w.Get(total, 0, 6))
 		require.NoError(t, mpi.GetAccumulate(w, former, []int32{7, 8, 9}, right, 1, mpi.Replace))
@@ -78,6 +91,30 @@ func TestAtomicsUnderLocks(t *testing.T) {
 	require.EqualValues(t, 10*size, get(mpi.FetchAndOp(w, 0, home, 2, mpi.NoOp)))
 	require.NoError(t, w.Unlock(home))
 	require.NoError(t, w.Free())
+}
+
+func checkSwap[T mpi.Integer](t *testing.T) {
+	rank := mpi.World().Rank()
+	for kind, w := range windows[T](t, 1) {
+		must(w.LockAll())
+		w.Local()[0] = 3
+		must(w.Sync())
+		former, err := mpi.CompareAndSwap(w, 3, 4, rank, 0)
+		must(w.UnlockAll())
+		if _, wide := any(former).(int64); err != nil && wide && kind == 1 {
+			require.ErrorContains(t, err, "Open MPI v4")
+		} else {
+			require.NoError(t, err)
+			require.Equal(t, []T{3, 4}, []T{former, w.Local()[0]})
+		}
+		must(w.Free())
+	}
+}
+
+func TestSwapInOwnMemoryIsRightOrRefused(t *testing.T) {
+	checkSwap[uint8](t)
+	checkSwap[int32](t)
+	checkSwap[int64](t)
 }
 
 func checkAccumulate[T mpi.Integer](t *testing.T, op mpi.Op, a, b, want T) {
