@@ -21,12 +21,9 @@ var mpiAbort = declare("MPI_Abort")
 //
 // It is MPI_Abort.
 func (c *Comm) Abort(code int) error {
-	state := gate.Add(1) // keeps the library loaded, whatever the thread level
-	defer leave()
-	if err := stateError(state); err != nil {
-		return named("Abort", err)
-	}
+	gate.Add(1) // keeps the library loaded, whatever the thread level
 	if err := c.usable(); err != nil {
+		leave()
 		return named("Abort", err)
 	}
 	if code &= 0xff; code == 0 {

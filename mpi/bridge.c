@@ -30,9 +30,11 @@ void lockstep_mpi_funnel(void) {
 	funneled = 1;
 }
 
+static int on_wrong_thread(void) { return funneled && !pthread_equal(main_thread, pthread_self()); }
+
 int lockstep_mpi_call(struct lockstep_mpi_frame *frame, struct lockstep_mpi_status *status, char *p0, char *p1,
                       char *p2, char *p3, char *p4, char *p5, char *p6, char *p7, char *p8) {
-	if (funneled && !frame->any_thread && !pthread_equal(main_thread, pthread_self())) {
+	if (!frame->any_thread && on_wrong_thread()) {
 		return LOCKSTEP_MPI_WRONG_THREAD;
 	}
 	char *const pointers[LOCKSTEP_MPI_POINTERS] = {p0, p1, p2, p3, p4, p5, p6, p7, p8};
@@ -46,6 +48,33 @@ int lockstep_mpi_call(struct lockstep_mpi_frame *frame, struct lockstep_mpi_stat
 		code = get_elements(status->fields, byte_type, &status->bytes);
 	}
 	return code;
+}
+
+typedef int six_words(word, word, word, word, word, word);
+typedef int seven_words(word, word, word, word, word, word, word);
+
+int lockstep_mpi_send(word function, char *data, int bytes, int dest, int tag, word comm) {
+	if (on_wrong_thread()) {
+		return LOCKSTEP_MPI_WRONG_THREAD;
+	}
+	return ((six_words *)function)((word)data, bytes, byte_type, dest, tag, comm);
+}
+
+int lockstep_mpi_recv(word function, char *buf, int bytes, int source, int tag, word comm,
+                      struct lockstep_mpi_status *status) {
+	if (on_wrong_thread()) {
+		return LOCKSTEP_MPI_WRONG_THREAD;
+	}
+	int code = ((seven_words *)function)((word)buf, bytes, byte_type, source, tag, comm, (word)status->fields);
+	return code ? code : get_elements(status->fields, byte_type, &status->bytes);
+}
+
+int lockstep_mpi_allreduce(word function, char *src, char *dst, int count, word type, word op, word comm,
+                           word in_place) {
+	if (on_wrong_thread()) {
+		return LOCKSTEP_MPI_WRONG_THREAD;
+	}
+	return ((six_words *)function)(src == dst ? in_place : (word)src, (word)dst, count, type, op, comm);
 }
 
 static struct sigaction saved[NSIG];

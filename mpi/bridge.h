@@ -26,6 +26,13 @@ struct lockstep_mpi_status {
 int lockstep_mpi_call(struct lockstep_mpi_frame *frame, struct lockstep_mpi_status *status, char *p0, char *p1,
                       char *p2, char *p3, char *p4, char *p5, char *p6, char *p7, char *p8);
 
+// The same for the calls whose latency matters most, with no frame to fill.
+int lockstep_mpi_send(uintptr_t function, char *data, int bytes, int dest, int tag, uintptr_t comm);
+int lockstep_mpi_recv(uintptr_t function, char *buf, int bytes, int source, int tag, uintptr_t comm,
+                      struct lockstep_mpi_status *status);
+int lockstep_mpi_allreduce(uintptr_t function, char *src, char *dst, int count, uintptr_t type, uintptr_t op,
+                           uintptr_t comm, uintptr_t in_place);
+
 // lockstep_mpi_bind takes MPI_Get_elements_x and MPI_BYTE, to size messages with.
 void lockstep_mpi_bind(uintptr_t get_elements, uintptr_t byte_type);
 

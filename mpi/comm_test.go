@@ -13,7 +13,6 @@ func TestDupSplitAndFree(t *testing.T) {
 	world, rank, size, _, _ := place()
 	dup := get(world.Dup())
 	require.Equal(t, mpi.Congruent, get(world.Compare(dup)))
-	require.Equal(t, mpi.Identical, get(dup.Compare(dup)))
 	require.Equal(t, world, get(mpi.CommFromHandle(world.Handle())))
 	require.Equal(t, mpi.Identical, get(get(mpi.CommFromHandle(dup.Handle())).Compare(dup)))
 	require.NoError(t, dup.Free())

@@ -59,8 +59,11 @@ func load(job launcher.Job) error {
 			}
 		}
 	}
-	if mpiGetElements.address == 0 {
-		return mpiGetElements.result(codeMissing)
+	// C calls these without asking whether they exist.
+	for _, f := range []*function{mpiGetElements, mpiSend.blocking, mpiRecv.blocking, mpiReductions[reachAll].blocking} {
+		if f.address == 0 {
+			return f.result(codeMissing)
+		}
 	}
 	bindStatus(mpiGetElements.address, typeByte.handle())
 

@@ -1,5 +1,7 @@
 package mpi
 
+import "unsafe"
+
 var (
 	mpiSend            = declareForms("MPI_Send", "MPI_Isend")
 	mpiSsend           = declareForms("MPI_Ssend", "MPI_Issend")
@@ -13,6 +15,9 @@ var (
 //
 // It is MPI_Send.
 func Send[T any](c *Comm, data []T, dest, tag int) error {
+	if b := memory(data); isScalar[T]() && c.admitsMessage(b, dest, tag) {
+		return c.sendDirect(b, dest, tag)
+	}
 	k := begin[T](c, "Send")
 	k.send(mpiSend, memory(data), dest, tag)
 	return k.end()
@@ -55,6 +60,9 @@ func (k *call) send(f forms, data []byte, dest, tag int) {
 //
 // It is MPI_Recv.
 func Recv[T any](c *Comm, buf []T, source, tag int) (Status, error) {
+	if b := memory(buf); isScalar[T]() && c.admitsMessage(b, source, tag) {
+		return c.recvDirect(b, int(unsafe.Sizeof(buf[0])), source, tag)
+	}
 	k := begin[T](c, "Recv")
 	count, datatype := k.extent(memory(buf))
 	return k.recv(out(buf), count, datatype, source, tag)

@@ -157,7 +157,7 @@ func TestGoroutinesCallAtOnce(t *testing.T) {
 }
 
 func TestBlockingCallsDoNotAllocate(t *testing.T) {
-	type pair struct{ a, b int32 }
+	type pair struct{ A, B int32 }
 	self := mpi.Self()
 	layout := mpi.Layout{Counts: []int{4}, Offsets: []int{0}}
 	require.Zero(t, testing.AllocsPerRun(200, func() {

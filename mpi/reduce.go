@@ -24,6 +24,9 @@ var mpiReductions = [...]forms{
 //
 // It is MPI_Allreduce.
 func Allreduce[T Number](c *Comm, dst, src []T, op Op) error {
+	if plan := directPlan(elem.TypeOf[T](), op); plan != nil && c.admitsReduction(memory(dst), memory(src)) {
+		return c.allreduceDirect(memory(dst), memory(src), len(src), plan)
+	}
 	return reduce(c, "Allreduce", reachAll, dst, src, op, 0)
 }
 

@@ -1,6 +1,9 @@
 package mpi
 
-import "fmt"
+import (
+	"fmt"
+	"math/bits"
+)
 
 // Wildcards, and the rank that is nobody. None is -1, so that a rank computed
 // wrongly is an error and not a wildcard.
@@ -21,7 +24,12 @@ type Status struct {
 
 // decode returns an error if the message is not whole elements of the given size.
 func (s *rawStatus) decode(size int) (Status, error) {
-	status := Status{Source: s.field(statusSource), Tag: s.field(statusTag), Count: s.size() / size}
+	status := Status{Source: s.field(statusSource), Tag: s.field(statusTag)}
+	if size&(size-1) == 0 {
+		status.Count = s.size() >> bits.TrailingZeros(uint(size)) // a division would show in a ping-pong
+	} else {
+		status.Count = s.size() / size
+	}
 	if status.Source < 0 {
 		return Status{Source: ProcNull, Tag: AnyTag}, nil
 	}

@@ -27,6 +27,8 @@ var scalars = [reflect.Complex128 + 1]unit{
 	reflect.Float64: {size: 8, datatype: typeFloat64}, reflect.Complex128: {size: 16, datatype: typeComplex128},
 }
 
+func isScalar[T any]() bool { return reflect.TypeFor[T]().Kind() <= reflect.Complex128 }
+
 // composites maps each other type that has been used to its *unit.
 var composites sync.Map
 

@@ -64,9 +64,9 @@ func WinCreate[T any](c *Comm, buf []T, info Info) (*Win[T], error) {
 	if !k.failed() && library.family != openMPI && size > 0 {
 		// MPICH 4.0 over UCX rounds a window's address down to 16 bytes, and then
 		// accesses the wrong memory. The pin below keeps this address valid.
-		address := uintptr(base.pointer)
-		if skew = int(address % 16); skew != 0 {
-			base, size, unit = word(address-uintptr(skew)), size+skew, 1
+		start := uintptr(base.pointer)
+		if skew = int(start % 16); skew != 0 {
+			base, size, unit = word(start-uintptr(skew)), size+skew, 1
 		}
 	}
 	w := newWin[T](&k, len(buf), skew)

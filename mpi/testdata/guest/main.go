@@ -3,6 +3,7 @@ package main
 
 /*
 #include <stdint.h>
+#include <stdlib.h>
 uintptr_t host_start(void);
 int host_count_ranks(uintptr_t comm);
 int host_stop(void);
@@ -41,4 +42,5 @@ func main() {
 	check(mpi.Finalize())
 	after := C.host_count_ranks(raw)
 	fmt.Printf("%v: in Go %d, in C %d, after Finalize %d, handler restored %d\n", mpi.QueryThread(), inGo[0], inC, after, C.host_stop())
+	C.exit(0) // as a C program would: MPICH 5 needs its exit handler to run
 }
