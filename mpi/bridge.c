@@ -2,6 +2,10 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #if !defined(__linux__) || !(defined(__x86_64__) || defined(__aarch64__)) || __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "package mpi needs Linux on amd64 or arm64"
@@ -50,31 +54,92 @@ int lockstep_mpi_call(struct lockstep_mpi_frame *frame, struct lockstep_mpi_stat
 	return code;
 }
 
+// A direct call marks its thread as inside and then reads shut; Finalize sets shut
+// and then reads the marks. Each side needs a fence in between, and membarrier
+// lets Finalize pay for both. Marks are never freed.
+struct mark {
+	_Alignas(64) atomic_int inside;
+	struct mark *next;
+};
+static struct mark *_Atomic marks;
+static _Thread_local struct mark *own_mark;
+static atomic_int shut;
+
+static void add_mark(void) {
+	struct mark *m = own_mark = aligned_alloc(_Alignof(struct mark), sizeof *m);
+	if (!m) {
+		abort(); // as the Go runtime does when memory runs out
+	}
+	atomic_init(&m->inside, 0);
+	m->next = atomic_load(&marks);
+	while (!atomic_compare_exchange_weak(&marks, &m->next, m)) {
+	}
+}
+
+static inline int come_in(void) {
+	if (!own_mark) {
+		add_mark();
+	}
+	atomic_store_explicit(&own_mark->inside, 1, memory_order_relaxed);
+	atomic_signal_fence(memory_order_seq_cst);
+	if (atomic_load_explicit(&shut, memory_order_relaxed)) {
+		return LOCKSTEP_MPI_SHUT;
+	}
+	return on_wrong_thread() ? LOCKSTEP_MPI_WRONG_THREAD : 0;
+}
+
+static inline int go_out(int code) {
+	atomic_store_explicit(&own_mark->inside, 0, memory_order_release); // after the library's work
+	return code;
+}
+
+int lockstep_mpi_busy(void) {
+	for (struct mark *m = atomic_load(&marks); m; m = m->next) {
+		if (atomic_load(&m->inside)) {
+			return 1;
+		}
+	}
+	return 0;
+}
+
+int lockstep_mpi_shut(void) {
+	enum { MEMBARRIER_CMD_GLOBAL = 1 };
+	atomic_store(&shut, 1);
+	if (syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL, 0, 0) != 0) {
+		usleep(1000); // far longer than a store waits in a CPU's buffer
+	}
+	int idle = !lockstep_mpi_busy();
+	atomic_store(&shut, idle);
+	return idle;
+}
+
 typedef int six_words(word, word, word, word, word, word);
 typedef int seven_words(word, word, word, word, word, word, word);
 
 int lockstep_mpi_send(word function, char *data, int bytes, int dest, int tag, word comm) {
-	if (on_wrong_thread()) {
-		return LOCKSTEP_MPI_WRONG_THREAD;
+	int code = come_in();
+	if (code == 0) {
+		code = ((six_words *)function)((word)data, bytes, byte_type, dest, tag, comm);
 	}
-	return ((six_words *)function)((word)data, bytes, byte_type, dest, tag, comm);
+	return go_out(code);
 }
 
 int lockstep_mpi_recv(word function, char *buf, int bytes, int source, int tag, word comm,
                       struct lockstep_mpi_status *status) {
-	if (on_wrong_thread()) {
-		return LOCKSTEP_MPI_WRONG_THREAD;
+	int code = come_in();
+	if (code == 0) {
+		code = ((seven_words *)function)((word)buf, bytes, byte_type, source, tag, comm, (word)status->fields);
 	}
-	int code = ((seven_words *)function)((word)buf, bytes, byte_type, source, tag, comm, (word)status->fields);
-	return code ? code : get_elements(status->fields, byte_type, &status->bytes);
+	return go_out(code ? code : get_elements(status->fields, byte_type, &status->bytes));
 }
 
 int lockstep_mpi_allreduce(word function, char *src, char *dst, int count, word type, word op, word comm,
                            word in_place) {
-	if (on_wrong_thread()) {
-		return LOCKSTEP_MPI_WRONG_THREAD;
+	int code = come_in();
+	if (code == 0) {
+		code = ((six_words *)function)(src == dst ? in_place : (word)src, (word)dst, count, type, op, comm);
 	}
-	return ((six_words *)function)(src == dst ? in_place : (word)src, (word)dst, count, type, op, comm);
+	return go_out(code);
 }
 
 static struct sigaction saved[NSIG];

@@ -97,7 +97,7 @@ func (f *function) receive(status *rawStatus, args ...arg) error {
 // ungated calls f from any thread. The caller sees to it that the library stays loaded.
 func (f *function) ungated(args ...arg) error { return f.result(f.cross(true, nil, args)) }
 
-const codeMissing = -2
+const codeMissing = C.LOCKSTEP_MPI_MISSING
 
 // cross makes the one transition to C, and returns the function's code.
 func (f *function) cross(anyThread bool, status *rawStatus, args []arg) int {
@@ -127,6 +127,8 @@ func (f *function) result(code int) error {
 		return nil
 	case C.LOCKSTEP_MPI_WRONG_THREAD:
 		return errors.New("at ThreadFunneled only the goroutine that called Init may call; use a higher thread level")
+	case C.LOCKSTEP_MPI_SHUT:
+		return ErrFinalized
 	case codeMissing:
 		return errors.New(library.path + " has no " + f.name + "; install a complete library of MPI 3.1 or later")
 	}

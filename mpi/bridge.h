@@ -5,7 +5,10 @@
 
 #include <stdint.h>
 
-enum { LOCKSTEP_MPI_WORDS = 13, LOCKSTEP_MPI_POINTERS = 9, LOCKSTEP_MPI_WRONG_THREAD = -1 };
+enum { LOCKSTEP_MPI_WORDS = 13, LOCKSTEP_MPI_POINTERS = 9 };
+
+// Results other than the library's.
+enum { LOCKSTEP_MPI_WRONG_THREAD = -1, LOCKSTEP_MPI_SHUT = -2, LOCKSTEP_MPI_MISSING = -3 };
 
 // A frame is one call, less its pointers: cgo forbids those inside a struct.
 struct lockstep_mpi_frame {
@@ -32,6 +35,12 @@ int lockstep_mpi_recv(uintptr_t function, char *buf, int bytes, int source, int 
                       struct lockstep_mpi_status *status);
 int lockstep_mpi_allreduce(uintptr_t function, char *src, char *dst, int count, uintptr_t type, uintptr_t op,
                            uintptr_t comm, uintptr_t in_place);
+
+// lockstep_mpi_busy reports whether a thread is in one of those three.
+int lockstep_mpi_busy(void);
+
+// lockstep_mpi_shut makes them fail from now on, unless it returns 0 because one is busy.
+int lockstep_mpi_shut(void);
 
 // lockstep_mpi_bind takes MPI_Get_elements_x and MPI_BYTE, to size messages with.
 void lockstep_mpi_bind(uintptr_t get_elements, uintptr_t byte_type);

@@ -19,7 +19,7 @@ import (
 
 // Send, Recv and Allreduce have a direct path for their commonest arguments, as
 // the general one would add half again to the cost of entering C. An admits
-// function accepts only what is plainly valid, and then has entered the gate.
+// function accepts only what is plainly valid, and must be followed by leaveDirect.
 // Everything else, and so every error in an argument, takes the general path.
 
 func (c *Comm) admitsMessage(b []byte, peer, tag int) bool {
@@ -32,15 +32,34 @@ func (c *Comm) admitsReduction(dst, src []byte) bool {
 }
 
 func (c *Comm) admits(b []byte) bool {
-	return len(b) > 0 && len(b) <= pieceBytes && !c.freed.Load() && enter() == nil
+	if len(b) == 0 || len(b) > pieceBytes || c.freed.Load() {
+		return false
+	}
+	// C keeps these calls apart from Finalize with no atomic instruction, so they
+	// pass the gate only where it has to count them.
+	return session.level != ThreadSerialized || enter() == nil
 }
+
+func leaveDirect() {
+	if session.level == ThreadSerialized {
+		leave()
+	}
+}
+
+func directBusy() bool { return C.lockstep_mpi_busy() != 0 }
+func shutDirect() bool { return C.lockstep_mpi_shut() != 0 }
 
 // address is the start of b as C sees it. See cross for the type.
 func address(b []byte) *C.char { return (*C.char)(unsafe.Pointer(unsafe.SliceData(b))) }
 
-// leaveFailed leaves the gate after a direct call of f has failed.
+// leaveFailed ends a direct call of f that has failed.
 func leaveFailed(name string, f *function, code C.int) error {
+	leaveDirect()
+	state := gate.Add(1) // keeps the library loaded while it describes the error
 	defer leave()
+	if err := stateError(state); err != nil {
+		return named(name, err)
+	}
 	return named(name, f.result(int(code)))
 }
 
@@ -50,7 +69,7 @@ func (c *Comm) sendDirect(data []byte, dest, tag int) error {
 	if code != 0 {
 		return leaveFailed("Send", f, code)
 	}
-	leave()
+	leaveDirect()
 	return nil
 }
 
@@ -62,7 +81,7 @@ func (c *Comm) recvDirect(buf []byte, size, source, tag int) (Status, error) {
 	if code != 0 {
 		return Status{}, leaveFailed("Recv", f, code)
 	}
-	leave()
+	leaveDirect()
 	status, err := raw.decode(size)
 	return status, named("Recv", err)
 }
@@ -98,6 +117,6 @@ func (c *Comm) allreduceDirect(dst, src []byte, count int, p *plan) error {
 	if code != 0 {
 		return leaveFailed("Allreduce", f, code)
 	}
-	leave()
+	leaveDirect()
 	return nil
 }

@@ -54,7 +54,9 @@ func (w *Win[T]) synchronize(k *call, allowed func() bool, rule string, target i
 	w.mu.Unlock()
 
 	if k.do(f, args...); k.failed() {
-		w.update(func() { w.inFlight[target] = append(w.inFlight[target], ending...) })
+		if len(ending) > 0 {
+			w.update(func() { w.inFlight[target] = append(w.inFlight[target], ending...) })
+		}
 		return false
 	}
 	for _, pins := range ending {

@@ -57,12 +57,19 @@ func stateError(state int64) error {
 // running returns an error unless MPI is between Init and Finalize.
 func running() error { return stateError(gate.Load()) }
 
-// closeGate gives calls that are about to return a moment to do so.
-func closeGate() error {
-	for start := time.Now(); !gate.CompareAndSwap(opened, opened|closed); time.Sleep(100 * time.Microsecond) {
-		if time.Since(start) > 2*time.Second {
-			return errors.New("another goroutine is still inside an MPI call; wait for it first")
+// closeGate gives calls that are about to return a moment to do so. It runs last
+// once all is quiet, while calls are still let in.
+func closeGate(last func()) error {
+	for start := time.Now(); time.Since(start) < 2*time.Second; time.Sleep(100 * time.Microsecond) {
+		if gate.Load()&callers != 0 || directBusy() {
+			continue
+		}
+		if last(); gate.CompareAndSwap(opened, opened|closed) {
+			if shutDirect() {
+				return nil
+			}
+			gate.Add(-closed)
 		}
 	}
-	return nil
+	return errors.New("another goroutine is still inside an MPI call; wait for it first")
 }

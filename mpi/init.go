@@ -254,10 +254,7 @@ func Finalize() error {
 			return named("Finalize", err)
 		}
 	}
-	if gate.Load()&callers == 0 {
-		withdrawReceives()
-	}
-	if err := closeGate(); err != nil {
+	if err := closeGate(withdrawReceives); err != nil {
 		return named("Finalize", err)
 	}
 	if session.attached {

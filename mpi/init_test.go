@@ -65,7 +65,7 @@ func TestJobLifecycle(t *testing.T) {
 	_, nameErr := mpi.ProcessorName()
 	for _, err := range []error{
 		mpi.Init(), mpi.Finalize(), world.Barrier(), world.Abort(1), mpi.Send(world, []int{1}, 0, 0),
-		wait(world.Ibarrier()), group.Free(), column.Free(), nameErr,
+		mpi.Allreduce(world, []int{1}, []int{1}, mpi.Sum), wait(world.Ibarrier()), group.Free(), column.Free(), nameErr,
 	} {
 		require.ErrorIs(t, err, mpi.ErrFinalized)
 	}
@@ -180,6 +180,7 @@ func TestJobThreadLevels(t *testing.T) {
 	world := mpi.World()
 	if level == mpi.ThreadFunneled {
 		require.ErrorContains(t, elsewhere(world.Barrier), "only the goroutine that called Init")
+		require.ErrorContains(t, elsewhere(func() error { return mpi.Send(world, []int{1}, 0, 0) }), "only the goroutine that called Init")
 		require.ErrorContains(t, elsewhere(mpi.Finalize), "only the goroutine that called Init")
 		require.NoError(t, elsewhere(func() error { progress.Advance(); return nil }))
 	} else {
@@ -226,6 +227,13 @@ func TestJobFinalizeRefusesWhileACallIsBlocked(t *testing.T) {
 	get(mpi.Probe[int](mpi.World(), 0, 0))
 	require.ErrorContains(t, mpi.Finalize(), "still inside an MPI call")
 	get(mpi.Recv(mpi.World(), []int{0}, 0, 0))
+	require.NoError(t, <-sent)
+
+	// The same on the direct path. The message is too long to leave by itself.
+	go func() { sent <- mpi.Send(mpi.World(), make([]int, 1<<20), 0, 0) }()
+	get(mpi.Probe[int](mpi.World(), 0, 0))
+	require.ErrorContains(t, mpi.Finalize(), "still inside an MPI call")
+	get(mpi.Recv(mpi.World(), make([]int, 1<<20), 0, 0))
 	require.NoError(t, <-sent)
 	require.NoError(t, mpi.Finalize())
 }

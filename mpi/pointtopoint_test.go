@@ -185,6 +185,19 @@ func TestBlockingCallsDoNotAllocate(t *testing.T) {
 	}))
 }
 
+func TestRealMessagesDoNotAllocate(t *testing.T) {
+	world, rank, size, _, _ := place()
+	require.Zero(t, testing.AllocsPerRun(20, func() {
+		var buf [2]float32
+		if peer := rank ^ 1; peer < size && rank < peer {
+			must(mpi.Send(world, buf[:], peer, 0))
+		} else if peer < size {
+			get(mpi.Recv(world, buf[:], peer, 0))
+		}
+		must(mpi.Allreduce(world, buf[:], buf[:], mpi.Sum))
+	}))
+}
+
 func TestBadArgumentsAreNamed(t *testing.T) {
 	world, rank, size, _, _ := place()
 	one, two, all := make([]int, 1), make([]int, 2), make([]int, 2*size+1)
