@@ -20,7 +20,7 @@ func (g *Group) AllToAll(ctx context.Context, dst, src Buffer) error {
 		invalid = fmt.Errorf("dst has %d elements and src has %d; their lengths must be equal, and a multiple of the %d ranks",
 			dst.Len(), src.Len(), g.Size())
 	}
-	return g.call(ctx, h, invalid, func() error {
+	return g.call(ctx, &h, invalid, func() error {
 		part := len(elem.Bytes(src)) / g.Size()
 		return g.engine.AllToAll(collective.Equal(elem.Bytes(dst), part), collective.Equal(elem.Bytes(src), part), part)
 	})
@@ -33,7 +33,7 @@ func (g *Group) AllToAllV(ctx context.Context, dst Buffer, dstCounts []int, src 
 	h := control.Header{Call: control.AllToAllV, Type: commonType(dst, src), Count: control.AnyCount}
 	invalid := cmp.Or(checkTypes(dst, src), checkApart(dst, src),
 		g.checkCounts("dstCounts", dstCounts, "dst", dst), g.checkCounts("srcCounts", srcCounts, "src", src))
-	return g.call(ctx, h, invalid, func() error {
+	return g.call(ctx, &h, invalid, func() error {
 		dstBlocks, _ := divide(dst, dstCounts, &g.dstBounds)
 		srcBlocks, longest := divide(src, srcCounts, &g.srcBounds)
 		longest, err := g.agreeOnCounts(dstCounts, srcCounts, longest)

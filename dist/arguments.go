@@ -20,7 +20,10 @@ func (g *Group) checkRank(role string, rank int) error {
 }
 
 func checkReduction(buf Buffer, op Op) error {
-	return cmp.Or(elem.Fault(buf), elem.TypeIn(buf).Check(op))
+	if err := elem.Fault(buf); err != nil {
+		return err
+	}
+	return elem.TypeIn(buf).Check(op)
 }
 
 // commonType returns the element type of a call with two buffers, of which one

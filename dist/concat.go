@@ -24,7 +24,7 @@ func GatherConcat[T Element](ctx context.Context, g *Group, xs []T, root int) ([
 
 func concatCall[T Element](ctx context.Context, g *Group, h control.Header, invalid error, xs []T, root int) ([]T, error) {
 	all := xs
-	err := g.call(ctx, h, invalid, func() (err error) {
+	err := g.call(ctx, &h, invalid, func() (err error) {
 		all, _, err = concat(g, xs, root)
 		return err
 	})
@@ -41,8 +41,8 @@ func concatCall[T Element](ctx context.Context, g *Group, h control.Header, inva
 // returns lists.
 func AllGatherLists[T Element](ctx context.Context, g *Group, lists [][]T) ([][]T, error) {
 	const nilList = -1
-	all := lists
-	err := g.call(ctx, anyLength[T](control.AllGatherLists), nil, func() error {
+	all, h := lists, anyLength[T](control.AllGatherLists)
+	err := g.call(ctx, &h, nil, func() error {
 		lengths, total := make([]int, len(lists)), 0
 		for i, list := range lists {
 			if lengths[i], total = len(list), total+len(list); list == nil {

@@ -46,7 +46,7 @@ func (g *Group) Exchange(ctx context.Context, transfers ...Transfer) error {
 }
 
 func (g *Group) transfer(ctx context.Context, c control.Call, transfers ...Transfer) error {
-	return g.call(ctx, control.Header{Call: c}, g.checkTransfers(transfers), func() error {
+	return g.call(ctx, &control.Header{Call: c}, g.checkTransfers(transfers), func() error {
 		g.transfers = g.transfers[:0]
 		for _, t := range transfers {
 			if t.peer != g.rank {

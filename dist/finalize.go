@@ -61,7 +61,7 @@ func (j *job) awaitOthers() error {
 	ctx, cancel := context.WithCancel(control.WithoutTimeout(context.Background()))
 	watched := make(chan []int)
 	go func() { watched <- j.watchFinalize(ctx, cancel) }()
-	err := j.service.call(ctx, control.Header{Call: control.Finalize}, nil, j.service.engine.Barrier)
+	err := j.service.call(ctx, &control.Header{Call: control.Finalize}, nil, j.service.engine.Barrier)
 	cancel()
 	missing := <-watched
 	switch {

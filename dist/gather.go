@@ -15,7 +15,7 @@ import (
 func (g *Group) AllGather(ctx context.Context, dst, src Buffer) error {
 	h := control.Header{Call: control.AllGather, Type: commonType(dst, src), Count: int64(src.Len())}
 	invalid := cmp.Or(checkTypes(dst, src), g.checkShards("dst", dst, "src", src), checkOwnShard(dst, src, g.Rank()*src.Len()))
-	return g.call(ctx, h, invalid, func() error { return g.gatherEqual(dst, src, collective.Everyone) })
+	return g.call(ctx, &h, invalid, func() error { return g.gatherEqual(dst, src, collective.Everyone) })
 }
 
 // Gather puts every member's src in root's dst, in rank order. dst is Size times
@@ -26,7 +26,7 @@ func (g *Group) Gather(ctx context.Context, dst, src Buffer, root int) error {
 	if g.Rank() == root {
 		invalid = cmp.Or(invalid, checkTypes(dst, src), g.checkShards("dst", dst, "src", src), checkApart(dst, src))
 	}
-	return g.call(ctx, h, invalid, func() error { return g.gatherEqual(dst, src, root) })
+	return g.call(ctx, &h, invalid, func() error { return g.gatherEqual(dst, src, root) })
 }
 
 func (g *Group) gatherEqual(dst, src Buffer, root int) error {
@@ -42,7 +42,7 @@ func (g *Group) Scatter(ctx context.Context, dst, src Buffer, root int) error {
 	if g.Rank() == root {
 		invalid = cmp.Or(invalid, checkTypes(dst, src), g.checkShards("src", src, "dst", dst), checkApart(dst, src))
 	}
-	return g.call(ctx, h, invalid, func() error { return g.engine.Scatter(elem.Bytes(dst), elem.Bytes(src), root) })
+	return g.call(ctx, &h, invalid, func() error { return g.engine.Scatter(elem.Bytes(dst), elem.Bytes(src), root) })
 }
 
 // AllGatherV is AllGather where rank i gives counts[i] elements. All members pass
@@ -55,7 +55,7 @@ func (g *Group) AllGatherV(ctx context.Context, dst Buffer, counts []int, src Bu
 			invalid = fmt.Errorf("src has %d elements, but its length must be counts[%d], %d", src.Len(), rank, counts[rank])
 		}
 	}
-	return g.call(ctx, h, invalid, func() error { return g.gatherUneven(dst, counts, src, collective.Everyone) })
+	return g.call(ctx, &h, invalid, func() error { return g.gatherUneven(dst, counts, src, collective.Everyone) })
 }
 
 func (g *Group) gatherUneven(dst Buffer, counts []int, src Buffer, root int) error {

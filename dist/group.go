@@ -102,7 +102,7 @@ func (g *Group) Backend() string {
 
 // call runs body as one call of the group. invalid is the result of checking its
 // arguments. On a non-member it returns nil and does not run body.
-func (g *Group) call(ctx context.Context, h control.Header, invalid error, body func() error) error {
+func (g *Group) call(ctx context.Context, h *control.Header, invalid error, body func() error) error {
 	if g == nil || g.monitor == nil || !g.state.CompareAndSwap(idle, busy) {
 		return g.unavailable(h.Call)
 	}

@@ -55,7 +55,7 @@ func (j *job) join(ctx context.Context, opts []Option) (err error) {
 	}
 
 	g := j.service
-	return g.call(ctx, control.Header{Call: control.Init}, nil, func() error {
+	return g.call(ctx, &control.Header{Call: control.Init}, nil, func() error {
 		if err := j.survey(); err != nil {
 			return err
 		}

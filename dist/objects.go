@@ -19,7 +19,7 @@ func AllGatherObjects[T any](ctx context.Context, g *Group, v T) ([]T, error) {
 	var wire []byte
 	var counts []int
 	mine, invalid := encode(v)
-	err := g.call(ctx, control.Header{Call: control.AllGatherObjects}, invalid, func() (err error) {
+	err := g.call(ctx, &control.Header{Call: control.AllGatherObjects}, invalid, func() (err error) {
 		wire, counts, err = concat(g, mine, collective.Everyone)
 		return err
 	})
@@ -48,7 +48,7 @@ func BroadcastObject[T any](ctx context.Context, g *Group, v T, root int) (T, er
 		wire, invalid = encode(v)
 	}
 	h := control.Header{Call: control.BroadcastObject, Root: int32(root)}
-	err := g.call(ctx, h, cmp.Or(g.checkRank("root", root), invalid), func() error {
+	err := g.call(ctx, &h, cmp.Or(g.checkRank("root", root), invalid), func() error {
 		size := []int{len(wire)}
 		if err := g.engine.Broadcast(recordBytes(size), root); err != nil {
 			return err

@@ -14,7 +14,7 @@ import (
 // the result in buf on every member.
 func (g *Group) AllReduce(ctx context.Context, buf Buffer, op Op) error {
 	h := control.Header{Call: control.AllReduce, Type: elem.TypeIn(buf), Count: int64(buf.Len()), Op: op}
-	return g.call(ctx, h, checkReduction(buf, op), func() error {
+	return g.call(ctx, &h, checkReduction(buf, op), func() error {
 		return g.engine.Reduce(elem.Bytes(buf), h.Type, op, collective.Everyone)
 	})
 }
@@ -23,7 +23,7 @@ func (g *Group) AllReduce(ctx context.Context, buf Buffer, op Op) error {
 // are left as they are.
 func (g *Group) Reduce(ctx context.Context, buf Buffer, op Op, root int) error {
 	h := control.Header{Call: control.Reduce, Type: elem.TypeIn(buf), Count: int64(buf.Len()), Op: op, Root: int32(root)}
-	return g.call(ctx, h, cmp.Or(g.checkRank("root", root), checkReduction(buf, op)), func() error {
+	return g.call(ctx, &h, cmp.Or(g.checkRank("root", root), checkReduction(buf, op)), func() error {
 		return g.engine.Reduce(elem.Bytes(buf), h.Type, op, root)
 	})
 }
@@ -34,7 +34,7 @@ func (g *Group) ReduceScatter(ctx context.Context, dst, src Buffer, op Op) error
 	h := control.Header{Call: control.ReduceScatter, Type: commonType(dst, src), Count: int64(dst.Len()), Op: op}
 	invalid := cmp.Or(checkTypes(dst, src), h.Type.Check(op),
 		g.checkShards("src", src, "dst", dst), checkOwnShard(src, dst, g.Rank()*dst.Len()))
-	return g.call(ctx, h, invalid, func() error {
+	return g.call(ctx, &h, invalid, func() error {
 		return g.engine.ReduceScatter(elem.Bytes(dst), elem.Bytes(src), h.Type, op)
 	})
 }
@@ -43,7 +43,7 @@ func (g *Group) ReduceScatter(ctx context.Context, dst, src Buffer, op Op) error
 // non-member it returns x.
 func AllReduceScalar[T Element](ctx context.Context, g *Group, x T, op Op) (T, error) {
 	h := control.Header{Call: control.AllReduceScalar, Type: elem.TypeOf[T](), Count: 1, Op: op}
-	err := g.call(ctx, h, h.Type.Check(op), func() error {
+	err := g.call(ctx, &h, h.Type.Check(op), func() error {
 		// The scratch words are large and aligned enough for any element.
 		value := unsafe.Slice((*T)(unsafe.Pointer(&g.scalar)), 1)
 		value[0] = x

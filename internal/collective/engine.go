@@ -1,5 +1,7 @@
 package collective
 
+import "github.com/lockstep/lockstep/internal/elem"
+
 // An Engine runs the collectives of one rank in one group, one at a time. It
 // keeps its working values in fields, because whatever passes through the Medium
 // interface would otherwise be allocated in every call.
@@ -10,13 +12,14 @@ type Engine struct {
 	limits     Limits
 
 	route          Route
+	rows           elem.Rows
 	sent, received []int
 	exchange       exchange
 }
 
 // New returns the engine of a rank. A group of one needs no medium.
 func New(rank, size int, m Medium) *Engine {
-	e := &Engine{rank: rank, size: size, medium: m}
+	e := &Engine{rank: rank, size: size, medium: m, rows: elem.Rows{Count: size, OwnIndex: rank}}
 	if m != nil {
 		e.limits = m.Limits()
 		e.reducer, _ = m.(AllReducer)
@@ -27,6 +30,7 @@ func New(rank, size int, m Medium) *Engine {
 // Rest must follow the last operation of a call.
 func (e *Engine) Rest() {
 	if e.medium != nil {
+		e.rows.Data, e.rows.Own = nil, nil // do not keep buffers alive
 		e.medium.Rest()
 	}
 }

@@ -46,7 +46,8 @@ type Medium interface {
 	Limits() Limits
 
 	// Stage starts a round and returns the outbox. The blocks of the previous round
-	// stay readable until Deliver.
+	// stay readable until Deliver, but in a group of two the outbox may be the very
+	// block that has just arrived.
 	Stage(r *Route) []byte
 	// Deliver completes the round. Row i of the result is the block from rank i. In
 	// a call's first round it also compares the members' headers, before any data

@@ -6,6 +6,7 @@ import "github.com/lockstep/lockstep/internal/elem"
 // receiver folds all of it. A larger one goes chunk by chunk. A chunk is cut into
 // a share for each rank; in one round each rank receives everyone's operands for
 // its share and folds them, and in a second it sends the result to the receivers.
+// For two ranks that would move no less, so they stay direct, chunk by chunk.
 
 // Reduce folds all ranks' buf into that of root, or of Everyone.
 func (e *Engine) Reduce(buf []byte, t elem.Type, op elem.Op, root int) error {
@@ -18,7 +19,7 @@ func (e *Engine) Reduce(buf []byte, t elem.Type, op elem.Op, root int) error {
 			return err
 		}
 	}
-	if len(buf) <= e.limits.Direct {
+	if len(buf) <= e.limits.Direct || e.size == 2 {
 		return e.reduceDirect(buf, r, root)
 	}
 	for chunk := e.size * e.limits.Personal; len(buf) > 0; buf = window(buf, chunk, len(buf)) {
@@ -30,12 +31,27 @@ func (e *Engine) Reduce(buf []byte, t elem.Type, op elem.Op, root int) error {
 }
 
 func (e *Engine) reduceDirect(buf []byte, r elem.Reduction, root int) error {
-	copy(e.stage(Everyone, root, false, len(buf)), buf)
-	in, err := e.operands(buf)
-	if err == nil && e.is(root) {
-		r.Fold(buf, nil, &in)
+	limit := e.limits.Common
+	for staged := false; ; {
+		chunk, rest := buf[:min(limit, len(buf))], buf[min(limit, len(buf)):]
+		if !staged {
+			if out := e.stage(Everyone, root, false, len(chunk)); root != e.rank {
+				copy(out, chunk)
+			}
+		}
+		in, err := e.operands(chunk)
+		if err != nil {
+			return err
+		}
+		if staged = root == Everyone && len(rest) >= limit; staged {
+			r.FoldAndCopy(chunk, in, e.stage(Everyone, root, false, limit), rest)
+		} else if e.is(root) {
+			r.Fold(chunk, nil, in)
+		}
+		if buf = rest; len(buf) == 0 {
+			return nil
+		}
 	}
-	return err
 }
 
 func (e *Engine) reduceChunk(chunk []byte, r elem.Reduction, root int) error {
@@ -53,11 +69,11 @@ func (e *Engine) reduceChunk(chunk []byte, r elem.Reduction, root int) error {
 
 	switch out = e.stage(Everyone, root, false, share); root {
 	case Everyone:
-		r.Fold(mine, out, &in)
+		r.Fold(mine, out, in)
 	case e.rank:
-		r.Fold(mine, nil, &in)
+		r.Fold(mine, nil, in)
 	default:
-		r.Fold(out[:len(mine)], nil, &in)
+		r.Fold(out[:len(mine)], nil, in)
 	}
 	results, err := e.medium.Deliver(&e.route)
 	for i := 0; err == nil && e.is(root) && i < e.size; i++ {
@@ -84,16 +100,18 @@ func (e *Engine) ReduceScatter(dst, src []byte, t elem.Type, op elem.Op) error {
 		if err != nil {
 			return err
 		}
-		r.Fold(part, nil, &in)
+		r.Fold(part, nil, in)
 	}
 	return nil
 }
 
 // operands delivers the round, and returns its blocks with own as this rank's.
-func (e *Engine) operands(own []byte) (elem.Rows, error) {
+func (e *Engine) operands(own []byte) (*elem.Rows, error) {
 	in, err := e.medium.Deliver(&e.route)
 	if err != nil {
-		return elem.Rows{}, err
+		return nil, err
 	}
-	return elem.Rows{Data: in.Data, Stride: in.Stride, Count: e.size, Own: own, OwnIndex: e.rank}, nil
+	rows := &e.rows
+	rows.Data, rows.Stride, rows.Own = in.Data, in.Stride, own
+	return rows, nil
 }

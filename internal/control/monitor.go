@@ -52,15 +52,15 @@ func (m *Monitor) Config() *Config { return &m.cfg }
 // its number but sends nothing. If every member refuses it, the group carries
 // on. Otherwise those that made the call get a MismatchError, and are never
 // paired with this rank's next call.
-func (m *Monitor) Begin(ctx context.Context, h Header, invalid error) error {
+func (m *Monitor) Begin(ctx context.Context, h *Header, invalid error) error {
 	if m.failed != nil {
 		return fmt.Errorf("dist: %v: group %s is unusable after an earlier failure: %w", h.Call, m.cfg.Label, m.failed)
 	}
 	if h.Call.Collective() {
 		m.seq++
 	}
-	h.Seq = uint32(m.seq)
-	m.Header = h
+	m.Header = *h
+	m.Header.Seq = uint32(m.seq)
 	if invalid == nil {
 		invalid = ContextError(ctx)
 	}

@@ -41,7 +41,7 @@ type boardHead struct {
 
 // A seat is one member's entry. Its size keeps seats on separate cache lines.
 type seat struct {
-	position    atomic.Uint64
+	position    uint64
 	beat        atomic.Int64
 	first, last atomic.Uint64
 	left        atomic.Uint32
@@ -82,8 +82,10 @@ func NewPrivateBoard(member, size int) *NodeBoard {
 	return NewNodeBoard(make([]byte, NodeBoardSize(1)), member, size, []int{member}, func(int) bool { return true })
 }
 
-// Advance implements Board.
-func (b *NodeBoard) Advance(p Position) { b.mine.position.Store(uint64(p)) }
+// Advance implements Board. It runs twice in every call, so it does without the fence
+// of an atomic store: an aligned word is written whole, it publishes no other data,
+// and readers that act on it have first seen a later Leave or the process's end.
+func (b *NodeBoard) Advance(p Position) { b.mine.position = uint64(p) }
 
 // Refuse implements Board.
 func (b *NodeBoard) Refuse(r Refusal) {
@@ -116,7 +118,7 @@ func (b *NodeBoard) Status(member int) Status {
 	if s.left.Load() != 0 {
 		status.Presence = Left
 	}
-	status.Position = Position(s.position.Load())
+	status.Position = Position(atomic.LoadUint64(&s.position))
 	status.Silence = time.Duration(nodeClock() - s.beat.Load())
 	if last := s.last.Load(); last != 0 {
 		status.Refusal = Refusal{s.first.Load(), last, string(s.reason[:min(int(s.reasonN), len(s.reason))])}

@@ -27,7 +27,7 @@ func enter(t *testing.T, s *segment.Segment, member int, timeout time.Duration) 
 	m := NewMonitor(
 		Config{Label: `"world"`, Member: member, Ranks: []int{4, 2}, Hosts: []string{2: "node2", 4: "node2"}, Timeout: timeout},
 		NewNodeBoard(s.Bytes(), member, 2, []int{0, 1}, s.Seated))
-	require.NoError(t, m.Begin(context.Background(), Header{Call: Barrier}, nil))
+	require.NoError(t, m.Begin(context.Background(), &Header{Call: Barrier}, nil))
 	return m
 }
 

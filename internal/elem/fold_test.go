@@ -68,17 +68,24 @@ func matchPortable(t *testing.T, rng *rand.Rand, k *kernel, typ Type, op Op) {
 				Own: awkward(rng, typ, size), OwnIndex: rng.IntN(count),
 			}
 			want := make([]byte, size)
-			r.foldWith(nil, want, nil, &rows)
+			r.foldWith(nil, want, nil, nil, &rows)
+			where := fmt.Sprintf("%v of %d rows of %v×%d", op, count, typ, n)
+
+			// With a copy into one of the rows.
+			moved, got := rows, make([]byte, size)
+			moved.Own = slices.Clone(rows.Own)
+			r.foldWith(k, got, moved.Own, rows.Data[:size], &moved)
+			require.Equal(t, want, got, where)
+			require.Equal(t, rows.Data[:size], moved.Own, where)
 
 			// In place, with an echo whose neighbours must stay untouched.
 			guarded := bytes.Repeat([]byte{0xaa}, size+2)
-			r.foldWith(k, rows.Own, guarded[1:size+1], &rows)
-			where := fmt.Sprintf("%v of %d rows of %v×%d", op, count, typ, n)
+			r.foldWith(k, rows.Own, guarded[1:size+1], nil, &rows)
 			require.Equal(t, want, rows.Own, where)
 			require.Equal(t, slices.Concat([]byte{0xaa}, want, []byte{0xaa}), guarded, where)
 
 			if !typ.isComplex() && size >= 64 {
-				require.Greater(t, k.fold(r, want, nil, &rows), size-64, "%s: the vector code must do the work", where)
+				require.Greater(t, k.fold(r, want, nil, nil, &rows), size-64, "%s: the vector code must do the work", where)
 			}
 		}
 	}
@@ -136,7 +143,7 @@ func BenchmarkFold(b *testing.B) {
 					dst, rows := make([]byte, size), Rows{Data: make([]byte, 2*size), Stride: size, Count: 2}
 					b.SetBytes(int64(size))
 					for b.Loop() {
-						Reduction{typ, Sum, 2}.foldWith(k, dst, nil, &rows)
+						Reduction{typ, Sum, 2}.foldWith(k, dst, nil, nil, &rows)
 					}
 				})
 			}

@@ -20,11 +20,12 @@ int lockstep_has_isa(int isa) {
 int lockstep_has_isa(int isa) { return isa == ISA_NEON; }
 #endif
 
-size_t lockstep_fold(int isa, int type, int op, int ranks, unsigned char *dst, unsigned char *echo, size_t size,
-                     const unsigned char *data, size_t stride, int count, const unsigned char *own, int own_index) {
+size_t lockstep_fold(int isa, int type, int op, int ranks, unsigned char *dst, unsigned char *echo,
+                     const unsigned char *refill, size_t size, const unsigned char *data, size_t stride, int count,
+                     const unsigned char *own, int own_index) {
 	const struct fold f = {
 		.type = type, .op = op, .ranks = ranks, .count = count, .own_index = own ? own_index : -1,
-		.size = size, .stride = stride, .dst = dst, .echo = echo, .data = data, .own = own,
+		.size = size, .stride = stride, .dst = dst, .echo = echo, .data = data, .own = own, .refill = refill,
 	};
 #ifdef __x86_64__
 	return isa == ISA_AVX512 ? lockstep_fold_avx512(&f) : lockstep_fold_avx2(&f);

@@ -37,11 +37,9 @@ func findKernels() (all []*kernel, first *kernel) {
 }
 
 // fold folds the whole vectors of dst, and returns their size in bytes.
-func (k *kernel) fold(r Reduction, dst, echo []byte, rows *Rows) int {
-	if echo != nil {
-		echo = echo[:len(dst)]
-	}
-	return int(C.lockstep_fold(k.isa, C.int(r.Type), C.int(r.Op), C.int(r.Ranks), start(dst), start(echo), C.size_t(len(dst)),
+func (k *kernel) fold(r Reduction, dst, echo, refill []byte, rows *Rows) int {
+	return int(C.lockstep_fold(k.isa, C.int(r.Type), C.int(r.Op), C.int(r.Ranks),
+		start(dst), start(echo), start(refill), C.size_t(len(dst)),
 		start(rows.Data), C.size_t(rows.Stride), C.int(rows.Count), start(rows.Own), C.int(rows.OwnIndex)))
 }
 

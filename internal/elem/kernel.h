@@ -15,12 +15,12 @@ enum { OP_SUM = 1, OP_PROD, OP_MIN, OP_MAX, OP_AVG, OP_AND, OP_OR, OP_XOR };
 
 enum { ISA_AVX512, ISA_AVX2, ISA_NEON };
 
-// A fold is the arguments of Reduction.Fold. own_index is -1 without an own row.
+// A fold is the arguments of Reduction.foldWith. own_index is -1 without an own row.
 struct fold {
 	int type, op, ranks, count, own_index;
 	size_t size, stride;
 	unsigned char *dst, *echo;
-	const unsigned char *data, *own;
+	const unsigned char *data, *own, *refill;
 };
 
 // Each folds as many whole vectors as fit, and returns that many bytes.
@@ -31,7 +31,8 @@ size_t lockstep_fold_neon(const struct fold *f);
 int lockstep_has_isa(int isa);
 
 // The arguments come one by one, because cgo forbids a struct of Go pointers.
-size_t lockstep_fold(int isa, int type, int op, int ranks, unsigned char *dst, unsigned char *echo, size_t size,
-                     const unsigned char *data, size_t stride, int count, const unsigned char *own, int own_index);
+size_t lockstep_fold(int isa, int type, int op, int ranks, unsigned char *dst, unsigned char *echo,
+                     const unsigned char *refill, size_t size, const unsigned char *data, size_t stride, int count,
+                     const unsigned char *own, int own_index);
 
 #endif

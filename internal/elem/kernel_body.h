@@ -80,6 +80,7 @@ typedef uint16_t u16_half __attribute__((vector_size(WIDTH / 2)));
 			x = quiet(x);                                                             \
 			raw = narrow(x);                                                          \
 			memcpy(f.dst + at + v * sizeof raw, &raw, sizeof raw);                    \
+			if (f.refill) memcpy(&raw, f.refill + at + v * sizeof raw, sizeof raw);   \
 			if (f.echo) memcpy(f.echo + at + v * sizeof raw, &raw, sizeof raw);       \
 		}                                                                             \
 	}

@@ -18,6 +18,11 @@ import (
 //
 // An outbox lies in the cell if it fits, then in a tray, where all ranks'
 // outboxes are packed together on few pages, and otherwise in the rank's slot.
+//
+// A pair does better with trays and slots. Reading a line that another core has
+// written moves it to the reader's cache, and the writer has to fetch it back before
+// it writes again. So each rank writes its next outbox over the one it has just read,
+// which no other rank needs. That halves the traffic between the cores.
 
 // A Medium is one rank's end of a group's shared memory.
 type Medium struct {
@@ -58,8 +63,19 @@ func (m *Medium) Limits() collective.Limits { return m.tuning.Limits(m.size) }
 
 // Stage implements collective.Medium.
 func (m *Medium) Stage(r *collective.Route) []byte {
-	size := r.OutboxSize(m.size)
-	first, stride := m.outboxes(size)
+	size, side := r.OutboxSize(m.size), int(m.step+1)&1
+	var first, stride int // where rank 0's outbox lies, and how far apart they are
+	switch {
+	case size <= len(cell{}.data):
+		first, stride = m.layout.cells[side].offset+int(unsafe.Offsetof(cell{}.data)), line
+	case m.size == 2:
+		return m.stageInPair(r, size, side)
+	case size <= m.tuning.Tray:
+		first, stride = m.layout.trays[side].offset, alignUp(size, line)
+	default:
+		m.useBulk()
+		first, stride = m.layout.slots.offset+side*m.tuning.slot(m.size), m.layout.slotStride
+	}
 	out := m.mem[first+m.rank*stride:][:size]
 	if r.Personal {
 		first += m.rank * r.Block
@@ -68,24 +84,30 @@ func (m *Medium) Stage(r *collective.Route) []byte {
 	return out
 }
 
-// outboxes returns where rank 0's outbox for the next step lies, and how far
-// apart the ranks' outboxes are.
-func (m *Medium) outboxes(size int) (first, stride int) {
-	side := int(m.step+1) & 1
-	switch {
-	case size <= len(cell{}.data):
-		return m.layout.cells[side].offset + int(unsafe.Offsetof(cell{}.data)), line
-	case size <= m.tuning.Tray:
-		return m.layout.trays[side].offset, alignUp(size, line)
+func (m *Medium) stageInPair(r *collective.Route, size, side int) []byte {
+	places := [2]int{m.layout.trays[0].offset, m.layout.trays[1].offset}
+	if size > m.tuning.Tray {
+		m.useBulk()
+		places = [2]int{m.layout.slots.offset, m.layout.slots.offset + m.layout.slotStride}
 	}
-	m.useBulk()
-	return m.layout.slots.offset + side*m.tuning.slot(m.size), m.layout.slotStride
+	out, in := places[(side+m.rank)&1], places[(side+m.rank+1)&1]
+	if r.Personal {
+		// Rank 0 uses the second block of its outbox, and rank 1 the first. Line them up.
+		out, in = out+m.rank*r.Block, in+r.Block
+	}
+	m.rows.Data, m.rows.Stride = m.mem[in:], 0
+	return m.mem[out:][:size]
 }
 
 // Deliver implements collective.Medium.
-func (m *Medium) Deliver(*collective.Route) (*elem.Rows, error) {
+func (m *Medium) Deliver(r *collective.Route) (*elem.Rows, error) {
 	m.publish()
-	return &m.rows, m.meet()
+	err := m.meet()
+	if m.size == 2 && r.Block > len(cell{}.data) && r.From != m.rank {
+		// The block is on its way while the caller gets ready to read it.
+		prefetchToWrite(&m.rows.Data[0], min(r.Block, 1024))
+	}
+	return &m.rows, err
 }
 
 // publish starts the next step.
@@ -113,6 +135,8 @@ func (m *Medium) meet() error {
 		agree = agree && c.header == m.monitor.Header
 	}
 	if agree {
+		// All peers are done with the other cell. Fetch it back while this call ends.
+		prefetchToWrite(&m.cells[(m.step+1)&1][m.rank].data[0], 1)
 		return nil
 	}
 	headers := make([]control.Header, len(cells))

@@ -84,7 +84,7 @@ func (g *group) play(steps ...step) error {
 	for rank, p := range g.players {
 		wg.Go(func() {
 			for _, s := range steps {
-				if errs[rank] = p.monitor.Begin(context.Background(), control.Header{Call: s.call}, nil); errs[rank] != nil {
+				if errs[rank] = p.monitor.Begin(context.Background(), &control.Header{Call: s.call}, nil); errs[rank] != nil {
 					return
 				}
 				err := s.run(p)

@@ -19,8 +19,11 @@ type Tuning struct {
 // Tune returns the tuning of a group. crowded says that its node has more ranks
 // than CPUs for them.
 func Tune(ranks int, crowded bool) Tuning {
-	t := Tuning{Spins: 20000, Tray: 4 << 10, Slot: 128 << 10, Ring: 256 << 10}
+	t := Tuning{Spins: 1000, Tray: 4 << 10, Slot: 128 << 10, Ring: 256 << 10}
 	t.Direct = max(32<<10/ranks&^63, 64)
+	if ranks == 2 {
+		t.Slot = 64 << 10
+	}
 	if crowded {
 		t.Spins, t.Slot = 0, 512<<10
 		t.ChainFrom, t.ChainChunk, t.ChainDepth = 256<<10, 128<<10, 8

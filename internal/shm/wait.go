@@ -14,16 +14,18 @@ func (m *Medium) awaitCounter(peer int, c *atomic.Uint64, want uint64) error {
 		if c.Load() >= want {
 			return nil
 		}
+		relax()
 	}
 	return m.await(func() bool { return c.Load() >= want }, uint32(peer)+1, nil)
 }
 
 // Await implements collective.Medium.
 func (m *Medium) Await(moved func() bool, peers []int) error {
-	for range m.tuning.Spins / 16 { // a turn of the lanes costs about that many polls
+	for range m.tuning.Spins {
 		if moved() {
 			return nil
 		}
+		relax()
 	}
 	if len(peers) == 1 {
 		return m.await(moved, uint32(peers[0])+1, peers)

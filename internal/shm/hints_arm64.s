@@ -1,0 +1,16 @@
+#include "textflag.h"
+
+TEXT ·relax(SB), NOSPLIT, $0-0
+	YIELD
+	RET
+
+TEXT ·prefetchToWrite(SB), NOSPLIT, $0-16
+	MOVD p+0(FP), R0
+	MOVD size+8(FP), R1
+
+next:
+	PRFM (R0), PSTL1KEEP
+	ADD  $64, R0
+	SUBS $64, R1
+	BGT  next
+	RET
