@@ -31,27 +31,20 @@ func (e *Engine) Reduce(buf []byte, t elem.Type, op elem.Op, root int) error {
 }
 
 func (e *Engine) reduceDirect(buf []byte, r elem.Reduction, root int) error {
-	limit := e.limits.Common
-	for staged := false; ; {
-		chunk, rest := buf[:min(limit, len(buf))], buf[min(limit, len(buf)):]
-		if !staged {
-			if out := e.stage(Everyone, root, false, len(chunk)); root != e.rank {
-				copy(out, chunk)
-			}
+	for offset := 0; offset == 0 || offset < len(buf); offset += e.limits.Common {
+		chunk := window(buf, offset, e.limits.Common)
+		if out := e.stage(Everyone, root, false, len(chunk)); root != e.rank {
+			copy(out, chunk)
 		}
 		in, err := e.operands(chunk)
 		if err != nil {
 			return err
 		}
-		if staged = root == Everyone && len(rest) >= limit; staged {
-			r.FoldAndCopy(chunk, in, e.stage(Everyone, root, false, limit), rest)
-		} else if e.is(root) {
+		if e.is(root) {
 			r.Fold(chunk, nil, in)
 		}
-		if buf = rest; len(buf) == 0 {
-			return nil
-		}
 	}
+	return nil
 }
 
 func (e *Engine) reduceChunk(chunk []byte, r elem.Reduction, root int) error {

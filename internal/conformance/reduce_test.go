@@ -151,11 +151,11 @@ func (m model[T]) reduceScatter(t *testing.T, g *dist.Group, op dist.Op, n int, 
 }
 
 // everyOp tries each operation on each path: in the header, direct, in shares, and
-// in the chain.
+// as a large one.
 func (m model[T]) everyOp(t *testing.T) {
 	g, size := fresh(t), len(bitsOf(make([]T, 1)))
 	for i, op := range m.ops {
-		for _, n := range []int{1, 67, 40_000/size + 1, shm.Tune(g.Size(), true).ChainFrom/size + 3} {
+		for _, n := range []int{1, 67, 40_000/size + 1, shm.Tune(g.Size(), true).LargeFrom/size + 3} {
 			m.allReduce(t, g, op, n)
 		}
 		m.reduce(t, g, op, 67, i%g.Size())
@@ -192,9 +192,9 @@ func TestEveryTypeAndOperation(t *testing.T) {
 
 func TestAllReduce(t *testing.T) {
 	g, m := fresh(t), floats[float32]()
-	chain := shm.Tune(g.Size(), true)
+	large := shm.Tune(g.Size(), true)
 	for _, n := range boundaries(g, func(l collective.Limits) []int {
-		return []int{l.Direct, l.Personal * g.Size(), chain.ChainFrom, chain.ChainChunk, chain.ChainChunk * chain.ChainDepth}
+		return []int{l.Direct, l.Personal * g.Size(), large.LargeFrom, 2 * large.Chunk, 6 * large.Chunk, large.Chunk * large.ChainDepth}
 	}) {
 		m.allReduce(t, g, dist.Sum, n)
 	}

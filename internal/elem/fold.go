@@ -38,53 +38,43 @@ const minVectorWork = 32
 // The bits of a result depend only on its operands: not on the kernel, the
 // length or the alignment. For that, every NaN result is the same quiet NaN.
 func (r Reduction) Fold(dst, echo []byte, rows *Rows) {
-	r.foldWith(r.kernelFor(dst, rows), dst, echo, nil, rows)
-}
-
-// FoldAndCopy is a Fold into dst and a copy of src to out, all of one length, in one
-// pass. out may be one of the rows. Where a row comes from another core and src
-// from main memory, the two waits overlap.
-func (r Reduction) FoldAndCopy(dst []byte, rows *Rows, out, src []byte) {
-	r.foldWith(r.kernelFor(dst, rows), dst, out, src[:len(dst)], rows)
-}
-
-func (r Reduction) kernelFor(dst []byte, rows *Rows) *kernel {
+	k := best
 	if len(dst)*rows.Count < minVectorWork*r.Type.Size() {
-		return nil
+		k = nil
 	}
-	return best
+	r.foldWith(k, dst, echo, rows)
+}
+
+// byParts treats complex numbers as pairs of floats where op allows. What remains
+// complex has no vector kernel.
+func (r Reduction) byParts() Reduction {
+	if r.Type.isComplex() && r.Op != Prod {
+		r.Type -= Complex64 - Float32
+	}
+	return r
 }
 
 // foldWith gives whole vectors to k, unless that is nil, and the rest to the
-// portable kernel. echo gets refill, or the result if that is nil.
-func (r Reduction) foldWith(k *kernel, dst, echo, refill []byte, rows *Rows) {
+// portable kernel.
+func (r Reduction) foldWith(k *kernel, dst, echo []byte, rows *Rows) {
 	if len(dst) == 0 {
 		return
 	}
-	if r.Type.isComplex() && r.Op != Prod {
-		r.Type -= Complex64 - Float32 // real and imaginary parts are independent
-	}
-	// The kernels check no bounds, so check the furthest accesses here. Slicing checks
+	r = r.byParts()
+	// The kernels check no bounds, so check the furthest reads here. Row checks
 	// against the capacity, which is memory that the caller holds as well.
 	rows.Row(rows.Count-1, len(dst))
 	rows.Row(max(rows.Count-2, 0), len(dst))
 	rows.Row(rows.OwnIndex, len(dst))
-	if echo != nil {
-		echo = echo[:len(dst)]
-	}
 
 	done := 0
 	if k != nil && !r.Type.isComplex() {
-		done = k.fold(r, dst, echo, refill, rows)
+		done = k.fold(r, dst, echo, rows)
 	}
-	if done == len(dst) {
-		return
-	}
-	r.foldPortable(dst, rows, done)
-	if refill == nil {
-		refill = dst
-	}
-	if echo != nil {
-		copy(echo[done:], refill[done:])
+	if done < len(dst) {
+		r.foldPortable(dst, rows, done)
+		if echo != nil {
+			copy(echo[done:len(dst)], dst[done:])
+		}
 	}
 }

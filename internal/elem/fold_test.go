@@ -50,6 +50,7 @@ func TestVectorKernelsMatchPortable(t *testing.T) {
 				for op := Sum; op < numOps; op++ {
 					if typ.Has(op) {
 						matchPortable(t, rng, k, typ, op)
+						matchPortablePair(t, rng, k, typ, op)
 					}
 				}
 			}
@@ -68,25 +69,38 @@ func matchPortable(t *testing.T, rng *rand.Rand, k *kernel, typ Type, op Op) {
 				Own: awkward(rng, typ, size), OwnIndex: rng.IntN(count),
 			}
 			want := make([]byte, size)
-			r.foldWith(nil, want, nil, nil, &rows)
-			where := fmt.Sprintf("%v of %d rows of %v×%d", op, count, typ, n)
-
-			// With a copy into one of the rows.
-			moved, got := rows, make([]byte, size)
-			moved.Own = slices.Clone(rows.Own)
-			r.foldWith(k, got, moved.Own, rows.Data[:size], &moved)
-			require.Equal(t, want, got, where)
-			require.Equal(t, rows.Data[:size], moved.Own, where)
+			r.foldWith(nil, want, nil, &rows)
 
 			// In place, with an echo whose neighbours must stay untouched.
 			guarded := bytes.Repeat([]byte{0xaa}, size+2)
-			r.foldWith(k, rows.Own, guarded[1:size+1], nil, &rows)
+			r.foldWith(k, rows.Own, guarded[1:size+1], &rows)
+			where := fmt.Sprintf("%v of %d rows of %v×%d", op, count, typ, n)
 			require.Equal(t, want, rows.Own, where)
 			require.Equal(t, slices.Concat([]byte{0xaa}, want, []byte{0xaa}), guarded, where)
 
 			if !typ.isComplex() && size >= 64 {
-				require.Greater(t, k.fold(r, want, nil, nil, &rows), size-64, "%s: the vector code must do the work", where)
+				require.Greater(t, k.fold(r, want, nil, &rows), size-64, "%s: the vector code must do the work", where)
 			}
+		}
+	}
+}
+
+func matchPortablePair(t *testing.T, rng *rand.Rand, k *kernel, typ Type, op Op) {
+	r := Reduction{typ, op, 2}
+	for _, n := range []int{1, 64, 1001} {
+		size := n * typ.Size()
+		for _, relayed := range []int{0, size - 1, size} {
+			where := fmt.Sprintf("%v of %v×%d, %d bytes relayed", op, typ, n, relayed)
+			own, shared, want := awkward(rng, typ, size), awkward(rng, typ, size), make([]byte, size)
+			r.foldWith(nil, want, nil, &Rows{Data: shared, Count: 2, Own: own, OwnIndex: rng.IntN(2)})
+			slot, in := awkward(rng, Uint8, size), awkward(rng, Uint8, relayed)
+			relay := Relay{Out: make([]byte, relayed), Slot: slices.Clone(slot), In: in}
+
+			r.pairWith(k, own, shared, relay)
+			require.Equal(t, want, own, where)
+			require.Equal(t, want, shared, where)
+			require.Equal(t, slot[:relayed], relay.Out, where)
+			require.Equal(t, slices.Concat(in, slot[relayed:]), relay.Slot, where)
 		}
 	}
 }
@@ -143,7 +157,7 @@ func BenchmarkFold(b *testing.B) {
 					dst, rows := make([]byte, size), Rows{Data: make([]byte, 2*size), Stride: size, Count: 2}
 					b.SetBytes(int64(size))
 					for b.Loop() {
-						Reduction{typ, Sum, 2}.foldWith(k, dst, nil, nil, &rows)
+						Reduction{typ, Sum, 2}.foldWith(k, dst, nil, &rows)
 					}
 				})
 			}

@@ -4,6 +4,8 @@
 #ifdef __x86_64__
 #include <cpuid.h>
 
+#define CHOOSE(isa, name) ((isa) == ISA_AVX512 ? name##_avx512 : name##_avx2)
+
 int lockstep_has_isa(int isa) {
 	unsigned a, b, c, d;
 	__builtin_cpu_init();
@@ -17,20 +19,24 @@ int lockstep_has_isa(int isa) {
 	return 0;
 }
 #else
+#define CHOOSE(isa, name) ((void)(isa), name##_neon)
+
 int lockstep_has_isa(int isa) { return isa == ISA_NEON; }
 #endif
 
-size_t lockstep_fold(int isa, int type, int op, int ranks, unsigned char *dst, unsigned char *echo,
-                     const unsigned char *refill, size_t size, const unsigned char *data, size_t stride, int count,
-                     const unsigned char *own, int own_index) {
+size_t lockstep_fold(int isa, int type, int op, int ranks, unsigned char *dst, unsigned char *echo, size_t size,
+                     const unsigned char *data, size_t stride, int count, const unsigned char *own, int own_index) {
 	const struct fold f = {
 		.type = type, .op = op, .ranks = ranks, .count = count, .own_index = own ? own_index : -1,
-		.size = size, .stride = stride, .dst = dst, .echo = echo, .data = data, .own = own, .refill = refill,
+		.size = size, .stride = stride, .dst = dst, .echo = echo, .data = data, .own = own,
 	};
-#ifdef __x86_64__
-	return isa == ISA_AVX512 ? lockstep_fold_avx512(&f) : lockstep_fold_avx2(&f);
-#else
-	(void)isa;
-	return lockstep_fold_neon(&f);
-#endif
+	return CHOOSE(isa, lockstep_fold)(&f);
+}
+
+size_t lockstep_pair(int isa, int type, int op, unsigned char *own, unsigned char *shared, size_t size,
+                     unsigned char *slot, unsigned char *out, const unsigned char *in) {
+	const struct pair p = {
+		.type = type, .op = op, .ranks = 2, .size = size, .own = own, .shared = shared, .slot = slot, .out = out, .in = in,
+	};
+	return CHOOSE(isa, lockstep_pair)(&p);
 }

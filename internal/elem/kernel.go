@@ -4,6 +4,8 @@ package elem
 #cgo CFLAGS: -O2
 #cgo noescape lockstep_fold
 #cgo nocallback lockstep_fold
+#cgo noescape lockstep_pair
+#cgo nocallback lockstep_pair
 #include "kernel.h"
 */
 import "C"
@@ -37,10 +39,18 @@ func findKernels() (all []*kernel, first *kernel) {
 }
 
 // fold folds the whole vectors of dst, and returns their size in bytes.
-func (k *kernel) fold(r Reduction, dst, echo, refill []byte, rows *Rows) int {
-	return int(C.lockstep_fold(k.isa, C.int(r.Type), C.int(r.Op), C.int(r.Ranks),
-		start(dst), start(echo), start(refill), C.size_t(len(dst)),
+func (k *kernel) fold(r Reduction, dst, echo []byte, rows *Rows) int {
+	if echo != nil {
+		echo = echo[:len(dst)]
+	}
+	return int(C.lockstep_fold(k.isa, C.int(r.Type), C.int(r.Op), C.int(r.Ranks), start(dst), start(echo), C.size_t(len(dst)),
 		start(rows.Data), C.size_t(rows.Stride), C.int(rows.Count), start(rows.Own), C.int(rows.OwnIndex)))
+}
+
+// pair is fold for FoldPair.
+func (k *kernel) pair(r Reduction, own, shared []byte, relay Relay) int {
+	return int(C.lockstep_pair(k.isa, C.int(r.Type), C.int(r.Op), start(own), start(shared), C.size_t(len(own)),
+		start(relay.Slot), start(relay.Out), start(relay.In)))
 }
 
 // start returns b's address, or nil for nil. As a pointer to bytes it is exempt

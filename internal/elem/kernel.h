@@ -15,24 +15,36 @@ enum { OP_SUM = 1, OP_PROD, OP_MIN, OP_MAX, OP_AVG, OP_AND, OP_OR, OP_XOR };
 
 enum { ISA_AVX512, ISA_AVX2, ISA_NEON };
 
-// A fold is the arguments of Reduction.foldWith. own_index is -1 without an own row.
+// A fold is the arguments of Reduction.Fold. own_index is -1 without an own row.
 struct fold {
 	int type, op, ranks, count, own_index;
 	size_t size, stride;
 	unsigned char *dst, *echo;
-	const unsigned char *data, *own, *refill;
+	const unsigned char *data, *own;
+};
+
+// A pair is the arguments of Reduction.FoldPair. slot is null without a relay.
+struct pair {
+	int type, op, ranks;
+	size_t size;
+	unsigned char *own, *shared, *slot, *out;
+	const unsigned char *in;
 };
 
 // Each folds as many whole vectors as fit, and returns that many bytes.
 size_t lockstep_fold_avx512(const struct fold *f);
 size_t lockstep_fold_avx2(const struct fold *f);
 size_t lockstep_fold_neon(const struct fold *f);
+size_t lockstep_pair_avx512(const struct pair *p);
+size_t lockstep_pair_avx2(const struct pair *p);
+size_t lockstep_pair_neon(const struct pair *p);
 
 int lockstep_has_isa(int isa);
 
 // The arguments come one by one, because cgo forbids a struct of Go pointers.
-size_t lockstep_fold(int isa, int type, int op, int ranks, unsigned char *dst, unsigned char *echo,
-                     const unsigned char *refill, size_t size, const unsigned char *data, size_t stride, int count,
-                     const unsigned char *own, int own_index);
+size_t lockstep_fold(int isa, int type, int op, int ranks, unsigned char *dst, unsigned char *echo, size_t size,
+                     const unsigned char *data, size_t stride, int count, const unsigned char *own, int own_index);
+size_t lockstep_pair(int isa, int type, int op, unsigned char *own, unsigned char *shared, size_t size,
+                     unsigned char *slot, unsigned char *out, const unsigned char *in);
 
 #endif

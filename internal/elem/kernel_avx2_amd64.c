@@ -1,6 +1,6 @@
 #include <immintrin.h>
 
-#define KERNEL lockstep_fold_avx2
+#define KERNEL(name) name##_avx2
 #define TARGET __attribute__((target("avx2,f16c")))
 #define WIDTH 32
 #define WIDEN_HALF(h) ((f32)_mm256_cvtph_ps((__m128i)(h)))

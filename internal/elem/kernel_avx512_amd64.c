@@ -1,6 +1,6 @@
 #include <immintrin.h>
 
-#define KERNEL lockstep_fold_avx512
+#define KERNEL(name) name##_avx512
 #define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl")))
 #define WIDTH 64
 #define WIDEN_HALF(h) ((f32)_mm512_cvtph_ps((__m256i)(h)))

@@ -1,7 +1,7 @@
-// The body of a vector kernel, compiled once for each instruction set. The file
+// The body of the vector kernels, compiled once for each instruction set. The file
 // that includes it defines:
 //
-//   KERNEL              the function's name
+//   KERNEL(name)        a function's name with the set's suffix
 //   TARGET              the attribute that enables the instructions
 //   WIDTH               the bytes in a vector
 //   WIDEN_HALF(h)       a u16_half of float16 bits as an f32
@@ -80,53 +80,90 @@ typedef uint16_t u16_half __attribute__((vector_size(WIDTH / 2)));
 			x = quiet(x);                                                             \
 			raw = narrow(x);                                                          \
 			memcpy(f.dst + at + v * sizeof raw, &raw, sizeof raw);                    \
-			if (f.refill) memcpy(&raw, f.refill + at + v * sizeof raw, sizeof raw);   \
 			if (f.echo) memcpy(f.echo + at + v * sizeof raw, &raw, sizeof raw);       \
 		}                                                                             \
 	}
 
-#define CASE(type, code, ...)   \
-	case (type) << 4 | (code):  \
-		PASS(4, __VA_ARGS__)    \
-		PASS(1, __VA_ARGS__)    \
+#define FOLD(...) PASS(4, __VA_ARGS__) PASS(1, __VA_ARGS__)
+
+// PAIR_STEP folds one vector of a pair.
+#define PAIR_STEP(Stored, Acc, widen, narrow, op, divide, quiet) \
+	Stored raw, other;                                           \
+	memcpy(&raw, f.own + at, sizeof raw);                        \
+	memcpy(&other, f.shared + at, sizeof raw);                   \
+	Acc a = widen(raw), b = widen(other);                        \
+	a = divide(op(a, b));                                        \
+	a = quiet(a);                                                \
+	raw = narrow(a);                                             \
+	memcpy(f.own + at, &raw, sizeof raw);                        \
+	memcpy(f.shared + at, &raw, sizeof raw);
+
+// AHEAD is how many bytes early a relay asks for the caller's memory. A prefetch
+// never faults, so it may pass the end.
+#define AHEAD 1024
+
+#define PAIR(Stored, ...)                                                       \
+	if (!f.slot) {                                                              \
+		for (; at + sizeof(Stored) <= f.size; at += sizeof(Stored)) {           \
+			PAIR_STEP(Stored, __VA_ARGS__)                                      \
+		}                                                                       \
+	}                                                                           \
+	for (; at + sizeof(Stored) <= f.size; at += sizeof(Stored)) {               \
+		__builtin_prefetch(f.own + at + AHEAD, 0, 2);                           \
+		__builtin_prefetch(f.in + at + AHEAD, 0, 2);                            \
+		PAIR_STEP(Stored, __VA_ARGS__)                                          \
+		memcpy(&raw, f.slot + at, sizeof raw);                                  \
+		memcpy(&other, f.in + at, sizeof raw);                                  \
+		memcpy(f.slot + at, &other, sizeof raw);                                \
+		memcpy(f.out + at, &raw, sizeof raw);                                   \
+	}
+
+// The rest lists every type and operation, for a LOOP that is FOLD or PAIR.
+#define CASE(LOOP, type, code, ...) \
+	case (type) << 4 | (code):      \
+		LOOP(__VA_ARGS__)           \
 		break;
 
-#define INTEGER(type, code, V, op) CASE(type, code, V, V, AS_IS, AS_IS, op, NO_DIVISION, AS_IS)
+#define INTEGER(LOOP, type, code, V, op) CASE(LOOP, type, code, V, V, AS_IS, AS_IS, op, NO_DIVISION, AS_IS)
 
 // Signed sums and products wrap, so they share the unsigned code.
-#define INTEGERS(bits)                                            \
-	INTEGER(ELEM_INT##bits, OP_MIN, i##bits, MIN)                 \
-	INTEGER(ELEM_INT##bits, OP_MAX, i##bits, MAX)                 \
-	INTEGER(ELEM_UINT##bits, OP_MIN, u##bits, MIN)                \
-	INTEGER(ELEM_UINT##bits, OP_MAX, u##bits, MAX)                \
-	case ELEM_INT##bits << 4 | OP_SUM:                            \
-		INTEGER(ELEM_UINT##bits, OP_SUM, u##bits, SUM)            \
-	case ELEM_INT##bits << 4 | OP_PROD:                           \
-		INTEGER(ELEM_UINT##bits, OP_PROD, u##bits, PROD)
+#define INTEGERS(LOOP, bits)                                   \
+	INTEGER(LOOP, ELEM_INT##bits, OP_MIN, i##bits, MIN)        \
+	INTEGER(LOOP, ELEM_INT##bits, OP_MAX, i##bits, MAX)        \
+	INTEGER(LOOP, ELEM_UINT##bits, OP_MIN, u##bits, MIN)       \
+	INTEGER(LOOP, ELEM_UINT##bits, OP_MAX, u##bits, MAX)       \
+	case ELEM_INT##bits << 4 | OP_SUM:                         \
+		INTEGER(LOOP, ELEM_UINT##bits, OP_SUM, u##bits, SUM)   \
+	case ELEM_INT##bits << 4 | OP_PROD:                        \
+		INTEGER(LOOP, ELEM_UINT##bits, OP_PROD, u##bits, PROD)
 
-#define FLOATS(type, Stored, bits, widen, narrow)                                      \
-	CASE(type, OP_SUM, Stored, f##bits, widen, narrow, SUM, NO_DIVISION, QUIET##bits)   \
-	CASE(type, OP_PROD, Stored, f##bits, widen, narrow, PROD, NO_DIVISION, QUIET##bits) \
-	CASE(type, OP_MIN, Stored, f##bits, widen, narrow, FMIN, NO_DIVISION, QUIET##bits)  \
-	CASE(type, OP_MAX, Stored, f##bits, widen, narrow, FMAX, NO_DIVISION, QUIET##bits)  \
-	CASE(type, OP_AVG, Stored, f##bits, widen, narrow, SUM, DIVIDE##bits, QUIET##bits)
+#define FLOATS(LOOP, type, Stored, bits, widen, narrow)                                       \
+	CASE(LOOP, type, OP_SUM, Stored, f##bits, widen, narrow, SUM, NO_DIVISION, QUIET##bits)   \
+	CASE(LOOP, type, OP_PROD, Stored, f##bits, widen, narrow, PROD, NO_DIVISION, QUIET##bits) \
+	CASE(LOOP, type, OP_MIN, Stored, f##bits, widen, narrow, FMIN, NO_DIVISION, QUIET##bits)  \
+	CASE(LOOP, type, OP_MAX, Stored, f##bits, widen, narrow, FMAX, NO_DIVISION, QUIET##bits)  \
+	CASE(LOOP, type, OP_AVG, Stored, f##bits, widen, narrow, SUM, DIVIDE##bits, QUIET##bits)
 
-TARGET size_t KERNEL(const struct fold *args) {
-	const struct fold f = *args; // a copy, which no store can alias
-	const int type = f.op >= OP_AND ? ELEM_UINT8 : f.type; // bits are bits
-	size_t at = 0;
-	switch (type << 4 | f.op) {
-		INTEGER(ELEM_UINT8, OP_AND, u8, AND)
-		INTEGER(ELEM_UINT8, OP_OR, u8, OR)
-		INTEGER(ELEM_UINT8, OP_XOR, u8, XOR)
-		INTEGERS(8)
-		INTEGERS(16)
-		INTEGERS(32)
-		INTEGERS(64)
-		FLOATS(ELEM_HALF, u16_half, 32, WIDEN_HALF, NARROW_HALF)
-		FLOATS(ELEM_BRAIN, u16_half, 32, WIDEN_BRAIN, NARROW_BRAIN)
-		FLOATS(ELEM_FLOAT32, f32, 32, AS_IS, AS_IS)
-		FLOATS(ELEM_FLOAT64, f64, 64, AS_IS, AS_IS)
+#define DEFINE(name, Arguments, LOOP)                                           \
+	TARGET size_t KERNEL(name)(const Arguments *args) {                         \
+		const Arguments f = *args; /* a copy, which no store can alias */       \
+		const int type = f.op >= OP_AND ? ELEM_UINT8 : f.type; /* just bits */  \
+		size_t at = 0;                                                          \
+		switch (type << 4 | f.op) {                                             \
+			INTEGER(LOOP, ELEM_UINT8, OP_AND, u8, AND)                          \
+			INTEGER(LOOP, ELEM_UINT8, OP_OR, u8, OR)                            \
+			INTEGER(LOOP, ELEM_UINT8, OP_XOR, u8, XOR)                          \
+			INTEGERS(LOOP, 8)                                                   \
+			INTEGERS(LOOP, 16)                                                  \
+			INTEGERS(LOOP, 32)                                                  \
+			INTEGERS(LOOP, 64)                                                  \
+			FLOATS(LOOP, ELEM_HALF, u16_half, 32, WIDEN_HALF, NARROW_HALF)      \
+			FLOATS(LOOP, ELEM_BRAIN, u16_half, 32, WIDEN_BRAIN, NARROW_BRAIN)   \
+			FLOATS(LOOP, ELEM_FLOAT32, f32, 32, AS_IS, AS_IS)                   \
+			FLOATS(LOOP, ELEM_FLOAT64, f64, 64, AS_IS, AS_IS)                   \
+		}                                                                       \
+		return at;                                                              \
 	}
-	return at;
-}
+
+DEFINE(lockstep_fold, struct fold, FOLD)
+DEFINE(lockstep_pair, struct pair, PAIR)

@@ -1,6 +1,6 @@
 #include <arm_neon.h>
 
-#define KERNEL lockstep_fold_neon
+#define KERNEL(name) name##_neon
 #define TARGET // every arm64 has NEON
 #define WIDTH 16
 #define WIDEN_HALF(h) ((f32)vcvt_f32_f16((float16x4_t)(h)))

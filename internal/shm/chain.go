@@ -8,14 +8,6 @@ import "github.com/lockstep/lockstep/internal/elem"
 // order. Once the last rank has added, the others copy the result out. Several
 // chunks are in flight, so that whichever rank has the CPU finds work.
 
-// AllReduce implements collective.AllReducer.
-func (m *Medium) AllReduce(buf []byte, r elem.Reduction) (bool, error) {
-	if from := m.tuning.ChainFrom; from == 0 || len(buf) < from || r.Type.Widens() {
-		return false, nil
-	}
-	return true, m.chain(buf, r)
-}
-
 func (m *Medium) chain(buf []byte, r elem.Reduction) error {
 	// After this step all ranks agree, and are done with the previous call's chunks.
 	m.useBulk()
@@ -24,14 +16,14 @@ func (m *Medium) chain(buf []byte, r elem.Reduction) error {
 		return err
 	}
 
-	size, depth := m.tuning.ChainChunk, uint64(m.tuning.ChainDepth)
+	size, depth := m.tuning.Chunk, uint64(m.tuning.ChainDepth)
 	first := m.chained
 	m.chained += uint64((len(buf) + size - 1) / size)
 	end, last := m.chained, m.size-1
 	chunk := func(k uint64) (own, accumulator []byte) {
 		own = buf[int(k-first)*size:]
 		own = own[:min(size, len(own))]
-		return own, m.layout.chain.in(m.mem)[int((k-first)%depth)*size:][:len(own)]
+		return own, m.layout.accumulators.in(m.mem)[int((k-first)%depth)*size:][:len(own)]
 	}
 	if m.rank != last && r.Op == elem.Avg {
 		r.Op = elem.Sum

@@ -62,7 +62,7 @@ type layout struct {
 	channels        region // one for each ordered pair of ranks
 	slots           region // two for each rank
 	rings           region // one for each rank
-	chain           region
+	accumulators    region // for a pair, two for each rank; otherwise those of the chain
 	slotStride      int
 	size            int
 }
@@ -88,7 +88,11 @@ func newLayout(ranks int, t Tuning) layout {
 	l.slotStride = segment.PageAlign(2*t.slot(ranks) + 1)
 	l.slots = next(ranks * l.slotStride)
 	l.rings = next(ranks * segment.PageAlign(t.Ring))
-	l.chain = next(segment.PageAlign(t.ChainChunk * t.ChainDepth))
+	if ranks == 2 {
+		l.accumulators = next(4 * segment.PageAlign(t.Chunk))
+	} else {
+		l.accumulators = next(segment.PageAlign(t.Chunk * t.ChainDepth))
+	}
 	return l
 }
 

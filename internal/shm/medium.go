@@ -36,6 +36,8 @@ type Medium struct {
 	desks []desk
 	step  uint64
 	rows  elem.Rows
+	// traysSwapped is 1 while the ranks of a pair have each other's trays.
+	traysSwapped int
 
 	bell     bell
 	bulk     bulk
@@ -69,7 +71,7 @@ func (m *Medium) Stage(r *collective.Route) []byte {
 	case size <= len(cell{}.data):
 		first, stride = m.layout.cells[side].offset+int(unsafe.Offsetof(cell{}.data)), line
 	case m.size == 2:
-		return m.stageInPair(r, size, side)
+		return m.stageInPair(r, size)
 	case size <= m.tuning.Tray:
 		first, stride = m.layout.trays[side].offset, alignUp(size, line)
 	default:
@@ -84,13 +86,14 @@ func (m *Medium) Stage(r *collective.Route) []byte {
 	return out
 }
 
-func (m *Medium) stageInPair(r *collective.Route, size, side int) []byte {
-	places := [2]int{m.layout.trays[0].offset, m.layout.trays[1].offset}
+func (m *Medium) stageInPair(r *collective.Route, size int) []byte {
+	places, swapped := [2]int{m.layout.trays[0].offset, m.layout.trays[1].offset}, &m.traysSwapped
 	if size > m.tuning.Tray {
 		m.useBulk()
-		places = [2]int{m.layout.slots.offset, m.layout.slots.offset + m.layout.slotStride}
+		places, swapped = [2]int{m.layout.slots.offset, m.layout.slots.offset + m.layout.slotStride}, &m.bulk.swapped
 	}
-	out, in := places[(side+m.rank)&1], places[(side+m.rank+1)&1]
+	out, in := places[m.rank^*swapped], places[m.rank^*swapped^1]
+	*swapped ^= 1
 	if r.Personal {
 		// Rank 0 uses the second block of its outbox, and rank 1 the first. Line them up.
 		out, in = out+m.rank*r.Block, in+r.Block
@@ -144,4 +147,17 @@ func (m *Medium) meet() error {
 		headers[i] = cells[i].header
 	}
 	return m.monitor.Mismatch(headers)
+}
+
+// AllReduce implements collective.AllReducer.
+func (m *Medium) AllReduce(buf []byte, r elem.Reduction) (bool, error) {
+	switch t := &m.tuning; {
+	case len(buf) < t.LargeFrom:
+		return false, nil
+	case m.size == 2:
+		return true, m.pair(buf, r)
+	case t.ChainDepth > 0 && !r.Type.Widens():
+		return true, m.chain(buf, r)
+	}
+	return false, nil
 }

@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 }
 
 // tiny puts every boundary within a few thousand bytes.
-var tiny = Tuning{Tray: 256, Slot: 1024, Direct: 320, Ring: 1024, ChainFrom: 4096, ChainChunk: 256, ChainDepth: 3}
+var tiny = Tuning{Tray: 256, Slot: 1024, Direct: 320, Ring: 1024, LargeFrom: 4096, Chunk: 512, ChainDepth: 3}
 
 // A player is a goroutine's rank.
 type player struct {
@@ -180,7 +180,7 @@ func TestRandomPrograms(t *testing.T) {
 func TestEveryCountOfAllReduce(t *testing.T) {
 	for _, ranks := range []int{2, 3} {
 		var steps []step
-		for n := range 1400 {
+		for n := range 1800 {
 			steps = append(steps, average(uint64(n), ranks, n))
 		}
 		g := newGroup(t, ranks, tiny)
@@ -191,11 +191,12 @@ func TestEveryCountOfAllReduce(t *testing.T) {
 
 // More groups than the pool holds run at once, so pages are given back all the time.
 func TestEvictionSparesPagesInUse(t *testing.T) {
-	steps := slices.Repeat([]step{broadcast(1, 3, 900), average(2, 3, 2000), shift(3, 3, 700), average(4, 3, 500)}, 25)
 	groups, errs := make([]*group, poolSize), make([]error, poolSize)
 	var wg sync.WaitGroup
 	for i := range groups {
-		groups[i] = newGroup(t, 3, tiny)
+		n := 2 + i%2
+		steps := slices.Repeat([]step{broadcast(1, n, 700), average(2, n, 2000), shift(3, n, 700), average(4, n, 500)}, 100)
+		groups[i] = newGroup(t, n, tiny)
 		wg.Go(func() { errs[i] = groups[i].play(steps...) })
 	}
 	wg.Wait()

@@ -9,7 +9,7 @@ import (
 	"github.com/lockstep/lockstep/internal/segment"
 )
 
-// Each group has addresses of its own for its slots, ring and chain, but the pages
+// Each group has addresses of its own for its slots, rings and accumulators, but the pages
 // behind them come from a pool: when a group needs them and the pool is full, the
 // group that has been idle longest gives its own back to the kernel.
 
@@ -25,11 +25,12 @@ var pool struct {
 
 // bulk is a medium's standing in the pool.
 type bulk struct {
-	inUse  sync.Mutex // held from the first use in a call to its end, or to evict
-	held   bool       // by the current call
-	pooled bool       // guarded by inUse, as is readAt
-	readAt uint64     // the step up to which peers may read it
-	usedAt atomic.Uint64
+	inUse   sync.Mutex // held from the first use in a call to its end, or to evict
+	held    bool       // by the current call
+	pooled  bool       // guarded by inUse, as are the next two
+	readAt  uint64     // the step up to which peers may read it
+	swapped int        // 1 while the ranks of a pair have each other's slots
+	usedAt  atomic.Uint64
 }
 
 // useBulk must come before a call writes bulk memory or publishes a step in which
@@ -95,11 +96,18 @@ func (m *Medium) evict() bool {
 			return false
 		}
 	}
-	segment.Discard(m.layout.slots.part(m.rank, m.size).in(m.mem))
-	segment.Discard(m.layout.rings.part(m.rank, m.size).in(m.mem))
-	if m.rank == 0 {
-		segment.Discard(m.layout.chain.in(m.mem))
+	// A peer may be in the next call already, so spare what it writes before it has
+	// met this rank.
+	l, slots := &m.layout, m.rank
+	switch {
+	case m.size == 2:
+		slots ^= b.swapped
+		segment.Discard(l.accumulators.part(m.rank, 2).in(m.mem))
+	case m.rank == 0:
+		segment.Discard(l.accumulators.in(m.mem))
 	}
+	segment.Discard(l.slots.part(slots, m.size).in(m.mem))
+	segment.Discard(l.rings.part(m.rank, m.size).in(m.mem))
 	b.pooled = false
 	return true
 }

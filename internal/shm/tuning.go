@@ -11,8 +11,10 @@ type Tuning struct {
 	Direct int // see collective.Limits
 	Ring   int // what a sender may have in flight
 
-	ChainFrom  int // the smallest all-reduce that goes through the chain; 0 for none
-	ChainChunk int
+	// An all-reduce of at least LargeFrom bytes has an algorithm of its own in a
+	// pair, and otherwise goes through the chain if that has a depth.
+	LargeFrom  int
+	Chunk      int // what either folds at a time
 	ChainDepth int // chunks in flight
 }
 
@@ -21,12 +23,14 @@ type Tuning struct {
 func Tune(ranks int, crowded bool) Tuning {
 	t := Tuning{Spins: 1000, Tray: 4 << 10, Slot: 128 << 10, Ring: 256 << 10}
 	t.Direct = max(32<<10/ranks&^63, 64)
-	if ranks == 2 {
-		t.Slot = 64 << 10
+	switch {
+	case ranks == 2:
+		t.Slot, t.LargeFrom, t.Chunk = 64<<10, 32<<10, 64<<10
+	case crowded:
+		t.Slot, t.LargeFrom, t.Chunk, t.ChainDepth = 512<<10, 256<<10, 128<<10, 8
 	}
 	if crowded {
-		t.Spins, t.Slot = 0, 512<<10
-		t.ChainFrom, t.ChainChunk, t.ChainDepth = 256<<10, 128<<10, 8
+		t.Spins = 0
 	}
 	return t
 }

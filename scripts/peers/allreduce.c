@@ -2,9 +2,8 @@
 //
 //   allreduce BYTES...
 //
-// For each size it prints the bytes and the microseconds of one call on the slowest
-// rank. It tries the call both in place and with separate buffers, and reports the
-// faster. A wrong result aborts the job.
+// For each size it prints the bytes, and the microseconds of one call on the slowest
+// rank: in place, and with separate buffers. A wrong result aborts the job.
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -68,7 +67,7 @@ int main(int argc, char **argv) {
 		float *dst = aligned_alloc(4096, room), *src = aligned_alloc(4096, room);
 		if (!dst || !src) fail("out of memory");
 		double in_place = time_call(dst, NULL, count), separate = time_call(dst, src, count);
-		if (rank == 0) printf("%ld %.3f\n", bytes, 1e6 * (in_place < separate ? in_place : separate));
+		if (rank == 0) printf("%ld %.3f %.3f\n", bytes, 1e6 * in_place, 1e6 * separate);
 		free(dst);
 		free(src);
 	}
