@@ -1,6 +1,9 @@
 package control
 
-import "time"
+import (
+	"sync/atomic"
+	"time"
+)
 
 // A Position is how far a member has come in its group's collectives, which are
 // numbered from 1.
@@ -35,12 +38,21 @@ type Status struct {
 	Refusal  Refusal       // its latest
 }
 
+// Signals are the words of a board that every call touches.
+type Signals struct {
+	// Position is this member's. It is written without the fence of an atomic store,
+	// twice in every call: an aligned word is written whole, it publishes no other
+	// data, and whoever needs its last value has first seen the member leave or end.
+	Position *uint64
+	// Trouble is not zero if Failure may return one.
+	Trouble *atomic.Uint32
+}
+
 // A Board carries control among the members of one group. Members are named by
-// their rank in the group. Advance and Failure are part of every call and must
-// be cheap; the rest serve the slow path.
+// their rank in the group. A call that goes well touches only the Signals; the
+// methods serve the slow path.
 type Board interface {
-	// Advance publishes this member's position.
-	Advance(Position)
+	Signals() Signals
 	// Refuse publishes this member's latest refusal.
 	Refuse(Refusal)
 	// Beat shows that this member is running, and waits in a call.

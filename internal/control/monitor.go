@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"runtime"
@@ -25,13 +26,15 @@ type Monitor struct {
 
 	cfg        Config
 	board      Board
+	signals    Signals
 	singleProc bool
 	seq        uint64 // the number of the latest collective
 	refusal    Refusal
 	failed     error
 
 	ctx         context.Context
-	waitedSince time.Time // when the current call first waited; zero before that
+	waited      bool // the current call has, and first did at waitedSince
+	waitedSince time.Time
 	checkedAt   time.Time
 	doomedSince time.Time // when a waiter first saw a failure on the board
 	interrupted atomic.Bool
@@ -39,7 +42,7 @@ type Monitor struct {
 
 // NewMonitor returns the monitor of a group that has made no call yet.
 func NewMonitor(cfg Config, board Board) *Monitor {
-	return &Monitor{cfg: cfg, board: board, singleProc: runtime.GOMAXPROCS(0) == 1}
+	return &Monitor{cfg: cfg, board: board, signals: board.Signals(), singleProc: runtime.GOMAXPROCS(0) == 1}
 }
 
 // Config returns what the monitor was made with. It must not be changed.
@@ -53,38 +56,44 @@ func (m *Monitor) Config() *Config { return &m.cfg }
 // on. Otherwise those that made the call get a MismatchError, and are never
 // paired with this rank's next call.
 func (m *Monitor) Begin(ctx context.Context, h *Header, invalid error) error {
-	if m.failed != nil {
-		return fmt.Errorf("dist: %v: group %s is unusable after an earlier failure: %w", h.Call, m.cfg.Label, m.failed)
-	}
+	m.Header = *h
 	if h.Call.Collective() {
 		m.seq++
+		m.advance(entered(m.seq))
 	}
-	m.Header = *h
 	m.Header.Seq = uint32(m.seq)
-	if invalid == nil {
-		invalid = ContextError(ctx)
+	if invalid != nil || m.failed != nil || m.signals.Trouble.Load() != 0 || ctx == nil || ctx.Err() != nil {
+		if err := m.objection(ctx, invalid); err != nil {
+			return err
+		}
 	}
-	if invalid != nil {
-		return m.refuse(invalid)
+	m.ctx, m.waited = ctx, false
+	return nil
+}
+
+// objection returns the reason why a call cannot begin, if there is one.
+func (m *Monitor) objection(ctx context.Context, invalid error) error {
+	if m.failed != nil {
+		return fmt.Errorf("dist: %v: group %s is unusable after an earlier failure: %w", m.Header.Call, m.cfg.Label, m.failed)
+	}
+	if reason := cmp.Or(invalid, ContextError(ctx)); reason != nil {
+		return m.refuse(reason)
 	}
 	if f := m.board.Failure(); f != nil {
 		m.failed = f.err()
-		return m.failed
 	}
-	m.ctx, m.waitedSince = ctx, time.Time{}
-	if h.Call.Collective() {
-		m.board.Advance(entered(m.seq))
-	}
-	return nil
+	return m.failed
 }
 
 // End finishes the current call, whether or not it succeeded.
 func (m *Monitor) End() {
 	m.ctx = nil
-	if m.failed == nil && m.Header.Call.Collective() {
-		m.board.Advance(finished(m.seq))
+	if m.failed == nil {
+		m.advance(finished(m.seq))
 	}
 }
+
+func (m *Monitor) advance(p Position) { *m.signals.Position = uint64(p) }
 
 func (m *Monitor) refuse(reason error) error {
 	if m.Header.Call.Collective() {
@@ -93,7 +102,7 @@ func (m *Monitor) refuse(reason error) error {
 		}
 		m.refusal.Last = m.seq
 		m.board.Refuse(m.refusal)
-		m.board.Advance(finished(m.seq))
+		m.advance(finished(m.seq))
 	}
 	return fmt.Errorf("dist: %v on group %s, rank %d: %w", m.Header.Call, m.cfg.Label, m.cfg.Ranks[m.cfg.Member], reason)
 }

@@ -82,10 +82,8 @@ func NewPrivateBoard(member, size int) *NodeBoard {
 	return NewNodeBoard(make([]byte, NodeBoardSize(1)), member, size, []int{member}, func(int) bool { return true })
 }
 
-// Advance implements Board. It runs twice in every call, so it does without the fence
-// of an atomic store: an aligned word is written whole, it publishes no other data,
-// and readers that act on it have first seen a later Leave or the process's end.
-func (b *NodeBoard) Advance(p Position) { b.mine.position = uint64(p) }
+// Signals implements Board.
+func (b *NodeBoard) Signals() Signals { return Signals{&b.mine.position, &b.head.state} }
 
 // Refuse implements Board.
 func (b *NodeBoard) Refuse(r Refusal) {

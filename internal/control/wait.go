@@ -46,8 +46,8 @@ func (m *Monitor) Await(ready func() bool, bed Bed, peers []int) error {
 		return nil
 	}
 	start := time.Now()
-	if m.waitedSince.IsZero() {
-		m.waitedSince, m.checkedAt = start, start
+	if !m.waited {
+		m.waited, m.waitedSince, m.checkedAt = true, start, start
 	}
 	patience, sharedAt, lostChecks := bed.Patience(), time.Duration(0), 0
 	for !ready() {

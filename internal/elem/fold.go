@@ -1,5 +1,11 @@
 package elem
 
+import (
+	"unsafe"
+
+	"github.com/lockstep/lockstep/internal/elem/smallsum"
+)
+
 // Rows are the operands of a fold, one for each rank, in rank order. Row i
 // starts at Data[i*Stride], except that row OwnIndex is Own if that is not nil.
 // The exception spares a rank from copying its own operand next to the others.
@@ -26,9 +32,28 @@ type Reduction struct {
 	Ranks int // what Avg divides by
 }
 
-// minVectorWork is the number of elements, over all rows, from which the vector
-// kernel repays the cost of a cgo call.
-const minVectorWork = 32
+// check panics unless all rows have size bytes, for the kernels check no bounds.
+func (r *Rows) check(size int) {
+	last := r.Count - 1
+	if r.Own != nil {
+		_ = r.Own[size-1]
+		if r.OwnIndex == last {
+			last--
+		}
+	}
+	if last >= 0 {
+		_ = r.Data[last*r.Stride+size-1]
+	}
+}
+
+const (
+	// minVectorWork is the number of elements, over all rows, from which the vector
+	// kernel repays the cost of a cgo call, against the portable one.
+	minVectorWork = 32
+	// maxSmallSum is the number of bytes, over all rows, up to which it does not
+	// against package smallsum.
+	maxSmallSum = 16 << 10
+)
 
 // Fold combines the rows element by element, strictly from the first row to the
 // last, and writes the result to dst, and to echo unless that is nil. The length
@@ -38,8 +63,25 @@ const minVectorWork = 32
 // The bits of a result depend only on its operands: not on the kernel, the
 // length or the alignment. For that, every NaN result is the same quiet NaN.
 func (r Reduction) Fold(dst, echo []byte, rows *Rows) {
+	work := len(dst) * rows.Count
+	if r.Op == Sum && (r.Type == Float32 || r.Type == Float64) && 0 < work && work <= maxSmallSum && echo == nil && smallsum.Available {
+		rows.check(len(dst))
+		a := smallsum.Args{
+			Dst: &dst[0], Data: unsafe.SliceData(rows.Data), Own: unsafe.SliceData(rows.Own),
+			Size: len(dst), Stride: rows.Stride, Count: rows.Count, OwnIndex: rows.OwnIndex,
+		}
+		if rows.Own == nil {
+			a.OwnIndex = -1
+		}
+		if r.Type == Float32 {
+			smallsum.Float32(&a)
+		} else {
+			smallsum.Float64(&a)
+		}
+		return
+	}
 	k := best
-	if len(dst)*rows.Count < minVectorWork*r.Type.Size() {
+	if work < minVectorWork*r.Type.Size() {
 		k = nil
 	}
 	r.foldWith(k, dst, echo, rows)
@@ -61,11 +103,7 @@ func (r Reduction) foldWith(k *kernel, dst, echo []byte, rows *Rows) {
 		return
 	}
 	r = r.byParts()
-	// The kernels check no bounds, so check the furthest reads here. Row checks
-	// against the capacity, which is memory that the caller holds as well.
-	rows.Row(rows.Count-1, len(dst))
-	rows.Row(max(rows.Count-2, 0), len(dst))
-	rows.Row(rows.OwnIndex, len(dst))
+	rows.check(len(dst))
 
 	done := 0
 	if k != nil && !r.Type.isComplex() {

@@ -60,7 +60,7 @@ func TestVectorKernelsMatchPortable(t *testing.T) {
 
 func matchPortable(t *testing.T, rng *rand.Rand, k *kernel, typ Type, op Op) {
 	for _, count := range []int{1, 2, 3, 7, 16} {
-		for _, n := range []int{1, 15, 16, 17, 64, 255, 256, 1000} {
+		for _, n := range []int{1, 2, 15, 16, 17, 45, 64, 255, 256, 1000} {
 			r := Reduction{typ, op, count}
 			size, shift := n*typ.Size(), rng.IntN(4)*typ.Size()
 			stride := size + shift
@@ -70,11 +70,17 @@ func matchPortable(t *testing.T, rng *rand.Rand, k *kernel, typ Type, op Op) {
 			}
 			want := make([]byte, size)
 			r.foldWith(nil, want, nil, &rows)
+			where := fmt.Sprintf("%v of %d rows of %v×%d", op, count, typ, n)
+
+			// Fold's own choice of code, which includes package smallsum.
+			chosen := rows
+			chosen.Own = slices.Clone(rows.Own)
+			r.Fold(chosen.Own, nil, &chosen)
+			require.Equal(t, want, chosen.Own, where)
 
 			// In place, with an echo whose neighbours must stay untouched.
 			guarded := bytes.Repeat([]byte{0xaa}, size+2)
 			r.foldWith(k, rows.Own, guarded[1:size+1], &rows)
-			where := fmt.Sprintf("%v of %d rows of %v×%d", op, count, typ, n)
 			require.Equal(t, want, rows.Own, where)
 			require.Equal(t, slices.Concat([]byte{0xaa}, want, []byte{0xaa}), guarded, where)
 

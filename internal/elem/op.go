@@ -30,26 +30,38 @@ func (op Op) String() string {
 	return opNames[op]
 }
 
-// Has reports whether elements of type t can be combined with op.
-func (t Type) Has(op Op) bool {
-	switch op {
-	case Sum, Prod:
-		return t != Bool
-	case Min, Max:
-		return t != Bool && !t.isComplex()
-	case Avg:
-		return t != Bool && !t.isInteger()
-	case And, Or, Xor:
-		return !t.isFloat() && !t.isComplex()
+// opsOf has a bit for each operation of a type. An empty buffer with no type has all.
+var opsOf = func() (ops [numTypes]uint16) {
+	const arithmetic, order, bits = 1<<Sum | 1<<Prod, 1<<Min | 1<<Max, 1<<And | 1<<Or | 1<<Xor
+	for t := range numTypes {
+		switch {
+		case t == None:
+			ops[t] = arithmetic | order | bits | 1<<Avg
+		case t == Bool:
+			ops[t] = bits
+		case t <= Uint64:
+			ops[t] = arithmetic | order | bits
+		case t.isComplex():
+			ops[t] = arithmetic | 1<<Avg
+		default:
+			ops[t] = arithmetic | order | 1<<Avg
+		}
 	}
-	return false
-}
+	return ops
+}()
+
+// Has reports whether elements of type t can be combined with op.
+func (t Type) Has(op Op) bool { return opsOf[t]>>op&1 != 0 }
 
 // Check returns an error that lists the alternatives if t lacks op.
 func (t Type) Check(op Op) error {
 	if t.Has(op) {
 		return nil
 	}
+	return t.lacks(op)
+}
+
+func (t Type) lacks(op Op) error {
 	var names []string
 	for other := Sum; other < numOps; other++ {
 		if t.Has(other) {

@@ -87,6 +87,4 @@ func (t Type) String() string {
 // cannot be split into several without rounding more than once.
 func (t Type) Widens() bool { return t == Half || t == Brain }
 
-func (t Type) isInteger() bool { return Int8 <= t && t <= Uint64 }
-func (t Type) isFloat() bool   { return Half <= t && t <= Float64 }
 func (t Type) isComplex() bool { return t == Complex64 || t == Complex128 }

@@ -17,8 +17,11 @@ const line = 128
 type cell struct {
 	step   atomic.Uint64
 	header control.Header
-	data   [line - 8 - control.HeaderSize]byte
+	data   [cellData]byte
 }
+
+// cellData is the room for data in a cell.
+const cellData = line - 8 - control.HeaderSize
 
 // A counter has a line of its own.
 type counter struct {
@@ -79,6 +82,8 @@ func newLayout(ranks int, t Tuning) layout {
 		l.cells[i] = next(ranks * sizeOf[cell]())
 	}
 	for i := range l.trays {
+		// A CPU prefetches within a page, and would drag the cells along with a tray.
+		l.size = segment.PageAlign(l.size)
 		l.trays[i] = next(ranks * alignUp(t.Tray, line))
 	}
 	l.channels = next(ranks * ranks * sizeOf[channel]())
@@ -100,3 +105,6 @@ func newLayout(ranks int, t Tuning) layout {
 func Size(ranks int, t Tuning) int { return newLayout(ranks, t).size }
 
 func alignUp(n, to int) int { return (n + to - 1) &^ (to - 1) }
+
+// dataInCells returns where the data in rank 0's cell lies.
+func (l *layout) dataInCells(side int) int { return l.cells[side].offset + line - cellData }

@@ -1,8 +1,6 @@
 package shm
 
 import (
-	"unsafe"
-
 	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
@@ -68,8 +66,8 @@ func (m *Medium) Stage(r *collective.Route) []byte {
 	size, side := r.OutboxSize(m.size), int(m.step+1)&1
 	var first, stride int // where rank 0's outbox lies, and how far apart they are
 	switch {
-	case size <= len(cell{}.data):
-		first, stride = m.layout.cells[side].offset+int(unsafe.Offsetof(cell{}.data)), line
+	case size <= cellData:
+		first, stride = m.layout.dataInCells(side), line
 	case m.size == 2:
 		return m.stageInPair(r, size)
 	case size <= m.tuning.Tray:
@@ -102,13 +100,16 @@ func (m *Medium) stageInPair(r *collective.Route, size int) []byte {
 	return m.mem[out:][:size]
 }
 
+// prefetchLimit is about what a core can have on its way at once.
+const prefetchLimit = 1024
+
 // Deliver implements collective.Medium.
 func (m *Medium) Deliver(r *collective.Route) (*elem.Rows, error) {
 	m.publish()
 	err := m.meet()
-	if m.size == 2 && r.Block > len(cell{}.data) && r.From != m.rank {
+	if m.size == 2 && r.Block > cellData && r.From != m.rank {
 		// The block is on its way while the caller gets ready to read it.
-		prefetchToWrite(&m.rows.Data[0], min(r.Block, 1024))
+		prefetchToWrite(&m.rows.Data[0], min(r.Block, prefetchLimit))
 	}
 	return &m.rows, err
 }
@@ -147,17 +148,4 @@ func (m *Medium) meet() error {
 		headers[i] = cells[i].header
 	}
 	return m.monitor.Mismatch(headers)
-}
-
-// AllReduce implements collective.AllReducer.
-func (m *Medium) AllReduce(buf []byte, r elem.Reduction) (bool, error) {
-	switch t := &m.tuning; {
-	case len(buf) < t.LargeFrom:
-		return false, nil
-	case m.size == 2:
-		return true, m.pair(buf, r)
-	case t.ChainDepth > 0 && !r.Type.Widens():
-		return true, m.chain(buf, r)
-	}
-	return false, nil
 }

@@ -27,7 +27,7 @@ func Tune(ranks int, crowded bool) Tuning {
 	case ranks == 2:
 		t.Slot, t.LargeFrom, t.Chunk = 64<<10, 32<<10, 64<<10
 	case crowded:
-		t.Slot, t.LargeFrom, t.Chunk, t.ChainDepth = 512<<10, 256<<10, 128<<10, 8
+		t.Slot, t.LargeFrom, t.Chunk, t.ChainDepth = 512<<10, 512<<10, 128<<10, 4
 	}
 	if crowded {
 		t.Spins = 0
