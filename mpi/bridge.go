@@ -11,6 +11,8 @@ import "C"
 import (
 	"errors"
 	"unsafe"
+
+	"github.com/lockstep/lockstep/internal/pace"
 )
 
 // A handle is the value of any MPI handle. A library whose handles are 32 bits
@@ -104,6 +106,7 @@ func (f *function) cross(anyThread bool, status *rawStatus, args []arg) int {
 	if f.address == 0 {
 		return codeMissing
 	}
+	pace.Call(pace.UnknownSize)
 	frame := C.struct_lockstep_mpi_frame{function: C.uintptr_t(f.address), any_thread: C.uint8_t(truth(anyThread))}
 	// As *C.char the pointers are spared cgo's check, which costs as much as the
 	// call, and would refuse an array that lies beside pointers in a struct.

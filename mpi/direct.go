@@ -15,6 +15,7 @@ import (
 	"unsafe"
 
 	"github.com/lockstep/lockstep/internal/elem"
+	"github.com/lockstep/lockstep/internal/pace"
 )
 
 // Send, Recv and Allreduce have a direct path for their commonest arguments, as
@@ -35,6 +36,7 @@ func (c *Comm) admits(b []byte) bool {
 	if len(b) == 0 || len(b) > pieceBytes || c.freed.Load() {
 		return false
 	}
+	pace.Call(len(b))
 	// C keeps these calls apart from Finalize with no atomic instruction, so they
 	// pass the gate only where it has to count them.
 	return session.level != ThreadSerialized || enter() == nil

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/launcher"
+	"github.com/lockstep/lockstep/internal/pace"
 	"github.com/lockstep/lockstep/internal/progress"
 )
 
@@ -82,6 +83,9 @@ var (
 // If the host program has already started MPI, Init attaches to it at the thread
 // level that it has, and [Finalize] leaves it running.
 //
+// In a rank that is bound to one CPU, Init raises GOMAXPROCS from 1 to 2, unless the
+// environment sets it. With 1 the Go runtime keeps interrupting longer calls.
+//
 // It is MPI_Init_thread.
 func Init(opts ...Option) error {
 	o := options{level: ThreadMultiple}
@@ -101,6 +105,7 @@ func Init(opts ...Option) error {
 	if err := start(o); err != nil {
 		return named("Init", err)
 	}
+	pace.SpareProc()
 	gate.Add(opened)
 	progress.Register(progressSource{})
 	return nil

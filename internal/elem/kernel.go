@@ -10,7 +10,11 @@ package elem
 */
 import "C"
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/lockstep/lockstep/internal/pace"
+)
 
 // These compile only while kernel.h ends its lists on the same values as Go.
 var (
@@ -43,12 +47,14 @@ func (k *kernel) fold(r Reduction, dst, echo []byte, rows *Rows) int {
 	if echo != nil {
 		echo = echo[:len(dst)]
 	}
+	pace.Call(len(dst) * rows.Count)
 	return int(C.lockstep_fold(k.isa, C.int(r.Type), C.int(r.Op), C.int(r.Ranks), start(dst), start(echo), C.size_t(len(dst)),
 		start(rows.Data), C.size_t(rows.Stride), C.int(rows.Count), start(rows.Own), C.int(rows.OwnIndex)))
 }
 
 // pair is fold for FoldPair.
 func (k *kernel) pair(r Reduction, own, shared []byte, relay Relay) int {
+	pace.Call(4 * len(own))
 	return int(C.lockstep_pair(k.isa, C.int(r.Type), C.int(r.Op), start(own), start(shared), C.size_t(len(own)),
 		start(relay.Slot), start(relay.Out), start(relay.In)))
 }

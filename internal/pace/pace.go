@@ -1,0 +1,57 @@
+// Package pace keeps Go's scheduler from slowing a loop of cgo calls.
+//
+// A goroutine that has not passed through the scheduler for 10 ms is preempted. If
+// it is in C just then, the runtime's monitor thread takes that for blocking, and
+// wakes every 20 µs for the next 50 times. On a rank that is bound to one core, each
+// wake-up stops the rank and so its peers: 10 to 20% of the time with Go 1.26.
+// Passing through the scheduler a little earlier costs a hundredth of that.
+package pace
+
+import (
+	"os"
+	"runtime"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	period = 4 * time.Millisecond
+	// Reading the clock would show in a small call. So count work instead, in bytes,
+	// and read it about every 100 µs.
+	perCall   = 1 << 10
+	perLookup = 256 << 10
+)
+
+// UnknownSize is the size to give for a call that may have any.
+const UnknownSize = perLookup / 4
+
+var (
+	work    atomic.Int64
+	epoch   = time.Now()
+	yielded atomic.Int64 // a time.Duration since epoch
+)
+
+// Call notes a cgo call that handles about size bytes. Now and then it lets other
+// goroutines run, after which the caller may be on another thread.
+func Call(size int) {
+	if work.Add(int64(size)+perCall) >= perLookup {
+		lookUp()
+	}
+}
+
+// SpareProc gives a process on one CPU a second P, unless its user has chosen. With
+// none idle, the monitor thread takes the P from any cgo call that it sees twice,
+// and so stays at its shortest period for as long as calls take 100 µs or more.
+func SpareProc() {
+	if runtime.NumCPU() == 1 && runtime.GOMAXPROCS(0) == 1 && os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(2)
+	}
+}
+
+func lookUp() {
+	work.Store(0)
+	if now := time.Since(epoch); now-time.Duration(yielded.Load()) >= period {
+		yielded.Store(int64(now))
+		runtime.Gosched()
+	}
+}
