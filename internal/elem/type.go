@@ -67,7 +67,12 @@ var typeOfKind = [...]Type{
 
 // TypeOf returns the representation of T.
 func TypeOf[T Element]() Type {
-	if _, ok := any((*T)(nil)).(*float16.Float16); ok {
+	switch any((*T)(nil)).(type) {
+	case *float32: // the commonest are spared the reflection
+		return Float32
+	case *float64:
+		return Float64
+	case *float16.Float16:
 		return Half
 	}
 	return typeOfKind[reflect.TypeFor[T]().Kind()]

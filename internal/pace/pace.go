@@ -26,15 +26,20 @@ const (
 const UnknownSize = perLookup / 4
 
 var (
-	work    atomic.Int64
+	// work is not atomic, which would also show. An update that is lost between
+	// goroutines only delays the next look at the clock.
+	work    int
 	epoch   = time.Now()
 	yielded atomic.Int64 // a time.Duration since epoch
 )
 
 // Call notes a cgo call that handles about size bytes. Now and then it lets other
 // goroutines run, after which the caller may be on another thread.
+//
+//go:norace
 func Call(size int) {
-	if work.Add(int64(size)+perCall) >= perLookup {
+	if work += size + perCall; work >= perLookup {
+		work = 0
 		lookUp()
 	}
 }
@@ -49,7 +54,6 @@ func SpareProc() {
 }
 
 func lookUp() {
-	work.Store(0)
 	if now := time.Since(epoch); now-time.Duration(yielded.Load()) >= period {
 		yielded.Store(int64(now))
 		runtime.Gosched()

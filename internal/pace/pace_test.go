@@ -10,7 +10,7 @@ import (
 
 func TestCallYieldsOnceWorkAndTimeHaveAddedUp(t *testing.T) {
 	time.Sleep(period)
-	work.Store(0)
+	work = 0
 	before := yielded.Load()
 	for range perLookup/perCall - 1 {
 		Call(0)
