@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/unwind"
 )
 
 // finalizeGrace is how long Finalize waits for the other ranks after a failure.
@@ -18,6 +19,8 @@ const finalizeGrace = 5 * time.Second
 // If Init started MPI, Finalize waits for all ranks and then ends it. After a
 // failure it waits at most 5 s; if ranks are still missing it returns an error,
 // and the program should exit with a non-zero code so that the launcher ends them.
+// Deferred, in a goroutine that panics, it returns an error at once, so that the
+// panic prints its trace and ends the job.
 func Finalize() error {
 	lifecycle.Lock()
 	defer lifecycle.Unlock()
@@ -27,6 +30,10 @@ func Finalize() error {
 		return errors.New("dist: Finalize was called before Init")
 	case j == nil:
 		return errors.New("dist: Finalize was already called")
+	}
+	if j.backend != nil && j.backend.Collective() && unwind.Panicking() {
+		// Waiting for the others would hold back the trace, perhaps for ever.
+		return fmt.Errorf("dist: Finalize: %w", j.backend.Close())
 	}
 	unfinalized = nil
 

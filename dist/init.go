@@ -76,10 +76,10 @@ func (j *job) connect(ctx context.Context) error {
 	}
 	place, comm := backend.Place{Size: 1}, backend.Comm(nil)
 	switch {
-	case launch.Size > 1 && !launch.MPI:
+	case launch.Size != 1 && !launch.MPI:
 		return fmt.Errorf("this is rank %d of %d according to %s, but ranks can meet only through MPI; start the program with mpirun",
 			launch.Rank, launch.Size, launch.Name)
-	case launch.MPI && launch.Size > 1, j.settings.backend == mpiBackend, mpi.Started():
+	case launch.Size != 1, j.settings.backend == mpiBackend, mpi.Started():
 		if j.backend, comm, err = openMPI(ctx, j.settings); err != nil {
 			return err
 		}

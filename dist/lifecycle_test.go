@@ -194,3 +194,21 @@ func TestFinalizeGivesUpAfterAFailure(t *testing.T) {
 	require.NotZero(t, r.ExitCode, r.Output)
 	require.Contains(t, r.Output, "Finalize: rank 1 did not call it within 5s of a failure")
 }
+
+func TestPanicWithFinalizeDeferredEndsTheJob(t *testing.T) {
+	if testjob.IsRank() {
+		world, err := dist.Init(ctx)
+		require.NoError(t, err)
+		defer func() { _ = dist.Finalize() }()
+		if world.Rank() == 1 {
+			panic("disk full")
+		}
+		time.Sleep(time.Hour)
+	}
+	job := testjob.Self(t, 2)
+	testjob.Each(t, func(t *testing.T, l testjob.Launcher) {
+		r := l.Run(t, job)
+		require.NotZero(t, r.ExitCode, r.Output)
+		require.Contains(t, r.Output, "panic: disk full")
+	})
+}

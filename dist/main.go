@@ -52,8 +52,6 @@ func abort(message string) {
 	}
 	fmt.Fprintf(os.Stderr, "rank %d (%s): %s\n", rank, hostname(), message)
 	if j != nil && j.backend != nil && j.backend.Place().Size > 1 {
-		// A launcher drops the output that it has not yet read when the job is aborted.
-		time.Sleep(100 * time.Millisecond)
 		j.backend.Abort(1)
 	}
 	os.Exit(1)

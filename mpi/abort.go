@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -81,21 +80,6 @@ func endJob(code int, reason string) {
 	fmt.Fprintln(os.Stderr, reason)
 	_ = World().Abort(code) // returns only after Finalize
 	os.Exit(code)
-}
-
-// panicking reports whether the caller runs, however deep, in a call that a panic deferred to.
-func panicking() bool {
-	stack := make([]uintptr, 256)
-	frames := runtime.CallersFrames(stack[:runtime.Callers(0, stack)])
-	for {
-		frame, more := frames.Next()
-		if frame.Function == "runtime.gopanic" {
-			return true
-		}
-		if !more {
-			return false
-		}
-	}
 }
 
 // yieldToPanic leaves the ending to the runtime, which alone knows the panic's

@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep/lockstep/internal/launcher"
 	"github.com/lockstep/lockstep/internal/pace"
 	"github.com/lockstep/lockstep/internal/progress"
+	"github.com/lockstep/lockstep/internal/unwind"
 )
 
 // A ThreadLevel says which goroutines may call MPI. A call that breaks the rule
@@ -249,7 +250,7 @@ func Finalize() error {
 	if err := running(); err != nil {
 		return named("Finalize", err)
 	}
-	if panicking() {
+	if unwind.Panicking() {
 		return named("Finalize", yieldToPanic())
 	}
 	// Any gated call shows whether this goroutine may end a funneled MPI.

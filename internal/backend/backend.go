@@ -26,7 +26,8 @@ type Backend interface {
 	Connect(ranks []int, id uint32) (Comm, error)
 	// Collective reports whether Close waits for all ranks.
 	Collective() bool
-	// Close releases the library.
+	// Close releases the library. If that is collective, then during a panic it only
+	// readies the launcher for the end of this process, and returns an error.
 	Close() error
 	// Abort ends all ranks of the job, if the library can.
 	Abort(code int)

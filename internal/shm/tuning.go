@@ -22,12 +22,12 @@ type Tuning struct {
 // than CPUs for them.
 func Tune(ranks int, crowded bool) Tuning {
 	t := Tuning{Spins: 1000, Tray: 4 << 10, Slot: 128 << 10, Ring: 256 << 10}
-	t.Direct = max(32<<10/ranks&^63, 64)
+	t.Direct = max(32<<10/ranks&^(collective.BlockAlign-1), collective.BlockAlign)
 	switch {
-	case ranks == 2:
+	case ranks == 2: // slots and chunks stay in a core's own cache
 		t.Slot, t.LargeFrom, t.Chunk = 64<<10, 32<<10, 64<<10
-	case crowded:
-		t.Slot, t.LargeFrom, t.Chunk, t.ChainDepth = 512<<10, 512<<10, 128<<10, 4
+	case crowded: // each round costs every rank a turn on a CPU, so have few
+		t.Slot, t.LargeFrom, t.Chunk, t.ChainDepth = 512<<10, 512<<10, 64<<10, 8
 	}
 	if crowded {
 		t.Spins = 0

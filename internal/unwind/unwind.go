@@ -1,0 +1,20 @@
+// Package unwind tells a deferred call whether it runs because of a panic, without
+// recovering from it.
+package unwind
+
+import "runtime"
+
+// Panicking reports whether the caller runs, however deep, in a call that a panic deferred to.
+func Panicking() bool {
+	stack := make([]uintptr, 256)
+	frames := runtime.CallersFrames(stack[:runtime.Callers(0, stack)])
+	for {
+		frame, more := frames.Next()
+		if frame.Function == "runtime.gopanic" {
+			return true
+		}
+		if !more {
+			return false
+		}
+	}
+}
