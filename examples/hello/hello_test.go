@@ -76,7 +76,7 @@ func TestOutsideModuleFromGit(t *testing.T) {
 	repository := t.TempDir()
 	run(t, "", nil, "git", "init", "--quiet", "--bare", repository)
 	git := []string{"GIT_DIR=" + repository, "GIT_WORK_TREE=" + checkout}
-	run(t, checkout, git, "git", "add", "--all")
+	run(t, checkout, git, "git", "-c", "core.excludesFile=", "add", "--all") // a user may ignore every dist/
 	run(t, checkout, git, "git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false", "commit", "--quiet", "-m", "snapshot")
 
 	// Git takes the module's URL for the local one, and the dependencies come from the
