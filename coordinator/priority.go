@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 
 	"github.com/lockstep/lockstep/dist"
 	"github.com/lockstep/lockstep/internal/control"
@@ -58,9 +59,10 @@ func (c *Coordinator) execute(ctx context.Context, fn func() error) (err error) 
 	defer func() {
 		p := recover()
 		if p != nil {
-			o.Failure = fmt.Sprint("panicked: ", p)
+			o.Failure = fmt.Sprintf("panicked: %v\n\n%s", p, debug.Stack()) // another rank may be the one to report it
 		}
-		if _, lost := dist.BroadcastObject(ctx, c.group, o, c.Rank()); lost != nil {
+		// fn may have failed because ctx ended, and the others still have to hear of it.
+		if _, lost := dist.BroadcastObject(context.WithoutCancel(ctx), c.group, o, c.Rank()); lost != nil {
 			err = errors.Join(err, fmt.Errorf("coordinator: PriorityExecution, releasing the other ranks: %w", lost))
 		}
 		if p != nil {

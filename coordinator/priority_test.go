@@ -58,9 +58,14 @@ func passesOnFailures(t *testing.T, c *coordinator.Coordinator) {
 		require.PanicsWithValue(t, "boom", func() { _ = panicking() })
 	} else {
 		require.ErrorContains(t, err, "the executor, rank 2, failed: no route to the mirror")
-		require.ErrorContains(t, panicking(), "the executor, rank 2, panicked: boom")
+		require.Regexp(t, "(?s)the executor, rank 2, panicked: boom.*priority_test.go", panicking().Error())
 		require.Zero(t, runs)
 	}
+
+	own, cancel := context.WithCancel(ctx)
+	defer cancel()
+	err = c.PriorityExecution(own, 0, func() error { cancel(); return failure })
+	require.ErrorContains(t, err, failure.Error(), "the message arrives although the executor's context has ended")
 
 	never := func() error { panic("fn must not run") }
 	require.ErrorContains(t, c.PriorityExecution(ctx, 3, never), "out of range")

@@ -30,13 +30,14 @@ func (g *Group) AllToAll(ctx context.Context, dst, src Buffer) error {
 // elements to rank j, and receives dstCounts[i] from rank i. The parts lie end to
 // end and fill their buffers.
 func (g *Group) AllToAllV(ctx context.Context, dst Buffer, dstCounts []int, src Buffer, srcCounts []int) error {
-	h := control.Header{Call: control.AllToAllV, Type: commonType(dst, src), Count: control.AnyCount}
+	// An idle rank's buffers may have no type, so the types are compared with the counts.
+	h := control.Header{Call: control.AllToAllV, Count: control.AnyCount}
 	invalid := cmp.Or(checkTypes(dst, src), checkApart(dst, src),
 		g.checkCounts("dstCounts", dstCounts, "dst", dst), g.checkCounts("srcCounts", srcCounts, "src", src))
 	return g.call(ctx, &h, invalid, func() error {
 		dstBlocks, _ := divide(dst, dstCounts, &g.dstBounds)
 		srcBlocks, longest := divide(src, srcCounts, &g.srcBounds)
-		longest, err := g.agreeOnCounts(dstCounts, srcCounts, longest)
+		longest, err := g.agreeOnCounts(commonType(dst, src), dstCounts, srcCounts, longest)
 		if err != nil {
 			return err
 		}
@@ -51,14 +52,15 @@ func (g *Group) AllToAllV(ctx context.Context, dst Buffer, dstCounts []int, src 
 type tally struct {
 	balance uint64
 	longest int
+	typ     elem.Type
 }
 
 // agreeOnCounts returns the greatest of the members' values of longest.
-func (g *Group) agreeOnCounts(dstCounts, srcCounts []int, longest int) (int, error) {
+func (g *Group) agreeOnCounts(typ elem.Type, dstCounts, srcCounts []int, longest int) (int, error) {
 	hash := func(from, to, count int) uint64 {
 		return control.Mix(control.Mix(uint64(from)<<32|uint64(to)) + uint64(count))
 	}
-	mine := tally{longest: longest}
+	mine := tally{longest: longest, typ: typ}
 	for peer := range g.Size() {
 		mine.balance += hash(g.rank, peer, srcCounts[peer]) - hash(peer, g.rank, dstCounts[peer])
 	}
@@ -68,18 +70,30 @@ func (g *Group) agreeOnCounts(dstCounts, srcCounts []int, longest int) (int, err
 	if err := allGatherInto(g, g.tallies, mine); err != nil {
 		return 0, err
 	}
-	var balance uint64
+	var all tally
 	for _, t := range g.tallies {
-		balance, longest = balance+t.balance, max(longest, t.longest)
+		all = tally{all.balance + t.balance, max(all.longest, t.longest), cmp.Or(all.typ, t.typ)}
+		if t.typ != elem.None && t.typ != all.typ {
+			return 0, g.explainTypes(all.typ)
+		}
 	}
-	if balance != 0 {
-		return 0, g.explainCounts(dstCounts, slices.Clone(srcCounts))
+	if all.balance != 0 {
+		return 0, g.explainCounts(all.typ, dstCounts, slices.Clone(srcCounts))
 	}
-	return longest, nil
+	return all.longest, nil
+}
+
+// explainTypes fails with the tallies' types. Idle ranks count as having the first.
+func (g *Group) explainTypes(first elem.Type) error {
+	headers := slices.Repeat([]control.Header{g.monitor.Header}, g.Size())
+	for rank, t := range g.tallies {
+		headers[rank].Type = cmp.Or(t.typ, first)
+	}
+	return g.monitor.Mismatch(headers)
 }
 
 // explainCounts finds a pair that disagrees, and fails with it on every member.
-func (g *Group) explainCounts(dstCounts, srcCounts []int) error {
+func (g *Group) explainCounts(typ elem.Type, dstCounts, srcCounts []int) error {
 	type dispute struct{ sender, sent, expected int }
 	sent, size := make([]int, g.Size()), len(recordBytes(srcCounts[:1]))
 	if err := g.engine.AllToAll(collective.Equal(recordBytes(sent), size), collective.Equal(recordBytes(srcCounts), size), size); err != nil {
@@ -96,7 +110,7 @@ func (g *Group) explainCounts(dstCounts, srcCounts []int) error {
 		return err
 	}
 	receiver := slices.IndexFunc(disputes, func(d dispute) bool { return d.sent != d.expected })
-	d, typ := disputes[receiver], g.monitor.Header.Type
+	d := disputes[receiver]
 	return g.monitor.MessageMismatch(d.sender, receiver,
 		control.Message{Type: typ, Count: int64(d.sent)}, control.Message{Type: typ, Count: int64(d.expected)})
 }

@@ -63,6 +63,13 @@ func TestMismatch(t *testing.T) {
 		err = copyOf(t, world).AllToAllV(ctx, floats(4), expected, floats(4), ones)
 		require.Equal(t, []int{1, 2}, as[*dist.MismatchError](t, err).Ranks)
 		require.ErrorContains(t, err, "rank 1 sent float32×1, but rank 2 expects float32×0")
+
+		buffer := floats
+		if world.Rank() == 2 {
+			buffer = func(n int) dist.Buffer { return dist.Slice(make([]int32, n)) }
+		}
+		err = copyOf(t, world).AllToAllV(ctx, buffer(4), ones, buffer(4), ones)
+		require.ErrorContains(t, err, "ranks 0, 1, 3 called AllToAllV(float32), rank 2 called AllToAllV(int32)")
 	})
 }
 
@@ -182,4 +189,40 @@ func TestOneGoroutineAtATime(t *testing.T) {
 		require.NoError(t, world.Barrier(ctx))
 		require.NoError(t, dist.Finalize())
 	})
+}
+
+// A treacherous context runs a function whenever a call looks at it.
+type treacherous struct {
+	context.Context
+	onErr func()
+}
+
+func (c treacherous) Err() error {
+	c.onErr()
+	return nil
+}
+
+func TestPanicInACallLeavesTheGroupClosable(t *testing.T) {
+	inJob(t, 2, nil, func(world *dist.Group) {
+		g := copyOf(t, world)
+		if g.Rank() == 0 {
+			require.Panics(t, func() { _ = g.Barrier(treacherous{ctx, func() { panic("boom") }}) })
+		}
+		require.ErrorContains(t, g.Barrier(ctx), "it panicked")
+		require.NoError(t, g.Close())
+	})
+}
+
+func TestCloseEndsALoopOfCallsThatNeverWait(t *testing.T) {
+	world, err := dist.Init(ctx)
+	require.NoError(t, err)
+	g, closed := copyOf(t, world), make(chan error)
+	// Close starts inside the first call, and is still asleep when the second begins.
+	require.NoError(t, g.Barrier(treacherous{ctx, func() {
+		go func() { closed <- g.Close() }()
+		time.Sleep(200 * time.Millisecond)
+	}}))
+	require.Error(t, g.Barrier(ctx))
+	require.NoError(t, <-closed)
+	require.NoError(t, dist.Finalize())
 }

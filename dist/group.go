@@ -106,17 +106,32 @@ func (g *Group) call(ctx context.Context, h *control.Header, invalid error, body
 	if g == nil || g.monitor == nil || !g.state.CompareAndSwap(idle, busy) {
 		return g.unavailable(h.Call)
 	}
-	err := g.monitor.Begin(ctx, h, invalid)
-	if err == nil {
+	err := errPanicked
+	defer func() { g.finish(err) }()
+	if refusal := g.monitor.Begin(ctx, h, invalid); refusal != nil {
+		err = refusal
+	} else {
 		err = body()
-		g.engine.Rest()
-		g.monitor.End()
 	}
-	if err != nil && g.monitor.Failed() {
-		g.job.failed.Store(true)
-	}
-	g.state.Store(idle)
 	return err
+}
+
+var errPanicked = errors.New("it panicked")
+
+// finish ends a call, even one that panics, so that a deferred Close or Finalize
+// does not wait for it.
+func (g *Group) finish(err error) {
+	if err != nil {
+		if errors.Is(err, errPanicked) {
+			_ = g.monitor.Fail(err) // for the other members and for later calls
+		}
+		if g.monitor.Failed() {
+			g.job.failed.Store(true)
+		}
+	}
+	g.engine.Rest()
+	g.monitor.End()
+	g.state.Store(idle)
 }
 
 // unavailable says why a call cannot run, or nil if this is merely a non-member.

@@ -132,3 +132,15 @@ func TestAllToAllV(t *testing.T) {
 		check()
 	}
 }
+
+func TestAllToAllVWithAnIdleRank(t *testing.T) {
+	g := fresh(t)
+	counts := series(0, g.Size(), func(peer int) int { return min(peer, g.Rank(), 1) })
+	if g.Rank() == 0 {
+		require.NoError(t, g.AllToAllV(ctx, dist.Buffer{}, counts, dist.Buffer{}, counts))
+		return
+	}
+	dst, src := make([]int, g.Size()-1), slices.Repeat([]int{g.Rank()}, g.Size()-1)
+	require.NoError(t, g.AllToAllV(ctx, dist.Slice(dst), counts, dist.Slice(src), counts))
+	require.Equal(t, g.Ranks()[1:], dst)
+}

@@ -194,7 +194,7 @@ func TestAllReduce(t *testing.T) {
 	g, m := fresh(t), floats[float32]()
 	large := shm.Tune(g.Size(), true)
 	for _, n := range boundaries(g, func(l collective.Limits) []int {
-		return []int{l.Direct, l.Personal * g.Size(), large.LargeFrom, 2 * large.Chunk, 6 * large.Chunk, large.Chunk * large.ChainDepth}
+		return []int{l.Direct, l.Personal * g.Size(), large.LargeFrom, large.Chunk, 2 * large.Chunk, 6 * large.Chunk, large.Chunk * large.ChainDepth}
 	}) {
 		m.allReduce(t, g, dist.Sum, n)
 	}

@@ -48,7 +48,7 @@ func (m *Monitor) check(now time.Time, peers []int) *Failure {
 
 	switch err := ContextError(m.ctx); {
 	case m.interrupted.Load():
-		return &Failure{Text: fmt.Sprintf("dist: %s was cut short: another goroutine on %s called Close or Finalize", m.call(), m.self())}
+		return m.cutShort()
 	case errors.Is(err, context.DeadlineExceeded):
 		return m.timedOut("reached its context's deadline", "", peers, statuses)
 	case err != nil:
@@ -61,6 +61,10 @@ func (m *Monitor) check(now time.Time, peers []int) *Failure {
 		return m.timedOut(fmt.Sprint("timed out after ", m.cfg.Timeout), remedy, peers, statuses)
 	}
 	return nil
+}
+
+func (m *Monitor) cutShort() *Failure {
+	return &Failure{Text: fmt.Sprintf("dist: %s was cut short: another goroutine on %s called Close or Finalize", m.call(), m.self())}
 }
 
 func (m *Monitor) others() []int {

@@ -48,8 +48,8 @@ func NewMonitor(cfg Config, board Board) *Monitor {
 // Config returns what the monitor was made with. It must not be changed.
 func (m *Monitor) Config() *Config { return &m.cfg }
 
-// Begin starts a call. invalid is the result of checking its arguments. If Begin
-// returns nil, End must follow.
+// Begin starts a call. invalid is the result of checking its arguments. End must
+// follow in any case.
 //
 // A collective that is invalid, or whose context has ended, is refused: it takes
 // its number but sends nothing. If every member refuses it, the group carries
@@ -62,7 +62,7 @@ func (m *Monitor) Begin(ctx context.Context, h *Header, invalid error) error {
 		m.advance(entered(m.seq))
 	}
 	m.Header.Seq = uint32(m.seq)
-	if invalid != nil || m.failed != nil || m.signals.Trouble.Load() != 0 || ctx == nil || ctx.Err() != nil {
+	if invalid != nil || m.failed != nil || m.signals.Trouble.Load() != 0 || m.interrupted.Load() || ctx == nil || ctx.Err() != nil {
 		if err := m.objection(ctx, invalid); err != nil {
 			return err
 		}
@@ -75,6 +75,9 @@ func (m *Monitor) Begin(ctx context.Context, h *Header, invalid error) error {
 func (m *Monitor) objection(ctx context.Context, invalid error) error {
 	if m.failed != nil {
 		return fmt.Errorf("dist: %v: group %s is unusable after an earlier failure: %w", m.Header.Call, m.cfg.Label, m.failed)
+	}
+	if m.interrupted.Load() {
+		return m.fail(m.cutShort())
 	}
 	if reason := cmp.Or(invalid, ContextError(ctx)); reason != nil {
 		return m.refuse(reason)
@@ -102,7 +105,6 @@ func (m *Monitor) refuse(reason error) error {
 		}
 		m.refusal.Last = m.seq
 		m.board.Refuse(m.refusal)
-		m.advance(finished(m.seq))
 	}
 	return fmt.Errorf("dist: %v on group %s, rank %d: %w", m.Header.Call, m.cfg.Label, m.cfg.Ranks[m.cfg.Member], reason)
 }
@@ -110,7 +112,7 @@ func (m *Monitor) refuse(reason error) error {
 // Failed reports whether any member has made the group unusable.
 func (m *Monitor) Failed() bool { return m.failed != nil || m.board.Failure() != nil }
 
-// Interrupt makes the current call, and any later one that waits, fail soon.
+// Interrupt makes the current call fail if it goes on waiting, and any later one at once.
 func (m *Monitor) Interrupt() { m.interrupted.Store(true) }
 
 // Fail ends the current call, and the group, with an error of the transport.

@@ -207,6 +207,18 @@ func TestEvictionSparesPagesInUse(t *testing.T) {
 	require.Empty(t, pool.members)
 }
 
+func TestEvictionSparesWhatThePeerOfAPairHasStaged(t *testing.T) {
+	g := newGroup(t, 2, tiny)
+	defer g.close(t)
+	idle, early := g.players[0].medium, g.players[1].medium
+	require.NoError(t, g.play(broadcast(0, 2, 200))) // one round, so the slots are swapped
+	out := early.Stage(&collective.Route{From: 1, To: collective.Everyone, Block: 800})
+	out[0] = 7
+	require.True(t, idle.evict())
+	require.EqualValues(t, 7, out[0])
+	early.Rest()
+}
+
 func TestPublishingWakesASleeper(t *testing.T) {
 	g := newGroup(t, 2, tiny)
 	defer g.close(t)

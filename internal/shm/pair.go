@@ -23,14 +23,15 @@ func (m *Medium) pair(buf []byte, r elem.Reduction) error {
 			return nil
 		}
 		chunk := buf[2*k*size : min(2*(k+1)*size, len(buf))]
-		middle := len(chunk) / 2 &^ (collective.BlockAlign - 1)
+		// Rounding up keeps both halves within a slot.
+		middle := min(alignUp((len(chunk)+1)/2, collective.BlockAlign), len(chunk))
 		if rank == 0 {
 			return chunk[:middle]
 		}
 		return chunk[middle:]
 	}
 	slot := func(rank, k int) []byte {
-		return m.layout.accumulators.part(2*rank+k&1, 4).in(m.mem)
+		return m.layout.accumulators.part(2*rank+k&1, 4).in(m.mem)[:size:size] // without the padding to a page
 	}
 
 	peer := 1 - m.rank
