@@ -3,6 +3,7 @@ package conformance
 import (
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -34,6 +35,17 @@ func TestAllocation(t *testing.T) {
 		if g.Backend() == "shm" {
 			require.Zero(t, testing.AllocsPerRun(10, calls), "%d elements", count)
 		}
+	}
+
+	if g.Backend() == "shm" {
+		require.Zero(t, testing.AllocsPerRun(10, func() {
+			if g.Rank() == 0 {
+				time.Sleep(45 * time.Millisecond)
+			}
+			if err := g.Barrier(ctx); err != nil {
+				t.Fatal(err)
+			}
+		}), "a wait that is long enough to check on the peers")
 	}
 
 	huge := dist.Slice(make([]byte, 24<<20))

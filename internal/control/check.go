@@ -20,10 +20,10 @@ func (m *Monitor) check(now time.Time, peers []int) *Failure {
 	m.board.Beat()
 	collective := m.Header.Call.Collective()
 	if collective {
-		peers = m.others()
+		peers = m.others
 	}
 	// Read the statuses first. A member that failed and then left has posted why.
-	statuses := make([]Status, len(peers))
+	statuses := m.statuses[:len(peers)]
 	for i, member := range peers {
 		statuses[i] = m.board.Status(member)
 	}
@@ -65,16 +65,6 @@ func (m *Monitor) check(now time.Time, peers []int) *Failure {
 
 func (m *Monitor) cutShort() *Failure {
 	return &Failure{Text: fmt.Sprintf("dist: %s was cut short: another goroutine on %s called Close or Finalize", m.call(), m.self())}
-}
-
-func (m *Monitor) others() []int {
-	members := make([]int, 0, len(m.cfg.Ranks))
-	for member := range m.cfg.Ranks {
-		if member != m.cfg.Member {
-			members = append(members, member)
-		}
-	}
-	return members
 }
 
 func (m *Monitor) lost(member int, p Presence) *Failure {

@@ -32,6 +32,10 @@ type Monitor struct {
 	refusal    Refusal
 	failed     error
 
+	// For check, so that even a long wait allocates nothing.
+	others   []int
+	statuses []Status
+
 	ctx         context.Context
 	waited      bool // the current call has, and first did at waitedSince
 	waitedSince time.Time
@@ -42,7 +46,14 @@ type Monitor struct {
 
 // NewMonitor returns the monitor of a group that has made no call yet.
 func NewMonitor(cfg Config, board Board) *Monitor {
-	return &Monitor{cfg: cfg, board: board, signals: board.Signals(), singleProc: runtime.GOMAXPROCS(0) == 1}
+	m := &Monitor{cfg: cfg, board: board, signals: board.Signals(), singleProc: runtime.GOMAXPROCS(0) == 1}
+	for member := range cfg.Ranks {
+		if member != cfg.Member {
+			m.others = append(m.others, member)
+		}
+	}
+	m.statuses = make([]Status, len(m.others))
+	return m
 }
 
 // Config returns what the monitor was made with. It must not be changed.
