@@ -40,3 +40,27 @@ func TestOverlap(t *testing.T) {
 		}
 	}
 }
+
+func TestDeviceSlice(t *testing.T) {
+	b := DeviceSlice[float32](0x7000, 10).OnStream(1).Sub(2, 5)
+	require.NoError(t, Fault(b))
+	require.True(t, OnDevice(b))
+	require.Equal(t, Float32, TypeIn(b))
+	require.Equal(t, []uintptr{3, 0x7008, 1}, []uintptr{uintptr(b.Len()), Address(b), Stream(b)})
+	require.Nil(t, b.data, "a device address must not look like a pointer")
+	offset, overlap := Overlap(DeviceSlice[float32](0x7000, 3), b)
+	require.True(t, overlap)
+	require.Equal(t, 8, offset)
+
+	require.NoError(t, Fault(DeviceSlice[int](0, 0)))
+	require.ErrorContains(t, Fault(DeviceSlice[int](0, 1)), "the address 0")
+	require.ErrorContains(t, Fault(DeviceSlice[int](8, -1).OnStream(3)), "a length of -1")
+	require.ErrorContains(t, Fault(DeviceSlice[int](8, 1<<48)), "a length of")
+	require.ErrorContains(t, Fault(DeviceSlice[int](4, 1)), "not aligned for int64")
+
+	host := Slice([]int{1})
+	require.False(t, NeedsCUDA(host))
+	require.True(t, NeedsCUDA(host.OnStream(0)))
+	require.False(t, OnDevice(host.OnStream(0)))
+	require.Zero(t, testing.AllocsPerRun(10, func() { b = DeviceSlice[float32](0x7000, 10).OnStream(1).Sub(2, 5) }))
+}

@@ -40,3 +40,17 @@ size_t lockstep_pair(int isa, int type, int op, unsigned char *own, unsigned cha
 	};
 	return CHOOSE(isa, lockstep_pair)(&p);
 }
+
+void lockstep_pairs(int isa, int type, int op, const struct run *runs, int count) {
+	for (const struct run *r = runs; r < runs + count; r++) {
+		// Short runs end before the CPU's own prefetcher has found them.
+		for (size_t at = 0; r + 1 < runs + count && at < r[1].size && at < 1024; at += 64) {
+			__builtin_prefetch((char *)r[1].own + at);
+			if (r[1].slot) {
+				__builtin_prefetch((char *)r[1].in + at);
+				__builtin_prefetch((char *)r[1].out + at);
+			}
+		}
+		lockstep_pair(isa, type, op, (void *)r->own, (void *)r->shared, r->size, (void *)r->slot, (void *)r->out, (void *)r->in);
+	}
+}

@@ -6,6 +6,8 @@ package elem
 #cgo nocallback lockstep_fold
 #cgo noescape lockstep_pair
 #cgo nocallback lockstep_pair
+#cgo noescape lockstep_pairs
+#cgo nocallback lockstep_pairs
 #include "kernel.h"
 */
 import "C"
@@ -57,6 +59,22 @@ func (k *kernel) pair(r Reduction, own, shared []byte, relay Relay) int {
 	pace.Call(4 * len(own))
 	return int(C.lockstep_pair(k.isa, C.int(r.Type), C.int(r.Op), start(own), start(shared), C.size_t(len(own)),
 		start(relay.Slot), start(relay.Out), start(relay.In)))
+}
+
+// A run is a pair's memory, in whole vectors. It keeps nothing alive.
+type run = C.struct_run
+
+func setRun(r *run, size int, own, shared, out, slot, in []byte) {
+	// PairBatch.Add says why the addresses stay good.
+	address := func(b []byte) C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(start(b)))) }
+	r.own, r.shared, r.size = address(own), address(shared), C.size_t(size)
+	r.out, r.slot, r.in = address(out), address(slot), address(in)
+}
+
+// pairs is pair for several runs, of size bytes in all.
+func (k *kernel) pairs(r Reduction, runs []run, size int) {
+	pace.Call(4 * size)
+	C.lockstep_pairs(k.isa, C.int(r.Type), C.int(r.Op), &runs[0], C.int(len(runs)))
 }
 
 // start returns b's address, or nil for nil. As a pointer to bytes it is exempt

@@ -3,6 +3,7 @@
 #define LOCKSTEP_KERNEL_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 // The values of Type and Op, which kernel.go checks when it compiles.
 enum {
@@ -31,6 +32,12 @@ struct pair {
 	const unsigned char *in;
 };
 
+// A run is one pair of a PairBatch, with its addresses as numbers.
+struct run {
+	uintptr_t own, shared, slot, out, in;
+	size_t size;
+};
+
 // Each folds as many whole vectors as fit, and returns that many bytes.
 size_t lockstep_fold_avx512(const struct fold *f);
 size_t lockstep_fold_avx2(const struct fold *f);
@@ -46,5 +53,6 @@ size_t lockstep_fold(int isa, int type, int op, int ranks, unsigned char *dst, u
                      const unsigned char *data, size_t stride, int count, const unsigned char *own, int own_index);
 size_t lockstep_pair(int isa, int type, int op, unsigned char *own, unsigned char *shared, size_t size,
                      unsigned char *slot, unsigned char *out, const unsigned char *in);
+void lockstep_pairs(int isa, int type, int op, const struct run *runs, int count);
 
 #endif

@@ -4,8 +4,9 @@
 //   KERNEL(name)        a function's name with the set's suffix
 //   TARGET              the attribute that enables the instructions
 //   WIDTH               the bytes in a vector
-//   WIDEN_HALF(h)       a u16_half of float16 bits as an f32
-//   NARROW_HALF(v)      the reverse, rounding to nearest even
+//   WIDEN_HALF(h, p)    part p, 0 or 1, of a u16 of float16 bits as an f32
+//   NARROW_HALF(a, b)   the reverse of both parts, rounding to nearest even
+//   MAY_HOLD_NAN(a, b)  optionally, a test of two f32 that costs less than quieting them
 //
 // It must give the same bits as portable.go. No operation here both multiplies
 // and adds, so the compiler has nothing to fuse.
@@ -13,6 +14,10 @@
 #include <string.h>
 
 #include "kernel.h"
+
+#ifndef MAY_HOLD_NAN
+#define MAY_HOLD_NAN(a, b) 1
+#endif
 
 #define VECTOR(name, scalar) typedef scalar name __attribute__((vector_size(WIDTH)))
 VECTOR(i8, int8_t);
@@ -25,7 +30,6 @@ VECTOR(u32, uint32_t);
 VECTOR(u64, uint64_t);
 VECTOR(f32, float);
 VECTOR(f64, double);
-typedef uint16_t u16_half __attribute__((vector_size(WIDTH / 2)));
 
 // A comparison gives all ones in the lanes where it holds.
 #define SELECT(mask, a, b) ((__typeof__(a))(((u64)(mask) & (u64)(a)) | (~(u64)(mask) & (u64)(b))))
@@ -42,80 +46,95 @@ typedef uint16_t u16_half __attribute__((vector_size(WIDTH / 2)));
 #define FMIN(a, b) ((__typeof__(a))((u64)MIN(a, b) | (u64)MIN(b, a)))
 #define FMAX(a, b) (-FMIN(-(a), -(b)))
 
-// What becomes of an accumulator before it is stored.
+// A stored vector widens to one accumulator, or to two if it holds 16-bit floats. The
+// parts of bfloat16 are the even and the odd elements, which takes no shuffle.
+#define WHOLE(raw, p) (raw)
+#define FIRST(a, b) (a)
+#define WIDEN_BRAIN(h, p) ((f32)((p) ? (u32)(h) & 0xffff0000 : (u32)(h) << 16))
+#define ROUND_BRAIN(v) ((u32)(v) + 0x7fff + ((u32)(v) >> 16 & 1))
+#define NARROW_BRAIN(a, b) ((u16)(ROUND_BRAIN(a) >> 16 | (ROUND_BRAIN(b) & 0xffff0000)))
+
+// What becomes of an accumulator before it is narrowed.
 #define AS_IS(v) (v)
 #define QUIET32(v) SELECT((v) != (v), (f32)((u32){0} + 0x7fc00000), v)
 #define QUIET64(v) SELECT((v) != (v), (f64)((u64){0} + 0x7ff8000000000000), v)
-#define WIDEN_BRAIN(h) ((f32)(__builtin_convertvector(h, u32) << 16))
-#define NARROW_BRAIN(v) __builtin_convertvector(((u32)(v) + 0x7fff + ((u32)(v) >> 16 & 1)) >> 16, u16_half)
 #define NO_DIVISION(v) (v)
 #define DIVIDE32(v) ((v) / (float)f.ranks)
 #define DIVIDE64(v) ((v) / (double)f.ranks)
 
 #define ROW(i) ((i) == f.own_index ? f.own : f.data + (size_t)(i) * f.stride)
-#define EACH(n) _Pragma("GCC unroll 4") for (int v = 0; v < (n); v++)
+#define EACH(v, n) _Pragma("GCC unroll 4") for (int v = 0; v < (n); v++)
 
 // PASS folds n vectors at a time for as long as they fit. It reads them from all
 // rows before it writes any, so that a destination may be a row. memcpy compiles
 // to an unaligned load or store.
-#define PASS(n, Stored, Acc, widen, narrow, op, divide, quiet)                        \
-	for (; at + (n) * sizeof(Stored) <= f.size; at += (n) * sizeof(Stored)) {         \
-		Acc acc[n];                                                                   \
-		Stored raw;                                                                   \
-		const unsigned char *row = ROW(0) + at;                                       \
-		EACH(n) {                                                                     \
-			memcpy(&raw, row + v * sizeof raw, sizeof raw);                           \
-			acc[v] = widen(raw);                                                      \
-		}                                                                             \
-		for (int i = 1; i < f.count; i++) {                                           \
-			row = ROW(i) + at;                                                        \
-			EACH(n) {                                                                 \
-				memcpy(&raw, row + v * sizeof raw, sizeof raw);                       \
-				Acc x = widen(raw);                                                   \
-				acc[v] = op(acc[v], x);                                               \
-			}                                                                         \
-		}                                                                             \
-		EACH(n) {                                                                     \
-			Acc x = divide(acc[v]);                                                   \
-			x = quiet(x);                                                             \
-			raw = narrow(x);                                                          \
-			memcpy(f.dst + at + v * sizeof raw, &raw, sizeof raw);                    \
-			if (f.echo) memcpy(f.echo + at + v * sizeof raw, &raw, sizeof raw);       \
-		}                                                                             \
+#define PASS(n, parts, Stored, Acc, widen, narrow, op, divide, quiet) \
+	for (; at + (n) * WIDTH <= f.size; at += (n) * WIDTH) {           \
+		Acc acc[n][parts];                                            \
+		Stored raw;                                                   \
+		const unsigned char *row = ROW(0) + at;                       \
+		EACH(v, n) {                                                  \
+			memcpy(&raw, row + v * WIDTH, WIDTH);                     \
+			EACH(p, parts) acc[v][p] = widen(raw, p);                 \
+		}                                                             \
+		for (int i = 1; i < f.count; i++) {                           \
+			row = ROW(i) + at;                                        \
+			EACH(v, n) {                                              \
+				memcpy(&raw, row + v * WIDTH, WIDTH);                 \
+				EACH(p, parts) {                                      \
+					Acc x = widen(raw, p);                            \
+					acc[v][p] = op(acc[v][p], x);                     \
+				}                                                     \
+			}                                                         \
+		}                                                             \
+		EACH(v, n) {                                                  \
+			EACH(p, parts) {                                          \
+				Acc x = divide(acc[v][p]);                            \
+				acc[v][p] = quiet(x);                                 \
+			}                                                         \
+			raw = narrow(acc[v][0], acc[v][parts - 1]);               \
+			memcpy(f.dst + at + v * WIDTH, &raw, WIDTH);              \
+			if (f.echo) memcpy(f.echo + at + v * WIDTH, &raw, WIDTH); \
+		}                                                             \
 	}
 
 #define FOLD(...) PASS(4, __VA_ARGS__) PASS(1, __VA_ARGS__)
 
 // PAIR_STEP folds one vector of a pair.
-#define PAIR_STEP(Stored, Acc, widen, narrow, op, divide, quiet) \
-	Stored raw, other;                                           \
-	memcpy(&raw, f.own + at, sizeof raw);                        \
-	memcpy(&other, f.shared + at, sizeof raw);                   \
-	Acc a = widen(raw), b = widen(other);                        \
-	a = divide(op(a, b));                                        \
-	a = quiet(a);                                                \
-	raw = narrow(a);                                             \
-	memcpy(f.own + at, &raw, sizeof raw);                        \
-	memcpy(f.shared + at, &raw, sizeof raw);
+#define PAIR_STEP(parts, Stored, Acc, widen, narrow, op, divide, quiet) \
+	Stored raw, other;                                                  \
+	Acc acc[parts];                                                     \
+	memcpy(&raw, f.own + at, WIDTH);                                    \
+	memcpy(&other, f.shared + at, WIDTH);                               \
+	EACH(p, parts) {                                                    \
+		Acc a = widen(raw, p), b = widen(other, p);                     \
+		acc[p] = divide(op(a, b));                                      \
+	}                                                                   \
+	if (parts == 1 || MAY_HOLD_NAN(acc[0], acc[parts - 1])) {           \
+		EACH(p, parts) acc[p] = quiet(acc[p]);                          \
+	}                                                                   \
+	raw = narrow(acc[0], acc[parts - 1]);                               \
+	memcpy(f.own + at, &raw, WIDTH);                                    \
+	memcpy(f.shared + at, &raw, WIDTH);
 
 // AHEAD is how many bytes early a relay asks for the caller's memory. A prefetch
 // never faults, so it may pass the end.
 #define AHEAD 1024
 
-#define PAIR(Stored, ...)                                                       \
-	if (!f.slot) {                                                              \
-		for (; at + sizeof(Stored) <= f.size; at += sizeof(Stored)) {           \
-			PAIR_STEP(Stored, __VA_ARGS__)                                      \
-		}                                                                       \
-	}                                                                           \
-	for (; at + sizeof(Stored) <= f.size; at += sizeof(Stored)) {               \
-		__builtin_prefetch(f.own + at + AHEAD, 0, 2);                           \
-		__builtin_prefetch(f.in + at + AHEAD, 0, 2);                            \
-		PAIR_STEP(Stored, __VA_ARGS__)                                          \
-		memcpy(&raw, f.slot + at, sizeof raw);                                  \
-		memcpy(&other, f.in + at, sizeof raw);                                  \
-		memcpy(f.slot + at, &other, sizeof raw);                                \
-		memcpy(f.out + at, &raw, sizeof raw);                                   \
+#define PAIR(...)                                     \
+	if (!f.slot) {                                    \
+		for (; at + WIDTH <= f.size; at += WIDTH) {   \
+			PAIR_STEP(__VA_ARGS__)                    \
+		}                                             \
+	}                                                 \
+	for (; at + WIDTH <= f.size; at += WIDTH) {       \
+		__builtin_prefetch(f.own + at + AHEAD, 0, 2); \
+		__builtin_prefetch(f.in + at + AHEAD, 0, 2);  \
+		PAIR_STEP(__VA_ARGS__)                        \
+		memcpy(&raw, f.slot + at, WIDTH);             \
+		memcpy(&other, f.in + at, WIDTH);             \
+		memcpy(f.slot + at, &other, WIDTH);           \
+		memcpy(f.out + at, &raw, WIDTH);              \
 	}
 
 // The rest lists every type and operation, for a LOOP that is FOLD or PAIR.
@@ -124,7 +143,7 @@ typedef uint16_t u16_half __attribute__((vector_size(WIDTH / 2)));
 		LOOP(__VA_ARGS__)           \
 		break;
 
-#define INTEGER(LOOP, type, code, V, op) CASE(LOOP, type, code, V, V, AS_IS, AS_IS, op, NO_DIVISION, AS_IS)
+#define INTEGER(LOOP, type, code, V, op) CASE(LOOP, type, code, 1, V, V, WHOLE, FIRST, op, NO_DIVISION, AS_IS)
 
 // Signed sums and products wrap, so they share the unsigned code.
 #define INTEGERS(LOOP, bits)                                   \
@@ -137,12 +156,12 @@ typedef uint16_t u16_half __attribute__((vector_size(WIDTH / 2)));
 	case ELEM_INT##bits << 4 | OP_PROD:                        \
 		INTEGER(LOOP, ELEM_UINT##bits, OP_PROD, u##bits, PROD)
 
-#define FLOATS(LOOP, type, Stored, bits, widen, narrow)                                       \
-	CASE(LOOP, type, OP_SUM, Stored, f##bits, widen, narrow, SUM, NO_DIVISION, QUIET##bits)   \
-	CASE(LOOP, type, OP_PROD, Stored, f##bits, widen, narrow, PROD, NO_DIVISION, QUIET##bits) \
-	CASE(LOOP, type, OP_MIN, Stored, f##bits, widen, narrow, FMIN, NO_DIVISION, QUIET##bits)  \
-	CASE(LOOP, type, OP_MAX, Stored, f##bits, widen, narrow, FMAX, NO_DIVISION, QUIET##bits)  \
-	CASE(LOOP, type, OP_AVG, Stored, f##bits, widen, narrow, SUM, DIVIDE##bits, QUIET##bits)
+#define FLOATS(LOOP, type, bits, parts, Stored, widen, narrow)                                       \
+	CASE(LOOP, type, OP_SUM, parts, Stored, f##bits, widen, narrow, SUM, NO_DIVISION, QUIET##bits)   \
+	CASE(LOOP, type, OP_PROD, parts, Stored, f##bits, widen, narrow, PROD, NO_DIVISION, QUIET##bits) \
+	CASE(LOOP, type, OP_MIN, parts, Stored, f##bits, widen, narrow, FMIN, NO_DIVISION, QUIET##bits)  \
+	CASE(LOOP, type, OP_MAX, parts, Stored, f##bits, widen, narrow, FMAX, NO_DIVISION, QUIET##bits)  \
+	CASE(LOOP, type, OP_AVG, parts, Stored, f##bits, widen, narrow, SUM, DIVIDE##bits, QUIET##bits)
 
 #define DEFINE(name, Arguments, LOOP)                                           \
 	TARGET size_t KERNEL(name)(const Arguments *args) {                         \
@@ -157,10 +176,10 @@ typedef uint16_t u16_half __attribute__((vector_size(WIDTH / 2)));
 			INTEGERS(LOOP, 16)                                                  \
 			INTEGERS(LOOP, 32)                                                  \
 			INTEGERS(LOOP, 64)                                                  \
-			FLOATS(LOOP, ELEM_HALF, u16_half, 32, WIDEN_HALF, NARROW_HALF)      \
-			FLOATS(LOOP, ELEM_BRAIN, u16_half, 32, WIDEN_BRAIN, NARROW_BRAIN)   \
-			FLOATS(LOOP, ELEM_FLOAT32, f32, 32, AS_IS, AS_IS)                   \
-			FLOATS(LOOP, ELEM_FLOAT64, f64, 64, AS_IS, AS_IS)                   \
+			FLOATS(LOOP, ELEM_HALF, 32, 2, u16, WIDEN_HALF, NARROW_HALF)        \
+			FLOATS(LOOP, ELEM_BRAIN, 32, 2, u16, WIDEN_BRAIN, NARROW_BRAIN)     \
+			FLOATS(LOOP, ELEM_FLOAT32, 32, 1, f32, WHOLE, FIRST)                \
+			FLOATS(LOOP, ELEM_FLOAT64, 64, 1, f64, WHOLE, FIRST)                \
 		}                                                                       \
 		return at;                                                              \
 	}

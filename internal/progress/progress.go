@@ -18,6 +18,10 @@ type Source interface {
 
 var source atomic.Pointer[Source]
 
+// Polled counts the requests of dist's own MPI backend. They are not the program's: their
+// waiter polls them, as often as it sees fit.
+var Polled atomic.Int64
+
 // Register makes s the library that Advance drives.
 func Register(s Source) { source.Store(&s) }
 

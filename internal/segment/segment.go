@@ -128,3 +128,10 @@ func PageAlign(size int) int {
 	page := os.Getpagesize()
 	return (size + page - 1) / page * page
 }
+
+// Populate gives pages to mem, a page-aligned part of a segment, and changes no
+// contents. Linux takes them from the memory nearest to the caller.
+func Populate(mem []byte) {
+	// Before Linux 5.14 this fails, and the first writer of each page decides.
+	_ = unix.Madvise(mem, unix.MADV_POPULATE_WRITE)
+}

@@ -1,0 +1,193 @@
+package mesh
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+)
+
+// A Service is what a connection is for.
+type Service uint8
+
+// The services.
+const (
+	Link    Service = iota // the data of package link
+	Control                // who is alive, and at which call
+	services
+)
+
+const (
+	// handshakeLimit is how long a stranger may hold a connection.
+	handshakeLimit = time.Minute
+	// headStart is how long one of a rank's addresses is tried before the next is too.
+	headStart = 200 * time.Millisecond
+)
+
+// A Mesh is one rank's listener and its list of the others'. Any goroutine may use it.
+type Mesh struct {
+	rank     int
+	token    Token
+	card     Card
+	listener net.Listener
+
+	open  context.Context // ends with Close
+	close context.CancelFunc
+	tasks sync.WaitGroup
+
+	handlers [services]struct {
+		ready chan struct{}
+		serve func(rank int, conn net.Conn)
+	}
+	mu    sync.Mutex
+	cards map[int]Card
+}
+
+// Listen starts a rank's end. at is the address by which the peers reach this host.
+// If that is not known it is zero, and the rank listens on all of them.
+func Listen(rank int, token Token, at netip.Addr) (*Mesh, error) {
+	addrs, err := addresses(at)
+	if err != nil {
+		return nil, err
+	}
+	bind := ":0"
+	if len(addrs) == 1 {
+		bind = netip.AddrPortFrom(addrs[0], 0).String()
+	}
+	m := &Mesh{rank: rank, token: token, cards: map[int]Card{}}
+	if m.listener, err = net.Listen("tcp", bind); err != nil {
+		return nil, err
+	}
+	m.card = Card{Port: uint16(m.listener.Addr().(*net.TCPAddr).Port), Count: uint16(len(addrs))}
+	for i, a := range addrs {
+		m.card.Addrs[i] = a.As16()
+	}
+	for i := range m.handlers {
+		m.handlers[i].ready = make(chan struct{})
+	}
+	m.open, m.close = context.WithCancel(context.Background())
+	m.tasks.Go(m.accept)
+	return m, nil
+}
+
+// Card returns what other ranks need to reach this one.
+func (m *Mesh) Card() Card { return m.card }
+
+// Learn records where a rank listens.
+func (m *Mesh) Learn(rank int, c Card) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.cards[rank] = c
+}
+
+// Handle has serve called, in a goroutine of its own, with each connection for s,
+// also those that came earlier. serve owns the connection. Call it once a service.
+func (m *Mesh) Handle(s Service, serve func(rank int, conn net.Conn)) {
+	m.handlers[s].serve = serve
+	close(m.handlers[s].ready)
+}
+
+func (m *Mesh) accept() {
+	for {
+		conn, err := m.listener.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil: // out of descriptors, which may pass
+			time.Sleep(10 * time.Millisecond)
+		default:
+			m.tasks.Go(func() { m.welcome(conn) })
+		}
+	}
+}
+
+func (m *Mesh) welcome(conn net.Conn) {
+	ctx, cancel := context.WithTimeout(m.open, handshakeLimit)
+	defer cancel()
+	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	g, err := m.token.admit(conn, m.rank)
+	if err != nil || !keep() {
+		_ = conn.Close()
+		return
+	}
+	select {
+	case <-m.handlers[g.Service].ready:
+		go m.handlers[g.Service].serve(int(g.From), conn)
+	case <-m.open.Done():
+		_ = conn.Close()
+	}
+}
+
+// An attempt is a connection that lacks only the last step of the handshake.
+type attempt struct {
+	conn  net.Conn
+	proof proof
+	err   error
+}
+
+// Dial connects to a rank's service. ctx bounds only that. If the rank's host
+// refuses, because nothing listens any more, the error matches syscall.ECONNREFUSED.
+func (m *Mesh) Dial(ctx context.Context, rank int, s Service) (net.Conn, error) {
+	m.mu.Lock()
+	card := m.cards[rank]
+	m.mu.Unlock()
+	endpoints := card.endpoints(&m.card)
+	if endpoints == nil {
+		return nil, fmt.Errorf("rank %d has no address", rank)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	attempts := make(chan attempt)
+	for i, endpoint := range endpoints {
+		go func() {
+			attempts <- m.try(ctx, time.Duration(i)*headStart, endpoint, greeting{uint32(m.rank), uint32(rank), s, NewToken()})
+		}()
+	}
+	var conn net.Conn
+	var errs []error
+	for range endpoints {
+		a := <-attempts
+		if a.err == nil && conn == nil {
+			if _, a.err = a.conn.Write(a.proof[:]); a.err == nil {
+				conn = a.conn
+				cancel()
+				continue
+			}
+		}
+		if errs = append(errs, a.err); a.conn != nil {
+			_ = a.conn.Close()
+		}
+	}
+	if conn == nil {
+		return nil, fmt.Errorf("cannot reach rank %d: %w", rank, errors.Join(errs...))
+	}
+	return conn, nil
+}
+
+func (m *Mesh) try(ctx context.Context, delay time.Duration, endpoint string, g greeting) (a attempt) {
+	select {
+	case <-time.After(delay):
+	case <-ctx.Done():
+		return attempt{err: ctx.Err()}
+	}
+	if a.conn, a.err = new(net.Dialer).DialContext(ctx, "tcp", endpoint); a.err != nil {
+		return a
+	}
+	conn := a.conn
+	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	if a.proof, a.err = m.token.greet(conn, g); !keep() {
+		a.err = ctx.Err()
+	}
+	return a
+}
+
+// Close stops listening. Connections that were handed out stay open.
+func (m *Mesh) Close() error {
+	m.close()
+	err := m.listener.Close()
+	m.tasks.Wait()
+	return err
+}

@@ -1,0 +1,103 @@
+package mesh
+
+import (
+	"bytes"
+	"io"
+	"net"
+	"net/netip"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func listen(t *testing.T, rank int, token Token) *Mesh {
+	t.Helper()
+	m, err := Listen(rank, token, Loopback)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = m.Close() })
+	return m
+}
+
+func TestAConnectionWaitsForItsHandler(t *testing.T) {
+	token := NewToken()
+	a, b := listen(t, 3, token), listen(t, 5, token)
+	a.Learn(5, b.Card())
+	conn, err := a.Dial(t.Context(), 5, Control)
+	require.NoError(t, err)
+	b.Handle(Control, func(rank int, conn net.Conn) {
+		_, _ = conn.Write([]byte{byte(rank)})
+		_ = conn.Close()
+	})
+	got, err := io.ReadAll(conn)
+	require.NoError(t, err)
+	require.Equal(t, []byte{3}, got)
+	require.NoError(t, conn.Close())
+
+	require.NoError(t, b.Close())
+	_, err = a.Dial(t.Context(), 5, Control)
+	require.ErrorIs(t, err, syscall.ECONNREFUSED)
+	_, err = a.Dial(t.Context(), 6, Control)
+	require.ErrorContains(t, err, "rank 6 has no address")
+}
+
+func TestOnlyThatRankOfTheJobIsReached(t *testing.T) {
+	token := NewToken()
+	a := listen(t, 0, token)
+	for _, wrong := range []*Mesh{listen(t, 1, NewToken()), listen(t, 2, token)} {
+		wrong.Handle(Link, func(int, net.Conn) { t.Error("it served a caller that is not for it") })
+		a.Learn(1, wrong.Card())
+		_, err := a.Dial(t.Context(), 1, Link)
+		require.ErrorContains(t, err, "cannot reach rank 1")
+	}
+}
+
+func TestALaterAddressIsTried(t *testing.T) {
+	token := NewToken()
+	a := listen(t, 0, token)
+	b, err := Listen(1, token, netip.MustParseAddr("127.0.0.3"))
+	require.NoError(t, err)
+	card := b.Card()
+	card.Count, card.Addrs[0], card.Addrs[1] = 2, netip.MustParseAddr("127.0.0.2").As16(), card.Addrs[0]
+	a.Learn(1, card)
+	conn, err := a.Dial(t.Context(), 1, Link)
+	require.NoError(t, err)
+	require.NoError(t, conn.Close())
+	require.NoError(t, b.Close())
+}
+
+func TestAnAddressThatBothHostsHaveIsPassedOver(t *testing.T) {
+	card := func(addrs ...string) *Card {
+		c := &Card{Port: 7, Count: uint16(len(addrs))}
+		for i, a := range addrs {
+			c.Addrs[i] = netip.MustParseAddr(a).As16()
+		}
+		return c
+	}
+	own := card("172.17.0.1", "10.0.0.1")
+	require.Equal(t, []string{"10.0.0.2:7", "[fd00::2]:7"}, card("172.17.0.1", "10.0.0.2", "fd00::2").endpoints(own))
+	require.Equal(t, []string{"172.17.0.1:7", "10.0.0.1:7"}, own.endpoints(own), "a rank on this host")
+}
+
+func TestTheInterfaceCanBeNamed(t *testing.T) {
+	t.Setenv(interfaceVariable, "lo")
+	addrs, err := addresses(netip.Addr{})
+	require.NoError(t, err)
+	require.Equal(t, Loopback, addrs[0])
+
+	t.Setenv(interfaceVariable, "nosuch0")
+	_, err = addresses(netip.Addr{})
+	require.ErrorContains(t, err, "LOCKSTEP_SOCKET_IFNAME=nosuch0 names no interface that is up and has an address; this host has lo")
+}
+
+func FuzzNoBytesAreAdmittedWithoutTheToken(f *testing.F) {
+	f.Add(make([]byte, 100))
+	f.Add([]byte("GET / HTTP/1.1\r\n\r\n"))
+	f.Fuzz(func(t *testing.T, sent []byte) {
+		_, err := NewToken().admit(struct {
+			io.Reader
+			io.Writer
+		}{bytes.NewReader(sent), io.Discard}, 0)
+		require.Error(t, err)
+	})
+}

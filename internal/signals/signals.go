@@ -1,0 +1,25 @@
+// Package signals protects the Go runtime's signal handlers from C libraries.
+//
+// UCX, which MPI and UCC may load, takes SIGSEGV and SIGHUP when it is loaded, and
+// MPICH's handler for SIGUSR1 crashes on a goroutine's stack.
+package signals
+
+/*
+#cgo CFLAGS: -Wall -Wextra -Werror -Wno-unused-parameter
+#include "handlers.h"
+*/
+import "C"
+
+import "sync"
+
+// keeping stops one Keep from saving the handlers that another has yet to undo.
+var keeping sync.Mutex
+
+// Keep runs body and then undoes its changes to signal handlers. Calls do not nest.
+func Keep(body func() error) error {
+	keeping.Lock()
+	defer keeping.Unlock()
+	C.lockstep_save_handlers()
+	defer C.lockstep_restore_handlers()
+	return body()
+}
