@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockstep/lockstep/internal/launcher"
+	"github.com/lockstep/lockstep/dist/cluster"
 )
 
 var mpiAbort = declare("MPI_Abort")
@@ -85,10 +85,10 @@ func endJob(code int, reason string) {
 // yieldToPanic leaves the ending to the runtime, which alone knows the panic's
 // value, and to the launcher, as far as that can be relied on.
 func yieldToPanic() error {
-	switch session.job.Name {
-	case launcher.Slurm: // it would let the other ranks wait for ever
+	switch session.job.Launcher {
+	case cluster.Slurm: // it would let the other ranks wait for ever
 		endJob(2, fmt.Sprintf("rank %d: panic\n\n%s", session.world.rank, debug.Stack()))
-	case launcher.Hydra: // that of MPICH 5 can miss a rank's exit, but not its death by a signal
+	case cluster.Hydra: // that of MPICH 5 can miss a rank's exit, but not its death by a signal
 		debug.SetTraceback("crash")
 		_ = unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{}) // at worst there is a core file
 	}

@@ -1,7 +1,6 @@
 #include "bridge.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
@@ -19,15 +18,25 @@ typedef int any_function(word, word, word, word, word, word, word, word, word, w
 typedef int get_elements_function(const void *, word, int64_t *);
 
 // These are written before the first call that reads them is let in.
-static get_elements_function *get_elements;
-static word byte_type;
+static struct lockstep_mpi_binding lib;
 static int funneled;
 static pthread_t main_thread;
 
-void lockstep_mpi_bind(uintptr_t function, uintptr_t type) {
-	get_elements = (get_elements_function *)function;
-	byte_type = type;
+void lockstep_mpi_bind(struct lockstep_mpi_binding binding) { lib = binding; }
+
+static int measure_any(struct lockstep_mpi_status *status) {
+	return ((get_elements_function *)lib.get_elements)(status->fields, lib.byte, &status->bytes);
 }
+
+static inline int measure(struct lockstep_mpi_status *status) {
+	if (lib.size_field < 0) {
+		return measure_any(status);
+	}
+	status->bytes = status->fields[lib.size_field];
+	return 0;
+}
+
+int lockstep_mpi_measure(struct lockstep_mpi_status *status) { return measure(status); }
 
 void lockstep_mpi_funnel(void) {
 	main_thread = pthread_self();
@@ -49,7 +58,7 @@ int lockstep_mpi_call(struct lockstep_mpi_frame *frame, struct lockstep_mpi_stat
 	int code = ((any_function *)frame->function)(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10],
 	                                             w[11], w[12]);
 	if (status && code == 0) {
-		code = get_elements(status->fields, byte_type, &status->bytes);
+		code = measure_any(status);
 	}
 	return code;
 }
@@ -65,7 +74,7 @@ static struct mark *_Atomic marks;
 static _Thread_local struct mark *own_mark;
 static atomic_int shut;
 
-static void add_mark(void) {
+__attribute__((noinline, cold)) static void add_mark(void) {
 	struct mark *m = own_mark = aligned_alloc(_Alignof(struct mark), sizeof *m);
 	if (!m) {
 		abort(); // as the Go runtime does when memory runs out
@@ -113,50 +122,60 @@ int lockstep_mpi_shut(void) {
 	return idle;
 }
 
-typedef int six_words(word, word, word, word, word, word);
-typedef int seven_words(word, word, word, word, word, word, word);
-
-int lockstep_mpi_send(word function, char *data, int bytes, int dest, int tag, word comm) {
+int lockstep_mpi_send(char *data, word comm, int bytes, int dest, int tag) {
 	int code = come_in();
 	if (code == 0) {
-		code = ((six_words *)function)((word)data, bytes, byte_type, dest, tag, comm);
+		code = ((lockstep_mpi_six *)lib.send)((word)data, bytes, lib.byte, dest, tag, comm);
 	}
 	return go_out(code);
 }
 
-int lockstep_mpi_recv(word function, char *buf, int bytes, int source, int tag, word comm,
-                      struct lockstep_mpi_status *status) {
+int64_t lockstep_mpi_recv(char *buf, word comm, int bytes, int source, int tag) {
+	struct lockstep_mpi_status status;
 	int code = come_in();
 	if (code == 0) {
-		code = ((seven_words *)function)((word)buf, bytes, byte_type, source, tag, comm, (word)status->fields);
+		code = ((lockstep_mpi_seven *)lib.recv)((word)buf, bytes, lib.byte, source, tag, comm, (word)&status);
 	}
-	return go_out(code ? code : get_elements(status->fields, byte_type, &status->bytes));
+	code = go_out(code ? code : measure(&status));
+	return code ? code * (INT64_C(1) << 32) : status.bytes;
 }
 
-int lockstep_mpi_allreduce(word function, char *src, char *dst, int count, word type, word op, word comm,
-                           word in_place) {
+int lockstep_mpi_allreduce(char *src, char *dst, word type, word op, word comm, int count) {
 	int code = come_in();
 	if (code == 0) {
-		code = ((six_words *)function)(src == dst ? in_place : (word)src, (word)dst, count, type, op, comm);
+		code = ((lockstep_mpi_six *)lib.allreduce)(src == dst ? lib.in_place : (word)src, (word)dst, count, type, op, comm);
 	}
 	return go_out(code);
 }
 
-static struct sigaction saved[NSIG];
-
-void lockstep_mpi_save_signals(void) {
-	for (int s = 1; s < NSIG; s++) {
-		sigaction(s, NULL, &saved[s]);
+// Sends go first, to be under way sooner.
+static int start_trade(struct lockstep_mpi_trade *t, char *all, char *mine) {
+	int code = t->started = t->done = 0;
+	for (int i = 1; i < t->size && !code; i++) {
+		int peer = (t->rank + i) % t->size;
+		code = ((lockstep_mpi_seven *)t->isend)((word)mine, t->lengths[peer], lib.byte, peer, t->tag, t->comm,
+		                                        (word)&t->requests[t->started++]);
 	}
+	for (int i = 1; i < t->size && !code; i++) {
+		int peer = (t->rank + t->size - i) % t->size;
+		code = ((lockstep_mpi_seven *)t->irecv)((word)(all + peer * t->room), t->room, lib.byte, peer, t->tag, t->comm,
+		                                        (word)&t->requests[t->started++]);
+	}
+	return code;
 }
 
-void lockstep_mpi_restore_signals(void) {
-	for (int s = 1; s < NSIG; s++) {
-		struct sigaction now;
-		// Setting an unchanged action could discard a pending signal.
-		if (sigaction(s, NULL, &now) == 0 &&
-		    (now.sa_handler != saved[s].sa_handler || now.sa_flags != saved[s].sa_flags)) {
-			sigaction(s, &saved[s], NULL);
-		}
+int lockstep_mpi_trade(struct lockstep_mpi_trade *t, char *all, char *mine) {
+	int code = come_in(), misses = 1;
+	if (code == 0 && all) {
+		code = start_trade(t, all, mine);
+		misses = 8; // the answers of peers that are in step come within so many tests
 	}
+	while (code == 0 && t->done < t->started && misses > 0) {
+		struct lockstep_mpi_status unused;
+		int complete = 0;
+		code = ((int (*)(word *, int *, void *))t->test)(&t->requests[t->done], &complete, &unused);
+		t->done += complete != 0;
+		misses -= complete == 0;
+	}
+	return go_out(code);
 }

@@ -10,6 +10,7 @@ import "C"
 
 import (
 	"errors"
+	"slices"
 	"unsafe"
 
 	"github.com/lockstep/lockstep/internal/pace"
@@ -138,18 +139,43 @@ func (f *function) result(code int) error {
 	return describe(f.name, code)
 }
 
-func bindStatus(getElements uintptr, byteType handle) {
-	C.lockstep_mpi_bind(C.uintptr_t(getElements), C.uintptr_t(byteType))
+func (f *function) entry() C.uintptr_t { return C.uintptr_t(f.address) }
+
+var mpiStatusSetElements = declare("MPI_Status_set_elements")
+
+// bind gives C what it calls by itself, once MPI is running.
+func bind() error {
+	// C does not ask whether these exist.
+	for _, f := range []*function{
+		mpiSend.blocking, mpiSend.started, mpiRecv.blocking, mpiReductions[reachAll].blocking, mpiGetElements,
+		mpiRecv.started, mpiTest, mpiMprobe, mpiMrecv.blocking, mpiWait, mpiSendrecvReplace, mpiTypeSize,
+	} {
+		if f.address == 0 {
+			return f.result(codeMissing)
+		}
+	}
+	if isOpenMPI() {
+		if err := boundReceives(); err != nil {
+			return err
+		}
+	}
+	C.lockstep_mpi_bind(C.struct_lockstep_mpi_binding{
+		send: mpiSend.blocking.entry(), recv: mpiRecv.blocking.entry(), allreduce: mpiReductions[reachAll].blocking.entry(),
+		get_elements: mpiGetElements.entry(), byte: C.uintptr_t(typeByte.value), in_place: C.uintptr_t(inPlace.value),
+		size_field: C.int(sizeField()),
+	})
+	return nil
+}
+
+// sizeField finds where a status keeps a size below 2 GiB, or returns -1. The place
+// is private to the library, so it is found by trial. Reading it spares a call.
+func sizeField() int {
+	const size = 0x7abcdef1
+	var raw rawStatus
+	if mpiStatusSetElements.ungated(ref(&raw), typeByte.arg(), word(size)) != nil {
+		return -1
+	}
+	return slices.Index(raw.fields[:], size)
 }
 
 func funnel() { C.lockstep_mpi_funnel() }
-
-// keepingSignals runs body and then undoes its changes to signal handlers. UCX
-// takes SIGSEGV and SIGHUP from the Go runtime when it is loaded, and MPICH's
-// handler for SIGUSR1 crashes on a goroutine's stack.
-func keepingSignals(body func() error) error {
-	C.lockstep_mpi_save_signals()
-	err := body()
-	C.lockstep_mpi_restore_signals()
-	return err
-}

@@ -1,5 +1,5 @@
-// What the package needs from C: a call through a function pointer, and the
-// process's signal handlers. No MPI header is involved.
+// What the package needs from C: a call through a function pointer. No MPI header
+// is involved.
 #ifndef LOCKSTEP_MPI_BRIDGE_H
 #define LOCKSTEP_MPI_BRIDGE_H
 
@@ -29,26 +29,63 @@ struct lockstep_mpi_status {
 int lockstep_mpi_call(struct lockstep_mpi_frame *frame, struct lockstep_mpi_status *status, char *p0, char *p1,
                       char *p2, char *p3, char *p4, char *p5, char *p6, char *p7, char *p8);
 
-// The same for the calls whose latency matters most, with no frame to fill.
-int lockstep_mpi_send(uintptr_t function, char *data, int bytes, int dest, int tag, uintptr_t comm);
-int lockstep_mpi_recv(uintptr_t function, char *buf, int bytes, int source, int tag, uintptr_t comm,
-                      struct lockstep_mpi_status *status);
-int lockstep_mpi_allreduce(uintptr_t function, char *src, char *dst, int count, uintptr_t type, uintptr_t op,
-                           uintptr_t comm, uintptr_t in_place);
+// The same for the calls whose latency matters most, with no frame to fill. The result
+// of a receive has the code in its upper half, and the message's size in its lower.
+int lockstep_mpi_send(char *data, uintptr_t comm, int bytes, int dest, int tag);
+int64_t lockstep_mpi_recv(char *buf, uintptr_t comm, int bytes, int source, int tag);
+int lockstep_mpi_allreduce(char *src, char *dst, uintptr_t type, uintptr_t op, uintptr_t comm, int count);
 
-// lockstep_mpi_busy reports whether a thread is in one of those three.
+// A trade is a message to and from every other rank. See trade.go.
+enum { LOCKSTEP_MPI_TRADERS = 8 };
+struct lockstep_mpi_trade {
+	uintptr_t isend, irecv, test, comm;
+	int rank, size, tag, room, lengths[LOCKSTEP_MPI_TRADERS];
+	int started, done; // requests
+	uintptr_t requests[2 * LOCKSTEP_MPI_TRADERS];
+};
+
+// lockstep_mpi_trade starts a trade, unless all is null, and then tests its requests.
+int lockstep_mpi_trade(struct lockstep_mpi_trade *t, char *all, char *mine);
+
+// lockstep_mpi_busy reports whether a thread is in one of those four.
 int lockstep_mpi_busy(void);
 
 // lockstep_mpi_shut makes them fail from now on, unless it returns 0 because one is busy.
 int lockstep_mpi_shut(void);
 
-// lockstep_mpi_bind takes MPI_Get_elements_x and MPI_BYTE, to size messages with.
-void lockstep_mpi_bind(uintptr_t get_elements, uintptr_t byte_type);
+// A binding is the functions and constants that C uses by itself.
+struct lockstep_mpi_binding {
+	uintptr_t send, recv, allreduce, get_elements, byte, in_place;
+	int size_field; // the field of a status that has a size below 2 GiB, or -1
+};
+void lockstep_mpi_bind(struct lockstep_mpi_binding binding);
+
+// lockstep_mpi_measure fills in the size of a message that is below 2 GiB.
+int lockstep_mpi_measure(struct lockstep_mpi_status *status);
 
 // lockstep_mpi_funnel makes later calls fail on every thread but this one.
 void lockstep_mpi_funnel(void);
 
-void lockstep_mpi_save_signals(void);
-void lockstep_mpi_restore_signals(void);
+typedef int lockstep_mpi_five(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
+typedef int lockstep_mpi_six(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
+typedef int lockstep_mpi_seven(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
+
+// What bounded.c needs of the library. The datatype gapped is LOCKSTEP_MPI_SHORT
+// bytes, a gap of one, and one more.
+enum { LOCKSTEP_MPI_SHORT = 4096 };
+struct lockstep_mpi_bounds {
+	uintptr_t recv, mprobe, mrecv, isend, wait, replace, type_size, get_elements, byte, gapped;
+	int truncated;
+};
+void lockstep_mpi_set_bounds(struct lockstep_mpi_bounds bounds);
+
+// These stand in for MPI_Recv, MPI_Sendrecv and MPI_Sendrecv_replace.
+int lockstep_mpi_bounded_recv(char *buf, int count, uintptr_t type, int source, int tag, uintptr_t comm,
+                              struct lockstep_mpi_status *status);
+int lockstep_mpi_bounded_sendrecv(char *src, int src_count, uintptr_t src_type, int dest, int send_tag, char *dst,
+                                  int dst_count, uintptr_t dst_type, int source, int recv_tag, uintptr_t comm,
+                                  struct lockstep_mpi_status *status);
+int lockstep_mpi_bounded_replace(char *buf, int count, uintptr_t type, int dest, int send_tag, int source, int recv_tag,
+                                 uintptr_t comm, struct lockstep_mpi_status *status);
 
 #endif

@@ -3,6 +3,7 @@ package mpi
 import (
 	"fmt"
 	"reflect"
+	"sync/atomic"
 )
 
 // A call is one exported operation on its way through the checks and into the
@@ -66,6 +67,19 @@ func (k *call) do(f *function, args ...arg) {
 	}
 }
 
+// retire marks an object as freed and runs free, for only one of several goroutines
+// that try at once. The others get refusal. If free fails, the object stays usable.
+func (k *call) retire(freed *atomic.Bool, refusal error, free func()) {
+	if k.failed() {
+		return
+	}
+	if freed.Swap(true) {
+		k.err = refusal
+	} else if free(); k.failed() {
+		freed.Store(false)
+	}
+}
+
 // forms are the blocking and nonblocking functions of an operation.
 type forms struct{ blocking, started *function }
 
@@ -102,6 +116,10 @@ func (k *call) end() error {
 func (k *call) endStarted() (*Request, error) {
 	r := k.request
 	r.types = k.types
+	if len(r.handles) > 0 && !k.comm.borrowed {
+		r.comm = k.comm
+		r.comm.requests.Add(1)
+	}
 	if k.err == nil {
 		pending.add(r)
 		return r, nil

@@ -19,6 +19,7 @@ type Comm struct {
 	rank, size int
 	borrowed   bool // not this package's to free
 	freed      atomic.Bool
+	requests   atomic.Int64 // those that are not complete, less 1 after Free
 	scratch    [scratchUses][]byte
 }
 
@@ -229,9 +230,20 @@ func (c *Comm) Free() error {
 	if c.borrowed {
 		k.failf("World, Self and communicators from CommFromHandle are not the caller's to free")
 	}
-	h := c.handle
-	if k.do(mpiCommFree, ref(&h)); !k.failed() {
-		c.freed.Store(true)
-	}
+	k.retire(&c.freed, errFreedComm, func() { k.check(c.letGo()) })
 	return k.end()
+}
+
+// letGo is called by Free and by each request that completes, and the last of them
+// frees the handle. Open MPI 4 and 5 crash if it goes before a nonblocking collective.
+func (c *Comm) letGo() error {
+	if c.requests.Add(-1) >= 0 {
+		return nil
+	}
+	h := c.handle
+	err := mpiCommFree.call(ref(&h))
+	if err != nil {
+		c.requests.Add(1)
+	}
+	return err
 }

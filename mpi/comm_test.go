@@ -1,6 +1,8 @@
 package mpi_test
 
 import (
+	"errors"
+	"slices"
 	"strings"
 	"testing"
 
@@ -82,4 +84,30 @@ func TestInfo(t *testing.T) {
 	require.Equal(t, "true", get(c.Info())["mpi_assert_allow_overtaking"])
 	require.ErrorContains(t, c.SetInfo(mpi.Info{strings.Repeat("k", 300): "v"}), "takes keys of 1 to")
 	require.NoError(t, c.Free())
+}
+
+func TestRequestsOutliveTheirCommunicator(t *testing.T) {
+	world, _, size, left, right := place()
+	c, sums := get(world.Dup()), slices.Repeat([]int{1}, 50000)
+	summed := get(mpi.Iallreduce(c, sums, sums, mpi.Sum))
+	received, sent := get(mpi.Irecv(c, make([]int, 1), left, 0)), get(mpi.Isend(c, make([]int, 2), right, 0))
+	require.NoError(t, c.Free())
+	require.ErrorIs(t, c.Barrier(), mpi.ErrFreed)
+	get(mpi.WaitAll(summed, sent))
+	require.Equal(t, []int{size}, slices.Compact(sums))
+	_, err := received.Wait()
+	require.ErrorIs(t, err, mpi.ErrTruncated)
+}
+
+func TestOneOfTwoGoroutinesFrees(t *testing.T) {
+	self := mpi.Self()
+	for range 50 {
+		for _, free := range []func() error{get(self.Dup()).Free, get(self.Group()).Free, get(mpi.Vector[int](2, 1, 2)).Free} {
+			other := make(chan error)
+			go func() { other <- free() }()
+			a, b := free(), <-other
+			require.NotEqual(t, a == nil, b == nil)
+			require.ErrorIs(t, errors.Join(a, b), mpi.ErrFreed)
+		}
+	}
 }

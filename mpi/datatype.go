@@ -86,12 +86,14 @@ func (d *Datatype[T]) Len() int {
 	return d.count
 }
 
+var errFreedDatatype = fmt.Errorf("the datatype was %w", ErrFreed)
+
 func (d *Datatype[T]) arg(k *call) arg {
 	switch {
 	case d == nil || d.handle == 0:
 		k.failf("the datatype is nil; make one with Vector or Subarray")
 	case d.freed.Load():
-		k.check(fmt.Errorf("the datatype was %w", ErrFreed))
+		k.check(errFreedDatatype)
 	default:
 		return word(d.handle)
 	}
@@ -159,10 +161,10 @@ func (d *Datatype[T]) Free() error {
 	if k.failed() {
 		return k.end()
 	}
-	liveTypes.Delete(h) // first, as the library may at once give the handle to another goroutine
-	if k.do(mpiTypeFree, ref(&h)); !k.failed() {
-		d.freed.Store(true)
-	}
+	k.retire(&d.freed, errFreedDatatype, func() {
+		liveTypes.Delete(h) // first, as the library may at once give the handle to another goroutine
+		k.do(mpiTypeFree, ref(&h))
+	})
 	return k.end()
 }
 

@@ -19,28 +19,29 @@ import (
 )
 
 // Send, Recv and Allreduce have a direct path for their commonest arguments, as
-// the general one would add half again to the cost of entering C. An admits
-// function accepts only what is plainly valid, and must be followed by leaveDirect.
-// Everything else, and so every error in an argument, takes the general path.
+// the general one would add half again to the cost of entering C. It takes only
+// what is plainly valid, and reports whether it did. Everything else, and so every
+// error in an argument, takes the general path.
 
-func (c *Comm) admitsMessage(b []byte, peer, tag int) bool {
+// extentOf returns the start of s as C sees it (see cross for the type), and its bytes.
+func extentOf[T any](s []T) (start *C.char, size int) {
+	return (*C.char)(unsafe.Pointer(unsafe.SliceData(s))), len(s) * int(unsafe.Sizeof(s[0]))
+}
+
+func (c *Comm) admitsMessage(size, peer, tag int) bool {
 	// A communicator exists only after Init, so session may be read.
-	return c != nil && uint(peer) < uint(c.size) && uint(tag) <= uint(session.maxTag) && c.admits(b)
+	return c != nil && uint(peer) < uint(c.size) && uint(tag) <= uint(session.maxTag) && c.admits(size)
 }
 
-func (c *Comm) admitsReduction(dst, src []byte) bool {
-	return c != nil && c.size > 0 && len(dst) == len(src) && (distance(dst, src) == 0 || !overlap(dst, src)) && c.admits(src)
-}
+func (c *Comm) admits(size int) bool { return uint(size-1) < uint(pieceBytes) && !c.freed.Load() }
 
-func (c *Comm) admits(b []byte) bool {
-	if len(b) == 0 || len(b) > pieceBytes || c.freed.Load() {
-		return false
-	}
-	pace.Call(len(b))
-	// C keeps these calls apart from Finalize with no atomic instruction, so they
-	// pass the gate only where it has to count them.
-	return session.level != ThreadSerialized || enter() == nil
-}
+// enterDirect must be followed by leaveDirect, if it succeeds. C keeps direct calls
+// apart from Finalize with no atomic instruction, so they pass the gate only where
+// it has to count them.
+func enterDirect() bool { return session.level != ThreadSerialized || enterCounted() }
+
+//go:noinline
+func enterCounted() bool { return enter() == nil } // apart, so that enterDirect is inlined
 
 func leaveDirect() {
 	if session.level == ThreadSerialized {
@@ -50,9 +51,6 @@ func leaveDirect() {
 
 func directBusy() bool { return C.lockstep_mpi_busy() != 0 }
 func shutDirect() bool { return C.lockstep_mpi_shut() != 0 }
-
-// address is the start of b as C sees it. See cross for the type.
-func address(b []byte) *C.char { return (*C.char)(unsafe.Pointer(unsafe.SliceData(b))) }
 
 // leaveFailed ends a direct call of f that has failed.
 func leaveFailed(name string, f *function, code C.int) error {
@@ -65,27 +63,30 @@ func leaveFailed(name string, f *function, code C.int) error {
 	return named(name, f.result(int(code)))
 }
 
-func (c *Comm) sendDirect(data []byte, dest, tag int) error {
-	f := mpiSend.blocking
-	code := C.lockstep_mpi_send(C.uintptr_t(f.address), address(data), C.int(len(data)), C.int(dest), C.int(tag), C.uintptr_t(c.handle))
-	if code != 0 {
-		return leaveFailed("Send", f, code)
+func (c *Comm) sendDirect(data *C.char, size, dest, tag int) (taken bool, err error) {
+	if !c.admitsMessage(size, dest, tag) || !enterDirect() {
+		return false, nil
+	}
+	pace.Call(size)
+	if code := C.lockstep_mpi_send(data, C.uintptr_t(c.handle), C.int(size), C.int(dest), C.int(tag)); code != 0 {
+		return true, leaveFailed("Send", mpiSend.blocking, code)
 	}
 	leaveDirect()
-	return nil
+	return true, nil
 }
 
-func (c *Comm) recvDirect(buf []byte, size, source, tag int) (Status, error) {
-	f := mpiRecv.blocking
-	var raw rawStatus
-	code := C.lockstep_mpi_recv(C.uintptr_t(f.address), address(buf), C.int(len(buf)), C.int(source), C.int(tag), C.uintptr_t(c.handle),
-		(*C.struct_lockstep_mpi_status)(&raw))
-	if code != 0 {
-		return Status{}, leaveFailed("Recv", f, code)
+// recvDirect returns the bytes of the message.
+func (c *Comm) recvDirect(buf *C.char, size, source, tag int) (got int, taken bool, err error) {
+	if !c.admitsMessage(size, source, tag) || !enterDirect() {
+		return 0, false, nil
+	}
+	pace.Call(size)
+	result := C.lockstep_mpi_recv(buf, C.uintptr_t(c.handle), C.int(size), C.int(source), C.int(tag))
+	if code := C.int(result >> 32); code != 0 {
+		return 0, true, leaveFailed("Recv", mpiRecv.blocking, code)
 	}
 	leaveDirect()
-	status, err := raw.decode(size)
-	return status, named("Recv", err)
+	return int(result), true, nil
 }
 
 // A plan is the library's datatype and operation for a reduction that it is trusted with.
@@ -112,13 +113,17 @@ func directPlan(t elem.Type, op Op) *plan {
 	return &plans[t][op]
 }
 
-func (c *Comm) allreduceDirect(dst, src []byte, count int, p *plan) error {
-	f := mpiReductions[reachAll].blocking
-	code := C.lockstep_mpi_allreduce(C.uintptr_t(f.address), address(src), address(dst), C.int(count),
-		C.uintptr_t(p.datatype.value), C.uintptr_t(p.op.value), C.uintptr_t(c.handle), C.uintptr_t(inPlace.value))
+func (c *Comm) allreduceDirect(dst, src *C.char, size, count int, p *plan) (taken bool, err error) {
+	// As in distance, the addresses are only compared.
+	d := int(uintptr(unsafe.Pointer(dst)) - uintptr(unsafe.Pointer(src)))
+	if c == nil || c.size == 0 || d != 0 && d < size && -d < size || !c.admits(size) || !enterDirect() {
+		return false, nil
+	}
+	pace.Call(size)
+	code := C.lockstep_mpi_allreduce(src, dst, C.uintptr_t(p.datatype.value), C.uintptr_t(p.op.value), C.uintptr_t(c.handle), C.int(count))
 	if code != 0 {
-		return leaveFailed("Allreduce", f, code)
+		return true, leaveFailed("Allreduce", mpiReductions[reachAll].blocking, code)
 	}
 	leaveDirect()
-	return nil
+	return true, nil
 }

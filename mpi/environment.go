@@ -1,10 +1,8 @@
 package mpi
 
 import (
-	"os"
+	"errors"
 	"time"
-
-	"github.com/lockstep/lockstep/internal/launcher"
 )
 
 var (
@@ -19,11 +17,28 @@ var (
 func LibraryVersion() (string, error) {
 	lifecycle.Lock()
 	defer lifecycle.Unlock()
-	job, err := launcher.Detect(os.Environ())
+	job, err := detectLauncher()
 	if err == nil {
 		err = load(job)
 	}
 	return library.version, named("LibraryVersion", err)
+}
+
+// A LibraryInfo says which MPI library a process uses.
+type LibraryInfo struct {
+	Name string // such as "Open MPI v4.1.4"
+	ABI  string // "Open MPI", "MPICH" or "standard"
+	Path string
+}
+
+// Library says which library this process uses. Before [Init] it loads the library,
+// without starting it.
+func Library() (LibraryInfo, error) {
+	if _, err := LibraryVersion(); err != nil {
+		return LibraryInfo{}, named("Library", errors.Unwrap(err))
+	}
+	abi := map[family]string{openMPI: "Open MPI", mpich: "MPICH", standard: "standard"}[library.family]
+	return LibraryInfo{libraryName(), abi, library.path}, nil
 }
 
 // Version returns the version of the standard that the running library follows.

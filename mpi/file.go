@@ -50,11 +50,18 @@ func OpenFile(c *Comm, name string, flag int, info Info) (*File, error) {
 	if name == "" || strings.Contains(name, "\x00") {
 		k.failf("%q is no file name", name)
 	}
+	if !k.failed() && len(name) > longestFileName(k.comm.size) {
+		k.failf("%s crashes on a name of more than %d bytes; use a relative path, or a link to the folder",
+			libraryName(), longestFileName(k.comm.size))
+	}
 	f := &File{flag: flag}
 	hints := k.newInfo(info)
 	k.do(mpiFileOpen, k.on(), text(name), word(mode), word(hints), ref(&f.handle))
 	if k.freeInfo(hints); k.failed() {
 		explainOpen(k.err, name, flag)
+		if fromLibrary(k.err) && strings.Contains(name, ":") && !isOpenMPI() {
+			k.err = fmt.Errorf("%w; the library may take what precedes a colon for a type of file system, so put one such as ufs: or nfs: first", k.err)
+		}
 		return nil, k.end()
 	}
 	if flag&os.O_TRUNC != 0 {
@@ -69,6 +76,15 @@ func OpenFile(c *Comm, name string, flag int, info Info) (*File, error) {
 		return nil, errors.Join(k.end(), mpiFileClose.call(ref(&f.handle)), comm.Free())
 	}
 	return f, nil
+}
+
+// longestFileName is finite for Open MPI 4 with its default components, one of which
+// prints the name and a suffix into 256 bytes.
+func longestFileName(ranks int) int {
+	if !strings.HasPrefix(library.version, "Open MPI v4.") || os.Getenv("OMPI_MCA_io")+os.Getenv("OMPI_MCA_sharedfp") != "" {
+		return math.MaxInt
+	}
+	return 255 - len(fmt.Sprint(".locktest.", ranks-1))
 }
 
 // explainOpen finds the cause where the library gave none. MPICH 5 tries to create
@@ -287,9 +303,11 @@ func (f *File) Info() (Info, error) {
 // It is MPI_File_close.
 func (f *File) Close() error {
 	k, file := beginFile[byte](f, "Close")
+	if k.failed() {
+		return k.end()
+	}
 	h := handle(file.word)
-	if k.do(mpiFileClose, ref(&h)); !k.failed() {
-		f.closed.Store(true)
+	if k.retire(&f.closed, fs.ErrClosed, func() { k.do(mpiFileClose, ref(&h)) }); !k.failed() {
 		k.issue(mpiBarrier, k.on())
 		k.check(f.comm.Free())
 	}

@@ -2,9 +2,11 @@ package mpi_test
 
 import (
 	"encoding/binary"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -89,4 +91,19 @@ func TestFileErrors(t *testing.T) {
 	_, err = mpi.OpenFile(world, path, exclusive, nil)
 	require.ErrorIs(t, err, fs.ErrExist)
 	must(world.Barrier())
+}
+
+func TestAwkwardFileNameWorksOrIsExplained(t *testing.T) {
+	dir := sharedDir(t)
+	deep := dir + strings.Repeat("/"+strings.Repeat("d", 99), 3)
+	must(os.MkdirAll(deep, 0o700))
+	for path, remedy := range map[string]string{deep + "/file": "use a relative path", dir + "/12:30": "such as ufs:"} {
+		f, err := mpi.OpenFile(mpi.Self(), fmt.Sprint(path, mpi.World().Rank()), os.O_RDWR|os.O_CREATE, nil)
+		if err != nil {
+			require.ErrorContains(t, err, remedy)
+		} else {
+			require.NoError(t, f.Close())
+		}
+	}
+	must(mpi.World().Barrier())
 }

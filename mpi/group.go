@@ -50,12 +50,14 @@ func (k *call) endGroup(h handle) (*Group, error) {
 	return &Group{handle: h, rank: max(int(rank), Undefined), size: int(size)}, nil
 }
 
+var errFreedGroup = fmt.Errorf("the group was %w", ErrFreed)
+
 func (k *call) group(g *Group) arg {
 	switch {
 	case g == nil || g.handle == 0:
 		k.check(errors.New("the group is nil; get one from Comm.Group"))
 	case g.freed.Load():
-		k.check(fmt.Errorf("the group was %w", ErrFreed))
+		k.check(errFreedGroup)
 	default:
 		return word(g.handle)
 	}
@@ -189,11 +191,12 @@ func (g *Group) Compare(other *Group) (Likeness, error) {
 // It is MPI_Group_free.
 func (g *Group) Free() error {
 	k := beginLocal[byte]("Free")
-	if h := handle(k.group(g).word); h != groupEmpty.handle() {
-		k.do(mpiGroupFree, ref(&h))
-	}
-	if !k.failed() {
-		g.freed.Store(true)
+	if h := handle(k.group(g).word); !k.failed() {
+		k.retire(&g.freed, errFreedGroup, func() {
+			if h != groupEmpty.handle() {
+				k.do(mpiGroupFree, ref(&h))
+			}
+		})
 	}
 	return k.end()
 }

@@ -9,9 +9,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lockstep/lockstep/internal/launcher"
+	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/pace"
 	"github.com/lockstep/lockstep/internal/progress"
+	"github.com/lockstep/lockstep/internal/signals"
 	"github.com/lockstep/lockstep/internal/unwind"
 )
 
@@ -55,7 +56,7 @@ var lifecycle sync.Mutex
 
 // session is what Init learned. It does not change while the gate is open.
 var session struct {
-	job          launcher.Job
+	job          cluster.Placement
 	level        ThreadLevel
 	world, self  *Comm
 	maxTag       int
@@ -113,7 +114,7 @@ func Init(opts ...Option) error {
 }
 
 func start(o options) (err error) {
-	if session.job, err = launcher.Detect(os.Environ()); err != nil {
+	if session.job, err = detectLauncher(); err != nil {
 		return err
 	}
 	if err := load(session.job); err != nil {
@@ -136,7 +137,7 @@ func start(o options) (err error) {
 	claimMainThread(o.level)
 	err = session.onMainThread(func() error {
 		var granted int32
-		err := keepingSignals(func() error {
+		err := signals.Keep(func() error {
 			return mpiInitThread.ungated(word(0), word(0), o.level.constant().arg(), ref(&granted))
 		})
 		if err != nil {
@@ -209,6 +210,9 @@ func attach(o options) error {
 func meetWorld(level ThreadLevel) (err error) {
 	if session.level = level; level == ThreadFunneled {
 		funnel()
+	}
+	if err := bind(); err != nil {
+		return err
 	}
 	if session.world, err = adopt(commWorld.handle(), (*function).ungated); err != nil {
 		return err
@@ -288,15 +292,19 @@ func detach() error {
 }
 
 func stop() error {
+	if err := freeLeftoverWindows(); err != nil {
+		return err
+	}
 	// The barrier carries on sends that nobody waited for, until their receivers are done.
 	if err := errors.Join(mpiBarrier.blocking.ungated(commWorld.arg()), freeLiveTypes()); err != nil {
 		return err
 	}
-	// Across hosts, MPICH 4.0 over UCX can hang in MPI_Finalize if it follows traffic at once.
-	if library.family == mpich && session.world.size > 1 && os.Getenv("MPI_LOCALNRANKS") != strconv.Itoa(session.world.size) {
+	// Over TCP, MPICH 4.0 with UCX can hang in MPI_Finalize if it follows traffic at once.
+	mayUseTCP := os.Getenv("MPI_LOCALNRANKS") != strconv.Itoa(session.world.size) || os.Getenv("UCX_TLS") != ""
+	if library.family == mpich && session.world.size > 1 && mayUseTCP {
 		time.Sleep(100 * time.Millisecond)
 	}
-	return keepingSignals(func() error {
+	return signals.Keep(func() error {
 		// Open MPI must stay loaded: version 5 leaves libc's mmap patched to jump into it.
 		if err := mpiFinalize.ungated(); err != nil || isOpenMPI() {
 			return err

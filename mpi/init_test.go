@@ -51,6 +51,10 @@ func TestJobLifecycle(t *testing.T) {
 	group, column := get(world.Group()), get(mpi.Vector[int](2, 1, 2))
 	unmatched := get(mpi.Irecv(world, make([]int, 1), left, 1))
 
+	// Nobody frees these windows, or ends their epochs.
+	locked, fenced := get(mpi.WinAllocate[int](world, 1, nil)), get(mpi.WinCreate(world, make([]int, 1), nil))
+	must(errors.Join(locked.Lock(right, mpi.LockExclusive), fenced.Fence(), fenced.Put([]int{1}, right, 0)))
+
 	// Nobody waits for this send, and it is too large to have left by itself.
 	if large := make([]byte, 8<<20); rank == 0 {
 		get(mpi.Isend(world, large, right, 2))

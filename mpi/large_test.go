@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/lockstep/lockstep/internal/testjob"
 	"github.com/lockstep/lockstep/mpi"
@@ -28,7 +29,6 @@ func availableMemory() int {
 }
 
 func TestJobMoreElementsThanAnIntHolds(t *testing.T) {
-	const size = 5<<29 + 12345 // 2.5 GiB and a bit
 	if !testjob.IsRank() {
 		if testing.Short() {
 			t.Skip("it moves many gigabytes")
@@ -37,15 +37,21 @@ func TestJobMoreElementsThanAnIntHolds(t *testing.T) {
 			t.Skipf("it needs 8 GiB of memory, and %d MiB are available", have>>20)
 		}
 		eachLibrary(t, func(t *testing.T, l library) {
-			job := l.self(t, 2)
-			job.Timeout = 5 * time.Minute
+			// Page faults would be most of the time, so malloc keeps its memory, in huge pages.
+			job := l.self(t, 2, "MALLOC_MMAP_MAX_=0", "MALLOC_TRIM_THRESHOLD_=4294967296", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1")
+			job.Command[0], job.Timeout = plain(t), 5*time.Minute
 			l.MustRun(t, job)
 		})
 		return
 	}
 	require.NoError(t, mpi.Init())
 	world, rank, _, _, _ := place()
+	size := 1<<31 + 12345
+	if strings.HasPrefix(get(mpi.Library()).Name, "Open MPI v4") {
+		size += 1 << 29 // 2.5 GiB; on the others, less saves time
+	}
 	buf := make([]byte, size)
+	_ = unix.Madvise(buf, unix.MADV_HUGEPAGE) // only for speed
 	// The period is a prime, so a piece in the wrong place shows.
 	tile := func(factor int) []byte {
 		b := make([]byte, 65521)

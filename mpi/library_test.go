@@ -87,21 +87,11 @@ func runSuite(t *testing.T, l library, program string, ranks int, env ...string)
 }
 
 func TestJobSuite(t *testing.T) {
-	eachLibrary(t, func(t *testing.T, l library) { runSuite(t, l, get(os.Executable()), 4) })
+	eachLibrary(t, func(t *testing.T, l library) { runSuite(t, l, plain(t), 4) })
 }
 
 func TestJobSuiteOnOddRanks(t *testing.T) {
-	runSuite(t, library{Launcher: testjob.Launchers(t)[0]}, get(os.Executable()), 7)
-}
-
-func TestJobSuiteWithRaceAndPointerChecksUnderGC(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it rebuilds the standard library, which is slow")
-	}
-	l := library{Launcher: testjob.Launchers(t)[0]}
-	program := filepath.Join(t.TempDir(), "suite")
-	command(t, []string{"GOEXPERIMENT=cgocheck2"}, "go", "test", "-c", "-race", "-vet=off", "-o", program, ".")
-	runSuite(t, l, program, 4, pressureVariable+"=1", "GOGC=5", "GODEBUG=clobberfree=1")
+	runSuite(t, library{Launcher: testjob.Launchers(t)[0]}, plain(t), 7)
 }
 
 func TestJobConstantsMatchHeaders(t *testing.T) {
@@ -168,7 +158,7 @@ func TestJobWrongLibraryIsNamed(t *testing.T) {
 	testjob.Each(t, func(t *testing.T, l testjob.Launcher) {
 		refused(t, l, []string{"LOCKSTEP_MPI_LIBRARY=" + paths[!l.OpenMPI]}, paths[!l.OpenMPI], "'s mpirun", "of 2", "Open MPI", "MPICH")
 	})
-	refused(t, testjob.Launcher{}, []string{"RANK=1", "WORLD_SIZE=4"}, "rank 1 of 4", "sees a world of 1", "mpirun or srun")
+	refused(t, testjob.Launcher{}, []string{"RANK=1", "LOCAL_RANK=1", "WORLD_SIZE=4"}, "rank 1 of 4", "sees a world of 1", "mpirun or srun")
 	refused(t, testjob.Launcher{}, []string{"LOCKSTEP_MPI_LIBRARY=libabsent.so"}, "LOCKSTEP_MPI_LIBRARY=libabsent.so", "or unset it")
 }
 

@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
+	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/dl"
-	"github.com/lockstep/lockstep/internal/launcher"
+	"github.com/lockstep/lockstep/internal/signals"
 )
 
 // library is the loaded MPI library. It is written once, under lifecycle.
@@ -17,6 +19,7 @@ var library struct {
 	path       string
 	family     family
 	version    string
+	passedOver error // why the launcher's own library would not load
 }
 
 // process finds symbols as C code in this program would. That matters where a
@@ -33,12 +36,12 @@ var (
 const signature = "PMPI_Init_thread"
 
 // load makes the library that suits job callable. The caller holds lifecycle.
-func load(job launcher.Job) error {
+func load(job cluster.Placement) error {
 	if library.loaded {
 		return nil
 	}
 	if process.Symbol(signature) == 0 {
-		err := keepingSignals(func() (err error) {
+		err := signals.Keep(func() (err error) {
 			library.Library, err = open(job)
 			return err
 		})
@@ -59,14 +62,6 @@ func load(job launcher.Job) error {
 			}
 		}
 	}
-	// C calls these without asking whether they exist.
-	for _, f := range []*function{mpiGetElements, mpiSend.blocking, mpiRecv.blocking, mpiReductions[reachAll].blocking} {
-		if f.address == 0 {
-			return f.result(codeMissing)
-		}
-	}
-	bindStatus(mpiGetElements.address, typeByte.handle())
-
 	version := make([]byte, maxText)
 	var length int32
 	if err := mpiGetLibraryVersion.ungated(out(version), ref(&length)); err != nil {
@@ -77,7 +72,7 @@ func load(job launcher.Job) error {
 	return nil
 }
 
-func open(job launcher.Job) (dl.Library, error) {
+func open(job cluster.Placement) (dl.Library, error) {
 	if path := os.Getenv(libraryVariable); path != "" {
 		lib, err := openMPILibrary(path)
 		if err != nil {
@@ -94,6 +89,9 @@ func openFirst(names []string) (dl.Library, error) {
 		lib, err := openMPILibrary(name)
 		if err == nil {
 			return lib, nil
+		}
+		if filepath.IsAbs(name) && library.passedOver == nil {
+			library.passedOver = fmt.Errorf("%s would not load (%w)", name, err)
 		}
 		fmt.Fprintf(&tried, "\n\t%s: %s", name, strings.TrimPrefix(err.Error(), name+": "))
 	}
@@ -128,34 +126,36 @@ func isOpenMPI() bool {
 
 // checkLauncher refuses a library that cannot talk to the launcher. That must
 // come before MPI_Init, which may end the process without saying why.
-func checkLauncher(job launcher.Job) error {
-	if job.Size != 1 && (job.Name == launcher.OpenMPI && !isOpenMPI() || job.Name == launcher.Hydra && isOpenMPI()) {
+func checkLauncher(job cluster.Placement) error {
+	if job.Size != 1 && (job.Launcher == cluster.OpenMPI && !isOpenMPI() || job.Launcher == cluster.Hydra && isOpenMPI()) {
 		return mismatch(job, "is "+libraryName())
 	}
 	return nil
 }
 
 // checkWorld catches the other wrong libraries, in which each rank is alone.
-func checkWorld(job launcher.Job, size int) error {
+func checkWorld(job cluster.Placement, size int) error {
 	if job.Size > size || job.Rank >= size {
 		return mismatch(job, fmt.Sprintf("(%s) sees a world of %d", libraryName(), size))
 	}
 	return nil
 }
 
-func mismatch(job launcher.Job, fault string) error {
+func mismatch(job cluster.Placement, fault string) error {
 	remedy := "set " + libraryVariable + " to the launcher's library"
 	switch {
-	case job.Name == launcher.Slurm:
+	case library.passedOver != nil:
+		remedy = library.passedOver.Error() + ", so put the libraries that it needs first in LD_LIBRARY_PATH"
+	case job.Launcher == cluster.Slurm:
 		remedy = "use srun --mpi=pmix for Open MPI or --mpi=pmi2 for MPICH, or " + remedy
-	case !job.MPI:
+	case !job.PMI:
 		remedy = "start MPI programs with mpirun or srun"
 	}
 	place := fmt.Sprint("rank ", job.Rank)
 	if job.Size > 0 {
 		place += fmt.Sprint(" of ", job.Size)
 	}
-	return fmt.Errorf("started by %s as %s, but %s %s; %s", job.Name, place, library.path, fault, remedy)
+	return fmt.Errorf("started by %s as %s, but %s %s; %s", job.Launcher, place, library.path, fault, remedy)
 }
 
 // libraryName is the start of the version text, such as "Open MPI v4.1.4".

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/lockstep/lockstep/internal/launcher"
+	"github.com/lockstep/lockstep/dist/cluster"
 )
 
 const libraryVariable = "LOCKSTEP_MPI_LIBRARY"
@@ -26,25 +26,25 @@ var (
 
 // candidates lists the libraries to try, best first. Paths come before bare
 // names, because Open MPI 4 and 5 share a soname.
-func candidates(job launcher.Job) []string {
+func candidates(job cluster.Placement) []string {
 	var paths []string
 	names := slices.Concat(openMPINames, mpichNames)
-	switch job.Name {
-	case launcher.OpenMPI:
+	switch job.Launcher {
+	case cluster.OpenMPI:
 		names = openMPINames
 		if dir := os.Getenv("OMPI_LIBDIR_LOC"); dir != "" {
 			paths = existing([]string{dir}, names)
 		}
 		paths = append(paths, besideAncestor(openMPIPrograms, names)...)
-	case launcher.Hydra:
+	case cluster.Hydra:
 		names = mpichNames
 		paths = besideAncestor(hydraPrograms, names)
 	default:
 		// Under srun, Open MPI speaks PMIx and MPICH speaks PMI.
 		switch {
-		case job.MPI && job.Name != launcher.Slurm, job.MPI && os.Getenv("PMI_RANK") != "":
+		case job.PMI && job.Launcher != cluster.Slurm, job.PMI && os.Getenv("PMI_RANK") != "":
 			names = slices.Concat(mpichNames, openMPINames)
-		case job.MPI && os.Getenv("PMIX_RANK") != "":
+		case job.PMI && os.Getenv("PMIX_RANK") != "":
 		default:
 			if mpirun, err := exec.LookPath("mpirun"); err == nil {
 				if program, err := filepath.EvalSymlinks(mpirun); err == nil {

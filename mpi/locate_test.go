@@ -2,11 +2,13 @@ package mpi
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/lockstep/lockstep/internal/launcher"
+	"github.com/lockstep/lockstep/dist/cluster"
 )
 
 func TestNoLibraryListsWhatWasTried(t *testing.T) {
@@ -17,7 +19,7 @@ func TestNoLibraryListsWhatWasTried(t *testing.T) {
 }
 
 func TestSlurmPicksByProtocol(t *testing.T) {
-	job := launcher.Job{Name: launcher.Slurm, Size: 2, MPI: true}
+	job := cluster.Placement{Launcher: cluster.Slurm, Size: 2, PMI: true}
 	t.Setenv("PMI_RANK", "0")
 	require.Equal(t, "libmpich.so.12", candidates(job)[0])
 	t.Setenv("PMI_RANK", "")
@@ -32,4 +34,14 @@ func FuzzParentIn(f *testing.F) {
 		require.Equal(t, int(parent), parentIn(fmt.Appendf(nil, "12 (%s) S %d 12 12 0", name, parent)))
 		require.GreaterOrEqual(t, parentIn([]byte(name)), 0)
 	})
+}
+
+func TestMismatchSaysWhyTheLaunchersLibraryWasPassedOver(t *testing.T) {
+	defer func(old error) { library.passedOver = old }(library.passedOver)
+	library.passedOver = nil
+	broken := filepath.Join(t.TempDir(), "libmpi.so.40")
+	require.NoError(t, os.WriteFile(broken, nil, 0o600))
+	_, err := openFirst([]string{broken})
+	require.Error(t, err)
+	require.Regexp(t, "libmpi.so.40 would not load .*file too short.*LD_LIBRARY_PATH", mismatch(cluster.Placement{}, "is alone"))
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/lockstep/lockstep/internal/launcher"
+	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/testjob"
 	"github.com/lockstep/lockstep/mpi"
 )
@@ -23,7 +23,7 @@ func TestMain(m *testing.M) {
 		os.Exit(m.Run()) // a TestJob's rank, which starts MPI itself
 	}
 	flag.Parse()
-	if job, _ := launcher.Detect(os.Environ()); job.MPI {
+	if job, _ := cluster.Detect(os.Environ()); job.PMI {
 		// A rank that has failed must abort before the others wait for it.
 		must(flag.Set("test.failfast", "true"))
 		must(flag.Set("test.skip", "^TestJob"))
@@ -40,7 +40,9 @@ func TestMain(m *testing.M) {
 			}
 		}()
 	}
-	if code := m.Run(); code != 0 {
+	builds = get(os.MkdirTemp("", "builds"))
+	code := m.Run()
+	if must(os.RemoveAll(builds)); code != 0 {
 		must(mpi.World().Abort(code))
 	}
 	must(mpi.Finalize())

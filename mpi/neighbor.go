@@ -58,7 +58,8 @@ func (k *call) neighbors(c *Cart, dst, src []byte, blockEach bool) {
 	if k.apart(dst, src, "pass separate slices"); k.failed() {
 		return
 	}
-	size, on := count*k.unit.size, word(c.private.handle)
+	k.comm = c.private
+	size, on := count*k.unit.size, k.on()
 	n, datatype := k.extent(src[:size])
 	for side := range sides {
 		// What goes out on one side comes in on the opposite one.

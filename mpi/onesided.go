@@ -172,7 +172,10 @@ func (k *call) atomic(t elem.Type, op Op) arg {
 		k.failf("MPI has no atomic operations on %v; use a window of float32", t)
 	}
 	by := k.reducer(t, op)
-	if by.library != nil || k.failed() {
+	if k.failed() {
+		return arg{}
+	}
+	if by.library != nil {
 		return by.library.arg()
 	}
 	if !k.libraryAgrees(by.kernel, ops[op].handle) {

@@ -15,8 +15,11 @@ var (
 //
 // It is MPI_Send.
 func Send[T any](c *Comm, data []T, dest, tag int) error {
-	if b := memory(data); isScalar[T]() && c.admitsMessage(b, dest, tag) {
-		return c.sendDirect(b, dest, tag)
+	// What is shorter than a pointer holds none, and the compiler knows the size.
+	if start, size := extentOf(data); unsafe.Sizeof(data[0]) < 8 || isScalar[T]() {
+		if taken, err := c.sendDirect(start, size, dest, tag); taken {
+			return err
+		}
 	}
 	k := begin[T](c, "Send")
 	k.send(mpiSend, memory(data), dest, tag)
@@ -60,8 +63,19 @@ func (k *call) send(f forms, data []byte, dest, tag int) {
 //
 // It is MPI_Recv.
 func Recv[T any](c *Comm, buf []T, source, tag int) (Status, error) {
-	if b := memory(buf); isScalar[T]() && c.admitsMessage(b, source, tag) {
-		return c.recvDirect(b, int(unsafe.Sizeof(buf[0])), source, tag)
+	// The test is that of Send.
+	if start, size := extentOf(buf); unsafe.Sizeof(buf[0]) < 8 || isScalar[T]() {
+		switch got, taken, err := c.recvDirect(start, size, source, tag); {
+		case err != nil:
+			return Status{}, err
+		case taken:
+			unit := max(1, uint(unsafe.Sizeof(buf[0])))
+			status := Status{Source: source, Tag: tag, Count: int(uint(got) / unit)}
+			if uint(got)%unit != 0 {
+				return status, named("Recv", notWhole(source, got, int(unit)))
+			}
+			return status, nil
+		}
 	}
 	k := begin[T](c, "Recv")
 	count, datatype := k.extent(memory(buf))
@@ -76,9 +90,15 @@ func (k *call) recv(buf, count, datatype arg, source, tag int) (Status, error) {
 
 // Irecv starts a [Recv].
 //
+// If buf has more than 4 KiB, make sure that the message fits: Open MPI writes all of
+// a longer one to memory before it reports [ErrTruncated]. [Improbe] is safe from that.
+//
 // It is MPI_Irecv.
 func Irecv[T any](c *Comm, buf []T, source, tag int) (*Request, error) {
 	k := beginStarted(c, "Irecv", buf, nil)
+	if k.land() {
+		return k.irecv(ref(k.request.landing), word(1), word(gapped), source, tag)
+	}
 	count, datatype := k.extent(memory(buf))
 	return k.irecv(out(buf), count, datatype, source, tag)
 }

@@ -1,6 +1,7 @@
 package mpi_test
 
 import (
+	"bytes"
 	"errors"
 	"slices"
 	"sync"
@@ -105,6 +106,11 @@ func TestWrongMessages(t *testing.T) {
 	_, err = mpi.Mprobe[int16](world, left, 3)
 	require.ErrorContains(t, err, "no whole number of 2-byte elements")
 	get(mpi.WaitAll(sends...))
+
+	// Open MPI itself misses this one: a message to oneself whose receive came first.
+	posted := get(mpi.Irecv(mpi.Self(), make([]byte, 2), 0, 0))
+	must(wait(mpi.Isend(mpi.Self(), []byte{1, 2, 3}, 0, 0)))
+	require.ErrorIs(t, wait(posted, nil), mpi.ErrTruncated)
 }
 
 func TestProbes(t *testing.T) {
@@ -244,5 +250,46 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 	}
 	if size > 1 {
 		require.ErrorContains(t, mpi.Allgatherv(world, all, mpi.Layout{Counts: ones, Offsets: zeros}, one), "overlap in dst")
+	}
+}
+
+func TestLongMessageStaysOutOfTheMemoryBeyond(t *testing.T) {
+	world, rank, _, left, right := place()
+	long := slices.Repeat([]byte{7}, 1<<18)
+	for _, room := range []int{0, 8, 4096, 4097, 1 << 16} {
+		run := get(mpi.Vector[byte](1, max(room, 1), max(room, 1)))
+		for name, recv := range map[string]func(buf []byte, source int) (mpi.Status, error){
+			"Recv":     func(buf []byte, source int) (mpi.Status, error) { return mpi.Recv(world, buf, source, 0) },
+			"wildcard": func(buf []byte, source int) (mpi.Status, error) { return mpi.Recv(world, buf, source, mpi.AnyTag) },
+			"datatype": func(buf []byte, source int) (mpi.Status, error) { return run.Recv(world, buf[:run.Len()], source, 0) },
+			"Irecv": func(buf []byte, source int) (mpi.Status, error) {
+				return get(mpi.Irecv(world, buf[:min(len(buf), 4096)], source, 0)).Wait()
+			},
+			"Sendrecv": func(buf []byte, source int) (mpi.Status, error) {
+				return mpi.Sendrecv(world, buf, source, 0, nil, mpi.ProcNull, 0)
+			},
+			"replace": func(buf []byte, source int) (mpi.Status, error) {
+				return mpi.Sendrecv(world, buf, source, 0, buf, mpi.ProcNull, 0)
+			},
+		} {
+			for _, route := range [][2]int{{left, right}, {rank, rank}} {
+				buf, sent := make([]byte, len(long)), get(mpi.Isend(world, long, route[1], 0))
+				_, err := recv(buf[:room], route[0])
+				require.ErrorIs(t, err, mpi.ErrTruncated, "%s into %d", name, room)
+				require.Equal(t, -1, bytes.IndexByte(buf[room+1:], 7), "%s into %d", name, room)
+				get(sent.Wait())
+			}
+		}
+		must(run.Free())
+	}
+}
+
+func TestReceiveOfEverySizeClass(t *testing.T) {
+	world, rank, _, left, right := place()
+	for _, n := range []int{1, 1023, 1024, 1025, 20000} {
+		sent, buf := get(mpi.Isend(world, series(rank, n), right, 3)), make([]int32, n+n%2)
+		require.Equal(t, mpi.Status{Source: left, Tag: 3, Count: n}, get(mpi.Recv(world, buf, left, 3)))
+		require.True(t, slices.Equal(append(series(left, n), 0)[:len(buf)], buf), n)
+		get(sent.Wait())
 	}
 }

@@ -1,9 +1,13 @@
 package mpi
 
+import "github.com/lockstep/lockstep/internal/progress"
+
 // progressSource lets other packages keep MPI moving while they wait outside it.
 type progressSource struct{}
 
-func (progressSource) Outstanding() bool { return pending.count.Load() > 0 && !Finalized() }
+func (progressSource) Outstanding() bool {
+	return pending.count.Load() > progress.Polled.Load() && !Finalized()
+}
 
 // Advance probes for a message, which runs a library's progress engine unless
 // one matches. It stands back while another call is inside, doing the same.

@@ -24,8 +24,12 @@ var mpiReductions = [...]forms{
 //
 // It is MPI_Allreduce.
 func Allreduce[T Number](c *Comm, dst, src []T, op Op) error {
-	if plan := directPlan(elem.TypeOf[T](), op); plan != nil && c.admitsReduction(memory(dst), memory(src)) {
-		return c.allreduceDirect(memory(dst), memory(src), len(src), plan)
+	if plan := directPlan(elem.TypeOf[T](), op); plan != nil && len(dst) == len(src) {
+		into, _ := extentOf(dst)
+		from, size := extentOf(src)
+		if taken, err := c.allreduceDirect(into, from, size, len(src), plan); taken {
+			return err
+		}
 	}
 	return reduce(c, "Allreduce", reachAll, dst, src, op, 0)
 }
@@ -133,6 +137,11 @@ func (k *call) reduceInLibrary(how reach, dst, src []byte, op *constant, root in
 	}
 	if how == reachRoot && root != 0 && same(dst, src) {
 		// MPICH 4.0 crashes in a large MPI_Reduce with MPI_IN_PLACE on a root other than 0.
+		src = k.copyOf(src)
+	}
+	if how == reachAll && k.request != nil && same(dst, src) && len(src) >= 64<<10 && k.comm.size >= 4 && isOpenMPI() {
+		// From these sizes MPI_Iallreduce of Open MPI 4 and 5 picks another algorithm for
+		// MPI_IN_PLACE, and overruns its buffers if only some ranks work in place.
 		src = k.copyOf(src)
 	}
 	for {

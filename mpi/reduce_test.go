@@ -26,12 +26,16 @@ func serial[T any](ranks int, operand func(rank int) []T, f func(a, b T) T) []T 
 
 // seeded returns a function that gives each rank's n values.
 func seeded[T any](n int, value func(*rand.Rand) T) func(rank int) []T {
+	drawn := map[int][]T{}
 	return func(rank int) []T {
-		source, s := rand.New(rand.NewPCG(7, uint64(rank))), make([]T, n)
-		for i := range s {
-			s[i] = value(source)
+		if drawn[rank] == nil {
+			source, s := rand.New(rand.NewPCG(7, uint64(rank))), make([]T, n)
+			for i := range s {
+				s[i] = value(source)
+			}
+			drawn[rank] = s
 		}
-		return s
+		return slices.Clone(drawn[rank])
 	}
 }
 
@@ -108,12 +112,12 @@ func TestHalfFloatsAccumulateInFloat32(t *testing.T) {
 }
 
 // A reduction is the four shapes of call, blocking and not, for one operation.
-type reduction[T any] struct {
+type reduction[T comparable] struct {
 	blocking [4]func(dst, src []T, root int) error
 	started  [4]func(dst, src []T, root int) (*request, error)
 }
 
-func bind[T, O any](op O,
+func bind[T comparable, O any](op O,
 	all, scan, exscan func(*mpi.Comm, []T, []T, O) error, rooted func(*mpi.Comm, []T, []T, O, int) error,
 	iall, iscan, iexscan func(*mpi.Comm, []T, []T, O) (*request, error), irooted func(*mpi.Comm, []T, []T, O, int) (*request, error),
 ) (r reduction[T]) {
@@ -149,7 +153,9 @@ func (r reduction[T]) check(t *testing.T, v variant, value func(*rand.Rand) T, f
 			want = serial(covered, operand, f)
 		}
 		v.run(t, func() error { return r.blocking[shape](dst, src, root) }, func() (*request, error) { return r.started[shape](dst, src, root) })
-		require.Equal(t, want, dst, "shape %d of %T", shape, dst)
+		if !slices.Equal(want, dst) { // far quicker than testify on long vectors
+			require.Equal(t, want, dst, "shape %d of %T", shape, dst)
+		}
 	}
 }
 
@@ -222,4 +228,17 @@ func TestMinLocAndMaxLoc(t *testing.T) {
 	require.Equal(t, []located{{Value: 0, Index: 0}, {Value: 5, Index: 1}}, least[:2])
 	require.Equal(t, []located{{Value: float64(size - 1), Index: size - 1}, {Value: 5, Index: 1}}, most[:2])
 	require.Equal(t, []int{size / 2, size / 2}, []int{least[2].Index, most[2].Index})
+}
+
+func TestOnlySomeRanksWorkInPlace(t *testing.T) {
+	world, rank, size, _, _ := place()
+	for _, v := range []variant{{n: 20000}, {n: 20000, started: true}} {
+		dst, src := make([]int32, v.n), slices.Repeat([]int32{1}, v.n)
+		if rank == 0 {
+			dst = src
+		}
+		v.run(t, func() error { return mpi.Allreduce(world, dst, src, mpi.Sum) },
+			func() (*request, error) { return mpi.Iallreduce(world, dst, src, mpi.Sum) })
+		require.Equal(t, []int32{int32(size)}, slices.Compact(dst))
+	}
 }

@@ -27,8 +27,10 @@ type Request struct {
 	handles   []handle   // the parts that are not complete
 	pins      runtime.Pinner
 	types     []handle
+	comm      *Comm // if it could be freed
 	dst       []byte
-	finish    func() // our own work, after the library's
+	landing   *landing // if not nil, the library receives here in place of dst
+	finish    func()   // our own work, after the library's
 	cancelled bool
 	done      bool
 	status    Status
@@ -50,8 +52,14 @@ func (r *Request) pin(b []byte) {
 
 func (r *Request) release() {
 	r.err = errors.Join(r.err, freeTypes(r.types))
+	if r.comm != nil {
+		r.err = errors.Join(r.err, r.comm.letGo())
+	}
 	r.pins.Unpin()
-	r.types, r.dst, r.finish = nil, nil, nil
+	if r.landing != nil {
+		landings.Put(r.landing)
+	}
+	r.types, r.comm, r.dst, r.landing, r.finish = nil, nil, nil, nil, nil
 }
 
 // advance completes as many parts as it can, or all if block is set. Its error is
@@ -91,6 +99,11 @@ func (r *Request) readStatus(raw *rawStatus) (err error) {
 	if err != nil || withdrawn != 0 {
 		r.status.Cancelled = err == nil
 		return err
+	}
+	if r.landing != nil {
+		if err := r.unload(raw.size()); err != nil {
+			return err
+		}
 	}
 	r.status, err = raw.decode(r.receives)
 	return err

@@ -34,10 +34,14 @@ func (s *rawStatus) decode(size int) (Status, error) {
 		return Status{Source: ProcNull, Tag: AnyTag}, nil
 	}
 	if status.Count*size != s.size() {
-		return status, fmt.Errorf("the message from rank %d has %d bytes, which is no whole number of %d-byte elements; "+
-			"use the sender's element type", status.Source, s.size(), size)
+		return status, notWhole(status.Source, s.size(), size)
 	}
 	return status, nil
+}
+
+func notWhole(source, bytes, size int) error {
+	return fmt.Errorf("the message from rank %d has %d bytes, which is no whole number of %d-byte elements; "+
+		"use the sender's element type", source, bytes, size)
 }
 
 // endStatus finishes a blocking call that filled in raw.

@@ -16,7 +16,6 @@ type Cart struct {
 }
 
 var (
-	mpiDimsCreate = declare("MPI_Dims_create")
 	mpiCartCreate = declare("MPI_Cart_create")
 	mpiCartSub    = declare("MPI_Cart_sub")
 )
@@ -24,21 +23,47 @@ var (
 // DimsCreate returns dims with each 0 replaced, so that their product is ranks and
 // the new ones are as equal as can be, largest first.
 //
-// It is MPI_Dims_create.
+// It stands for MPI_Dims_create, which Open MPI balances less well (12×6 for 72),
+// and in which MPICH crashes on some large primes.
 func DimsCreate(ranks int, dims []int) ([]int, error) {
 	k := beginLocal[byte]("DimsCreate")
-	raw, fixed := k.grid(dims, 0, ranks)
+	_, fixed := k.grid(dims, 0, ranks)
 	if ranks < 1 || ranks > math.MaxInt32 || ranks%fixed != 0 || fixed != ranks && !slices.Contains(dims, 0) {
 		k.failf("no grid of %d ranks fits %v", ranks, dims)
 	}
-	if k.do(mpiDimsCreate, word(ranks), word(len(raw)), out(raw)); k.failed() {
+	if k.failed() {
 		return nil, k.end()
 	}
-	filled := make([]int, len(raw))
-	for i, n := range raw {
-		filled[i] = int(n)
-	}
+	filled := append([]int{}, dims...)
+	factorize(filled, ranks/fixed, divisors(ranks/fixed))
 	return filled, nil
+}
+
+// divisors returns those of n in rising order.
+func divisors(n int) (all []int) {
+	for d := 1; d*d <= n; d++ {
+		if n%d == 0 {
+			all = append(all, d, n/d)
+		}
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+// factorize replaces the zeros in dims by falling choices whose product is n, each
+// as small as can be. It reports whether there are any.
+func factorize(dims []int, n int, choices []int) bool {
+	at := slices.Index(dims, 0)
+	if at < 0 {
+		return n == 1
+	}
+	for i, d := range choices {
+		if n%d == 0 && (d > 1 || n == 1) && factorize(dims[at+1:], n/d, choices[:i+1]) {
+			dims[at] = d
+			return true
+		}
+	}
+	return false
 }
 
 // grid checks dims, and returns them with the product of those that are not 0.

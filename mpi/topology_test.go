@@ -12,6 +12,9 @@ import (
 func TestDimsCreate(t *testing.T) {
 	require.Equal(t, []int{3, 2}, get(mpi.DimsCreate(6, []int{0, 0})))
 	require.Equal(t, []int{2, 3, 2}, get(mpi.DimsCreate(12, []int{0, 3, 0})))
+	require.Equal(t, []int{9, 8}, get(mpi.DimsCreate(72, []int{0, 0})))
+	require.Equal(t, []int{5, 3, 2, 2, 1}, get(mpi.DimsCreate(60, make([]int, 5))))
+	require.Equal(t, []int{1<<31 - 1, 1}, get(mpi.DimsCreate(1<<31-1, []int{0, 0})))
 	for _, dims := range [][]int{{4, 0}, {2, 2}, {-1}, {}, {1 << 40, 1 << 40}} {
 		_, err := mpi.DimsCreate(6, dims)
 		require.ErrorContains(t, err, "6 ranks", dims)

@@ -13,8 +13,10 @@ import (
 
 func encode[T any](value T) ([]byte, error) {
 	// gob panics on this.
-	if v := reflect.ValueOf(&value).Elem(); v.Kind() == reflect.Pointer && v.IsNil() {
-		return nil, fmt.Errorf("cannot encode a nil %T", value)
+	for v, depth := reflect.ValueOf(&value), 0; v.Kind() == reflect.Pointer && depth < 100; v, depth = v.Elem(), depth+1 {
+		if v.IsNil() {
+			return nil, fmt.Errorf("cannot encode a nil %v", v.Type())
+		}
 	}
 	var buf bytes.Buffer
 	// The address keeps an interface type an interface, as the receiver expects.

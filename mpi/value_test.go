@@ -52,6 +52,7 @@ func TestValueThatCannotTravelFailsOnEveryRank(t *testing.T) {
 	require.Regexp(t, "cannot encode a nil|rank 0 sent no value", err)
 	_, err = mpi.ScatterValues[int](world, nil, 0)
 	require.Regexp(t, "0 values for|rank 0 sent no value", err)
+	require.ErrorContains(t, mpi.SendValue(world, new(*int), right, 0), "cannot encode a nil *int")
 	require.ErrorContains(t, mpi.SendValue(world, func() {}, right, 0), "cannot encode func()")
 
 	r := get(mpi.IsendValue(world, "text", right, 0))

@@ -41,10 +41,8 @@ type peer struct {
 	size int    // of its memory, in elements
 	skew int    // if not 0, its window counts bytes, and starts this many before its memory
 	host uint64 // a hash of its host's name
+	name int    // unique in the job; that from rank 0 is the window's
 }
-
-// windows keeps every window, and so its pinned memory, alive until it is freed.
-var windows sync.Map
 
 var (
 	mpiWinCreate         = declare("MPI_Win_create")
@@ -149,7 +147,8 @@ func newWin[T any](k *call, n, skew int) *Win[T] {
 	name, hash := make([]byte, maxText), fnv.New64a()
 	k.do(mpiGetProcessorName, out(name), ref(new(int32)))
 	hash.Write([]byte(goString(name)))
-	k.do(mpiAllgather.blocking, ref(&peer{n, skew, hash.Sum64()}), word(3), typeInt64.arg(), out(w.peers), word(3), typeInt64.arg(), k.on())
+	own := peer{n, skew, hash.Sum64(), newWindowName()}
+	k.do(mpiAllgather.blocking, ref(&own), word(4), typeInt64.arg(), out(w.peers), word(4), typeInt64.arg(), k.on())
 	return w
 }
 
@@ -158,9 +157,11 @@ func (w *Win[T]) open(k *call) (*Win[T], error) {
 		w.pin.Unpin()
 		return nil, k.end()
 	}
-	windows.Store(w, nil)
+	windows.Store(w.peers[0].name, w)
 	return w, nil
 }
+
+var errFreedWindow = fmt.Errorf("the window was %w", ErrFreed)
 
 func (w *Win[T]) begin(name string) (call, arg) {
 	if w == nil || w.comm == nil {
@@ -170,7 +171,7 @@ func (w *Win[T]) begin(name string) (call, arg) {
 	}
 	k := begin[T](w.comm, name)
 	if w.freed.Load() {
-		k.check(fmt.Errorf("the window was %w", ErrFreed))
+		k.check(errFreedWindow)
 	}
 	return k, word(w.handle)
 }
@@ -203,7 +204,8 @@ func (w *Win[T]) Shared(rank int) ([]T, error) {
 	return unsafe.Slice(base, w.peers[rank].size), nil
 }
 
-// Free releases w, once this rank has completed its accesses. It is collective.
+// Free releases w, once this rank has completed its accesses; [Finalize] would
+// otherwise do so. It is collective.
 //
 // It is MPI_Win_free.
 func (w *Win[T]) Free() error {
@@ -217,10 +219,9 @@ func (w *Win[T]) Free() error {
 		k.failf("this rank holds a lock or has accesses under way; call Unlock or Fence first")
 	}
 	h := handle(win.word)
-	if k.do(mpiWinFree, ref(&h)); !k.failed() {
-		w.freed.Store(true)
+	if k.retire(&w.freed, errFreedWindow, func() { k.do(mpiWinFree, ref(&h)) }); !k.failed() {
 		w.pin.Unpin()
-		windows.Delete(w)
+		windows.Delete(w.peers[0].name)
 	}
 	return k.end()
 }

@@ -136,6 +136,10 @@ func TestAccumulateIsRightOrRefused(t *testing.T) {
 	checkAccumulate[uint8](t, mpi.Sum, 200, 100, 44)
 	checkAccumulate[uint32](t, mpi.Max, 1, 1<<31, 1<<31)
 	checkAccumulate[uint64](t, mpi.Min, 1<<63, 1, 1)
+	require.ErrorContains(t, mpi.Accumulate[uint8](nil, nil, 0, 0, mpi.Sum), "the window is nil")
+	w := get(mpi.WinAllocate[mpi.BFloat16](mpi.World(), 1, nil))
+	require.ErrorContains(t, mpi.Accumulate(w, w.Local(), 0, 0, mpi.Sum), "no atomic operations")
+	must(w.Free())
 }
 
 func TestSharedWindow(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"log"
 	"os"
 
-	"github.com/lockstep/lockstep/internal/launcher"
+	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/mpi"
 )
 
@@ -36,7 +36,7 @@ func start() error {
 	if mpi.Initialized() && !mpi.Finalized() {
 		return nil
 	}
-	if job, err := launcher.Detect(os.Environ()); err == nil && job.Name == "" && os.Getenv("LOCKSTEP_MPI_LIBRARY") == "" {
+	if job, err := cluster.Detect(os.Environ()); err == nil && job.Launcher == cluster.None && os.Getenv("LOCKSTEP_MPI_LIBRARY") == "" {
 		if _, err := mpi.LibraryVersion(); err != nil {
 			return nil //nolint:nilerr // a lone process can do without a library
 		}

@@ -1,0 +1,63 @@
+package mpi
+
+// #include "bridge.h"
+import "C"
+
+import (
+	"errors"
+	"sync"
+)
+
+var mpiTypeSize = declare("MPI_Type_size_x")
+
+// A landing is the memory of one element of the datatype gapped. See bounded.c.
+type landing [C.LOCKSTEP_MPI_SHORT + 2]byte
+
+var (
+	gapped   handle // 0 unless the library is Open MPI
+	landings = sync.Pool{New: func() any { return new(landing) }}
+)
+
+// boundReceives puts the functions of bounded.c in the place of Open MPI's blocking receives.
+func boundReceives() error {
+	lengths, offsets := [2]int32{C.LOCKSTEP_MPI_SHORT, 1}, [2]int{0, C.LOCKSTEP_MPI_SHORT + 1}
+	parts := [2]handle{typeByte.handle(), typeByte.handle()}
+	err := errors.Join(
+		mpiTypeCreateStruct.ungated(word(2), ref(&lengths), ref(&offsets), ref(&parts), ref(&gapped)),
+		mpiTypeCommit.ungated(ref(&gapped)))
+	if err != nil {
+		return err
+	}
+	liveTypes.Store(gapped, nil)
+	C.lockstep_mpi_set_bounds(C.struct_lockstep_mpi_bounds{
+		recv: mpiRecv.blocking.entry(), mprobe: mpiMprobe.entry(), mrecv: mpiMrecv.blocking.entry(),
+		isend: mpiSend.started.entry(), wait: mpiWait.entry(), replace: mpiSendrecvReplace.entry(),
+		type_size: mpiTypeSize.entry(), get_elements: mpiGetElements.entry(),
+		byte: C.uintptr_t(typeByte.value), gapped: C.uintptr_t(gapped), truncated: C.int(classTruncate.value),
+	})
+	mpiRecv.blocking.address = uintptr(C.lockstep_mpi_bounded_recv)
+	mpiSendrecv.address = uintptr(C.lockstep_mpi_bounded_sendrecv)
+	mpiSendrecvReplace.address = uintptr(C.lockstep_mpi_bounded_replace)
+	return nil
+}
+
+// land gives a short Irecv a landing, and reports whether it did. A longer one has
+// to go without: it cannot probe, and a gap would double the copying of every message.
+func (k *call) land() bool {
+	r := k.request
+	if k.failed() || gapped == 0 || len(r.dst) > C.LOCKSTEP_MPI_SHORT {
+		return false
+	}
+	r.landing = landings.Get().(*landing)
+	r.pin(r.landing[:])
+	return true
+}
+
+// unload moves a message of the given size from r's landing to its buffer.
+func (r *Request) unload(size int) error {
+	if size > len(r.dst) {
+		return ErrTruncated
+	}
+	copy(r.dst, r.landing[:size])
+	return nil
+}
