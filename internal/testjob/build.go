@@ -15,14 +15,14 @@ func Build(t testing.TB, pkg string, flags ...string) string {
 }
 
 // BuildTests compiles the tests of pkg, with the race detector if this test has it,
-// and returns the program's path.
-func BuildTests(t testing.TB, pkg string) string {
+// and returns the program's path. The flag -race=false leaves the detector out.
+func BuildTests(t testing.TB, pkg string, flags ...string) string {
 	t.Helper()
 	args := []string{"test", "-c"}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args = append(args, "-race")
 	}
-	return compile(t, pkg, args)
+	return compile(t, pkg, append(args, flags...))
 }
 
 func compile(t testing.TB, pkg string, args []string) string {

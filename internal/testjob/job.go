@@ -19,6 +19,17 @@ type Job struct {
 	Flags   []string      // for the launcher
 	Env     []string      // added to this process's environment
 	Timeout time.Duration // two minutes if zero
+
+	Hosts     *Hosts // nil for this machine; see On
+	Placement []int
+}
+
+func (job Job) timeout() time.Duration { return cmp.Or(job.Timeout, 2*time.Minute) }
+
+// variables returns what every rank must find in its environment.
+func (job Job) variables() []string {
+	// The race detector's default pause of 1 s at exit would add up over many jobs.
+	return append([]string{"GORACE=atexit_sleep_ms=0"}, job.Env...)
 }
 
 // A Result is what a finished job left.
@@ -30,14 +41,16 @@ type Result struct {
 // Run runs job to its end. A job that outlasts its timeout fails the test.
 func (l Launcher) Run(t testing.TB, job Job) Result {
 	t.Helper()
-	timeout := cmp.Or(job.Timeout, 2*time.Minute)
+	if l == Direct {
+		return runDirect(t, job)
+	}
+	timeout := job.timeout()
 	ctx, cancel := context.WithTimeout(t.Context(), timeout)
 	defer cancel()
 
-	words, env := l.command(job)
+	words, env := l.command(t, job)
 	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
-	// The race detector's default pause of 1 s at exit would add up over many jobs.
-	cmd.Env = slices.Concat(os.Environ(), env, []string{"GORACE=atexit_sleep_ms=0"}, job.Env)
+	cmd.Env = slices.Concat(os.Environ(), env, job.variables())
 	// A launcher ends its ranks on SIGTERM; SIGKILL would orphan them.
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = 10 * time.Second

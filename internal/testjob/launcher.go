@@ -6,19 +6,29 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 )
 
-// A Launcher is an installed mpirun. The zero Launcher starts one process
-// directly.
+// A Launcher is an installed mpirun, Srun or Direct. The zero Launcher starts one
+// process, with no rank.
 type Launcher struct {
 	Name    string // such as "openmpi-4.1.4"
 	Path    string
-	OpenMPI bool // otherwise it is MPICH's Hydra
+	OpenMPI bool // any other mpirun is MPICH's Hydra
+
+	slurmPlugin string
+}
+
+// Direct is no launcher at all: it starts the ranks as Start does, and waits for all.
+var Direct = Launcher{Name: "direct"}
+
+// Srun returns Slurm's launcher, for hosts on which StartSlurm has run. The plugin is
+// "pmix" for Open MPI, "pmi2" for MPICH, or "none".
+func Srun(plugin string) Launcher {
+	return Launcher{Name: "srun-" + plugin, Path: "srun", slurmPlugin: plugin}
 }
 
 var installed = sync.OnceValues(func() ([]Launcher, error) {
@@ -93,19 +103,4 @@ func Unavailable(t testing.TB, reason string) {
 		t.Fatal(reason)
 	}
 	t.Skip(reason)
-}
-
-// command returns the words that start job, and the variables that they need.
-func (l Launcher) command(job Job) (words, env []string) {
-	if l.Path == "" {
-		return job.Command, nil
-	}
-	words = append([]string{l.Path, "-np", strconv.Itoa(job.Ranks)}, job.Flags...)
-	if l.OpenMPI {
-		words = append(words, "--oversubscribe")
-		if os.Geteuid() == 0 {
-			env = []string{"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"}
-		}
-	}
-	return append(words, job.Command...), env
 }

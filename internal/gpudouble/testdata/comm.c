@@ -1,0 +1,209 @@
+#include "double.h"
+
+#include <fcntl.h>
+#include <stdarg.h>
+#include <sys/random.h>
+
+static char last_error[256];
+
+int fail(int status, const char *format, ...) {
+	va_list args;
+	va_start(args, format);
+	vsnprintf(last_error, sizeof last_error, format, args);
+	va_end(args);
+	return status;
+}
+
+const char *ncclGetLastError(ncclComm_t unused) {
+	(void)unused;
+	return last_error;
+}
+
+const char *ncclGetErrorString(ncclResult_t status) {
+	static const char *const texts[] = {"no error", "cuda error", "system error", "internal error", "invalid argument", "invalid usage", "remote error"};
+	return status >= 0 && status < ncclInProgress ? texts[status] : "unknown";
+}
+
+int ncclGetVersion(int *version) {
+	*version = VERSION;
+	return ncclSuccess;
+}
+
+// Every byte of an ID follows from its first eight, so that damage shows.
+static ncclUniqueId id_from(uint64_t seed) {
+	ncclUniqueId id;
+	for (size_t i = 0; i < sizeof id; i += sizeof seed, seed = seed * 6364136223846793005u + 1) memcpy(id.internal + i, &seed, sizeof seed);
+	return id;
+}
+
+int ncclGetUniqueId(ncclUniqueId *id) {
+	uint64_t seed;
+	if (getrandom(&seed, sizeof seed, 0) != sizeof seed) return ncclSystemError;
+	*id = id_from(seed);
+	return ncclSuccess;
+}
+
+comm *find_comm(ncclComm_t handle) {
+	comm *c = find(COMM, handle);
+	if (!c) die("a communicator is used after its end");
+	if (current_device() != c->object.device) die("a communicator is used without its device's context");
+	return c;
+}
+
+int check_ready(comm *c) {
+	if (c->state == ncclInProgress) return fail(ncclInvalidArgument, "the communicator is used before its previous call has succeeded");
+	return c->finalized ? fail(ncclInvalidArgument, "the communicator was finalized") : c->state;
+}
+
+static int poll_comm(comm *c) {
+	if (c->state == ncclSuccess && setting("BREAK", 0)) c->state = fail(ncclRemoteError, "the double broke a connection");
+	if (c->state != ncclInProgress || c->polls++ < 2) return c->state;
+	if (c->meeting && (c->stalled || !advance_task(c->meeting))) return c->state;
+	c->state = ncclSuccess;
+	if (c->meeting) {
+		free_task(c->meeting);
+		c->meeting = NULL;
+		if (c->conclude) c->conclude(c);
+	}
+	submit_pending(c);
+	return c->state;
+}
+
+// begin_progress returns what the call that gave c something to do has to return.
+int begin_progress(comm *c) {
+	c->state = ncclInProgress;
+	c->polls = 0;
+	while (c->blocking && poll_comm(c) == ncclInProgress)
+		if (c->meeting) nap();
+	return c->state;
+}
+
+static int meet(comm *c, void (*conclude)(comm *)) {
+	if (group_depth) die("inside a group, making or ending a communicator would wait for the group's end");
+	c->conclude = conclude;
+	c->meeting = malloc(sizeof(task));
+	*c->meeting = (task){.shape = {.count = sizeof c->mine, .call = MEET}, .party = &c->party, .src = (uintptr_t)&c->mine,
+	                     .dst = (uintptr_t)c->all, .number = c->collectives++};
+	return begin_progress(c);
+}
+
+int ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t *state) {
+	LOCKED;
+	*state = poll_comm(find_comm(handle));
+	return ncclSuccess;
+}
+
+static void conclude_init(comm *c) {
+	for (int a = 0; a < c->party.size; a++)
+		for (int b = 0; b < a; b++) {
+			if (c->all[a].size != c->all[b].size) die("ranks %d and %d disagree about the size", b, a);
+			if (c->all[a].gpu == c->all[b].gpu && !strcmp(c->all[a].host, c->all[b].host))
+				c->state = fail(ncclInvalidUsage, "ranks %d and %d are on one GPU", b, a);
+		}
+}
+
+int ncclCommInitRankConfig(ncclComm_t *handle, int size, ncclUniqueId id, int rank, ncclConfig_t *config) {
+	LOCKED;
+	static int inits, early_failures;
+	if (current_device() < 0) die("with no context NCCL would take device 0 without a word");
+	if (early_failures < setting("FAIL_EARLY", 0)) {
+		early_failures++;
+		group_depth++; // NCCL forgets to end its own group
+		return fail(ncclUnhandledCudaError, "the double cannot get the device");
+	}
+	*handle = 0;
+	if (config && (config->magic != CONFIG_MAGIC || config->size < sizeof *config || config->version < OLDEST_NCCL || (unsigned)config->blocking > 1))
+		return fail(ncclInvalidArgument, "the configuration is not initialized");
+	if (rank < 0 || rank >= size || size > MAX_RANKS) return fail(ncclInvalidArgument, "invalid rank %d of %d", rank, size);
+	uint64_t seed;
+	memcpy(&seed, id.internal, sizeof seed);
+	if (memcmp(id_from(seed).internal, id.internal, sizeof id)) die("the ID is damaged");
+	char path[PATH_SIZE];
+	if (close(open(shared_path(path, "joined-%016lx-%d", (unsigned long)seed, rank), O_CREAT | O_EXCL | O_WRONLY, 0600))) die("an ID is used twice");
+
+	comm *c = create(COMM, current_device(), sizeof *c);
+	*handle = (ncclComm_t)c;
+	const char *blocking = getenv("NCCL_COMM_BLOCKING"), *host = getenv("NCCL_HOSTID");
+	c->blocking = !config || config->blocking || (blocking && atoi(blocking) == 1);
+	c->party = (party){.rank = rank, .size = size};
+	snprintf(c->party.token, TOKEN_SIZE, "%016lx", (unsigned long)seed);
+	c->mine = (struct record){.size = size, .gpu = physical_device(c->object.device)};
+	if (host) snprintf(c->mine.host, sizeof c->mine.host, "%s", host);
+	else gethostname(c->mine.host, sizeof c->mine.host - 1);
+	if (inits++ < setting("FAIL_INITS", 0)) {
+		c->state = fail(ncclSystemError, "the double failed init %d", inits);
+		return c->blocking ? c->state : ncclInProgress;
+	}
+	c->stalled = setting("STALL_INIT", 0);
+	return meet(c, conclude_init);
+}
+
+#if VERSION >= 21800
+static void conclude_split(comm *c) {
+	if (c->mine.color == NCCL_SPLIT_NOCOLOR) return;
+	comm *child = create(COMM, c->object.device, sizeof *c);
+	child->blocking = c->blocking;
+	child->mine = c->mine;
+	snprintf(child->party.token, TOKEN_SIZE, "%.32s+%u+%d", c->party.token, (unsigned)c->collectives, c->mine.color);
+	for (int r = 0; r < c->party.size; r++) {
+		if (c->all[r].color != c->mine.color) continue;
+		child->party.size++;
+		child->party.rank += c->all[r].key < c->mine.key || (c->all[r].key == c->mine.key && r < c->party.rank);
+	}
+	*c->child = (ncclComm_t)child; // long after the call, as in NCCL
+}
+
+int ncclCommSplit(ncclComm_t handle, int color, int key, ncclComm_t *child, ncclConfig_t *config) {
+	LOCKED;
+	comm *c = find_comm(handle);
+	if (config || color < NCCL_SPLIT_NOCOLOR) die("a split with a configuration or a negative color is not modelled");
+	int status = check_ready(c);
+	if (status != ncclSuccess) return status;
+	*(c->child = child) = 0;
+	c->mine.color = color;
+	c->mine.key = key;
+	status = meet(c, conclude_split);
+	return status == ncclInProgress ? ncclSuccess : status; // NCCL too says no more than that
+}
+#endif
+
+int ncclCommCount(ncclComm_t handle, int *size) {
+	LOCKED;
+	*size = find_comm(handle)->party.size;
+	return check_ready(find_comm(handle));
+}
+
+int ncclCommUserRank(ncclComm_t handle, int *rank) {
+	LOCKED;
+	*rank = find_comm(handle)->party.rank;
+	return check_ready(find_comm(handle));
+}
+
+// It waits for all ranks, as NCCL's may.
+int ncclCommFinalize(ncclComm_t handle) {
+	LOCKED;
+	comm *c = find_comm(handle);
+	int status = check_ready(c);
+	if (status != ncclSuccess) return status;
+	c->finalized = true;
+	return meet(c, NULL);
+}
+
+int ncclCommDestroy(ncclComm_t handle) {
+	LOCKED;
+	comm *c = find_comm(handle);
+	if (c->state != ncclSuccess || !c->finalized) die("a communicator is destroyed before it is finalized, which may block");
+	destroy(&c->object);
+	return ncclSuccess;
+}
+
+int ncclCommAbort(ncclComm_t handle) {
+	LOCKED;
+	comm *c = find_comm(handle);
+	if (group_depth) die("inside a group, an abort would wait for the group's end");
+	c->aborted = true;
+	submit_pending(c);
+	if (c->meeting) free_task(c->meeting);
+	destroy(&c->object);
+	return ncclSuccess;
+}

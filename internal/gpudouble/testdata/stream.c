@@ -1,0 +1,186 @@
+#include "double.h"
+
+#include <time.h>
+
+struct stream {
+	object object;
+	step *first, *last;
+	unsigned long enqueued, completed;
+	bool fresh; // nobody has asked since the latest work came
+};
+
+// A mark is the point where a stream has completed so many steps.
+typedef struct {
+	stream *stream;
+	unsigned long steps;
+} mark;
+
+typedef struct {
+	object object;
+	mark mark;
+	bool untimed;
+	double milliseconds;
+} event;
+
+static stream defaults[64];
+
+stream *find_stream(CUstream handle, int device) {
+	if (handle == CU_STREAM_PER_THREAD) die("the per-thread stream means nothing to a goroutine");
+	if (handle <= CU_STREAM_LEGACY) return &defaults[device];
+	stream *s = find(STREAM, handle);
+	return s && s->object.device == device ? s : NULL;
+}
+
+void enqueue(stream *s, step *work) {
+	*(s->first ? &s->last->next : &s->first) = work;
+	s->last = work;
+	s->enqueued++;
+	s->fresh = true;
+}
+
+static bool reached(mark m) { return !m.stream || m.stream->completed >= m.steps; }
+
+// advance_to does no work beyond the mark.
+static bool advance_to(mark m) {
+	stream *s = m.stream;
+	while (!reached(m) && s->first->advance(s->first)) {
+		step *done = s->first;
+		s->first = done->next;
+		s->completed++;
+		free(done);
+	}
+	return reached(m);
+}
+
+static int query(mark m) {
+	if (!reached(m) && m.stream->fresh) {
+		m.stream->fresh = false;
+		return CUDA_ERROR_NOT_READY;
+	}
+	return advance_to(m) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+static int synchronize(mark m) {
+	while (!advance_to(m)) nap();
+	return CUDA_SUCCESS;
+}
+
+static mark end_of(stream *s) { return (mark){s, s->enqueued}; }
+
+void drain_device(int device) {
+	synchronize(end_of(&defaults[device]));
+	// A record keeps its link when it is destroyed, so the walk survives a nap.
+	for (object *o = objects; o; o = o->next)
+		if (o->kind == STREAM && o->device == device) synchronize(end_of((stream *)o));
+}
+
+#define WITH_STREAM(s, handle) \
+	stream *s = find_stream(handle, current_device()); \
+	if (!s) return CUDA_ERROR_INVALID_HANDLE
+#define WITH_EVENT(e, handle) \
+	event *e = find(EVENT, handle); \
+	if (!e) return CUDA_ERROR_INVALID_HANDLE
+
+int cuStreamCreate(CUstream *handle, unsigned flags) {
+	IN_CONTEXT;
+	if (flags != CU_STREAM_NON_BLOCKING) die("only streams that ignore the default stream are modelled");
+	*handle = (CUstream)create(STREAM, current_device(), sizeof(stream));
+	return CUDA_SUCCESS;
+}
+
+int cuStreamDestroy_v2(CUstream handle) {
+	IN_CONTEXT;
+	stream *s = find(STREAM, handle);
+	if (!s) return CUDA_ERROR_INVALID_HANDLE;
+	destroy(&s->object);
+	return CUDA_SUCCESS;
+}
+
+int cuStreamQuery(CUstream handle) {
+	IN_CONTEXT;
+	WITH_STREAM(s, handle);
+	return query(end_of(s));
+}
+
+int cuStreamSynchronize(CUstream handle) {
+	IN_CONTEXT;
+	WITH_STREAM(s, handle);
+	return synchronize(end_of(s));
+}
+
+typedef struct {
+	step step;
+	mark mark;
+	event *event;
+} event_step;
+
+static void enqueue_event(stream *s, event_step e) { enqueue(s, memcpy(malloc(sizeof e), &e, sizeof e)); }
+
+static bool advance_wait(step *s) { return advance_to(((event_step *)s)->mark); }
+
+static bool advance_record(step *s) {
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	((event_step *)s)->event->milliseconds = 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec;
+	return true;
+}
+
+int cuStreamWaitEvent(CUstream handle, CUevent awaited, unsigned flags) {
+	IN_CONTEXT;
+	WITH_STREAM(s, handle);
+	WITH_EVENT(e, awaited);
+	if (flags) return CUDA_ERROR_INVALID_VALUE;
+	enqueue_event(s, (event_step){{NULL, advance_wait}, e->mark, e});
+	return CUDA_SUCCESS;
+}
+
+int cuEventCreate(CUevent *handle, unsigned flags) {
+	IN_CONTEXT;
+	if (flags & ~(unsigned)CU_EVENT_DISABLE_TIMING) die("only timed and untimed events are modelled");
+	event *e = create(EVENT, current_device(), sizeof *e);
+	e->untimed = flags;
+	*handle = (CUevent)e;
+	return CUDA_SUCCESS;
+}
+
+int cuEventDestroy_v2(CUevent handle) {
+	IN_CONTEXT;
+	WITH_EVENT(e, handle);
+	destroy(&e->object);
+	return CUDA_SUCCESS;
+}
+
+int cuEventRecord(CUevent handle, CUstream on) {
+	IN_CONTEXT;
+	WITH_STREAM(s, on);
+	WITH_EVENT(e, handle);
+	if (e->object.device != current_device()) return CUDA_ERROR_INVALID_HANDLE;
+	// An idle device would get there at once, which is what timing counts on.
+	bool idle = !s->first;
+	enqueue_event(s, (event_step){{NULL, advance_record}, {0}, e});
+	e->mark = end_of(s);
+	if (idle) advance_to(e->mark);
+	return CUDA_SUCCESS;
+}
+
+int cuEventQuery(CUevent handle) {
+	IN_CONTEXT;
+	WITH_EVENT(e, handle);
+	return query(e->mark);
+}
+
+int cuEventSynchronize(CUevent handle) {
+	IN_CONTEXT;
+	WITH_EVENT(e, handle);
+	return synchronize(e->mark);
+}
+
+int cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+	IN_CONTEXT;
+	WITH_EVENT(a, start);
+	WITH_EVENT(b, end);
+	if (!a->mark.stream || !b->mark.stream || a->untimed || b->untimed) return CUDA_ERROR_INVALID_HANDLE;
+	if (!reached(a->mark) || !reached(b->mark)) return CUDA_ERROR_NOT_READY;
+	*milliseconds = (float)(b->milliseconds - a->milliseconds);
+	return CUDA_SUCCESS;
+}

@@ -1,0 +1,280 @@
+package ncclbind
+
+/*
+#include <stdlib.h>
+#include "bridge.h"
+*/
+import "C"
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/lockstep/lockstep/internal/signals"
+)
+
+// A UniqueID lets the ranks of a new communicator find each other. One rank makes it
+// and sends it to the others. It serves one call of [NewComm] on each, even if that
+// call fails.
+type UniqueID [128]byte
+
+// NewUniqueID makes an ID. It needs no GPU. Until the ID is used, NCCL keeps a thread
+// and a listening socket for it.
+//
+// It is ncclGetUniqueId.
+func NewUniqueID() (UniqueID, error) {
+	var id UniqueID
+	if err := loadNCCL(); err != nil {
+		return id, err
+	}
+	err := ncclError("ncclGetUniqueId", C.call_ncclGetUniqueId(0, id.c()))
+	return id, err
+}
+
+func (id *UniqueID) c() *C.ncclUniqueId {
+	// Both are NCCL_UNIQUE_ID_BYTES bytes, or this would not compile.
+	return (*C.ncclUniqueId)(unsafe.Pointer((*[C.NCCL_UNIQUE_ID_BYTES]byte)(id)))
+}
+
+// A Comm is one rank's end of an NCCL communicator. One goroutine at a time may use
+// it. It is nonblocking in NCCL's sense, which is what lets a context end any wait.
+// A wait that ends so, or with a failure, aborts the Comm.
+type Comm struct {
+	device     *Device
+	handle     C.ncclComm_t // 0 once released
+	rank, size int
+	latest     string // the latest C function, which an asynchronous error is about
+	grouping   bool
+	unsettled  bool // Start has returned, and Ready has not yet returned true
+}
+
+// NewComm joins, with device d, the communicator of the given size that id stands
+// for. It returns when all ranks have joined. Each needs a GPU of its own.
+//
+// It is ncclCommInitRankConfig.
+func NewComm(ctx context.Context, d *Device, id UniqueID, rank, size int) (*Comm, error) {
+	in, err := d.current()
+	if err = cmp.Or(loadNCCL(), err, contextError(ctx)); err != nil {
+		return nil, err
+	}
+	switch {
+	case rank < 0 || rank >= size || size > math.MaxInt32:
+		return nil, fmt.Errorf("ncclbind: NewComm: there is no rank %d of %d", rank, size)
+	case id == UniqueID{}:
+		return nil, errors.New("ncclbind: NewComm: the ID is zero; make it on one rank with NewUniqueID, and send it to the others")
+	}
+	c := &Comm{device: d, rank: rank, size: size}
+	if err := keepingSignals(func() error {
+		var handle C.ncclComm_t
+		status := C.init_comm(in, &handle, C.int(size), id.c(), C.int(rank))
+		c.handle = handle
+		return c.settle(ctx, "ncclCommInitRankConfig", status)
+	}); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// pluginsGuarded says that an init has succeeded under signals.Keep, or is running there.
+var pluginsGuarded atomic.Bool
+
+// keepingSignals runs an init. The first loads NCCL's network plug-in, which may load
+// UCX. The others must not queue behind it, since it may be waiting for one of them.
+func keepingSignals(start func() error) error {
+	if pluginsGuarded.Swap(true) {
+		return start()
+	}
+	err := signals.Keep(start)
+	pluginsGuarded.Store(err == nil)
+	return err
+}
+
+// Rank returns this rank's number.
+func (c *Comm) Rank() int { return c.rank }
+
+// Size returns the number of ranks.
+func (c *Comm) Size() int { return c.size }
+
+func (c *Comm) current() (C.CUcontext, error) {
+	if c == nil || c.handle == 0 {
+		return 0, errors.New("ncclbind: the Comm is nil, or was finalized or aborted")
+	}
+	return c.device.current()
+}
+
+// idle is current for a call that cannot be part of a group, and that needs NCCL to
+// be through with the previous one.
+func (c *Comm) idle(call string) (C.CUcontext, error) {
+	in, err := c.current()
+	switch {
+	case err != nil:
+	case C.grouped() != 0:
+		err = bridgeError(call, C.IN_GROUP)
+	case c.unsettled:
+		err = fmt.Errorf("ncclbind: %s was called after Start, before Ready had returned true", call)
+	}
+	return in, err
+}
+
+// Split makes a communicator for each color, and returns this rank's. Its ranks are
+// ordered by key. All ranks of c call it, and one with a negative color gets nil.
+// Before NCCL 2.18 the error matches errors.ErrUnsupported.
+//
+// It is ncclCommSplit.
+func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
+	const call = "ncclCommSplit"
+	in, err := c.idle(call)
+	if err = cmp.Or(err, contextError(ctx)); err != nil {
+		return nil, err
+	}
+	if color > math.MaxInt32 || key != int(int32(key)) {
+		return nil, fmt.Errorf("ncclbind: Split: color %d and key %d must fit in 32 bits", color, key)
+	}
+	// C memory, since a thread of NCCL's writes it after the call has returned. That
+	// thread has ended once settle returns.
+	handle := (*C.ncclComm_t)(C.calloc(1, C.sizeof_ncclComm_t))
+	defer C.free(unsafe.Pointer(handle))
+	// With no configuration the child inherits c's.
+	status := C.call_ncclCommSplit(in, c.handle, C.int(max(color, C.NCCL_SPLIT_NOCOLOR)), C.int(key), handle, nil)
+	if status == C.MISSING {
+		return nil, ncclError(call, status)
+	}
+	err = c.settle(ctx, call, status)
+	child := &Comm{device: c.device, handle: *handle}
+	if err != nil || child.handle == 0 {
+		return nil, errors.Join(err, child.Abort()) // NCCL hands out a child that failed, too
+	}
+	if err := child.settle(ctx, call, C.ncclInProgress); err != nil {
+		return nil, err
+	}
+	var rank, size C.int
+	if err := cmp.Or(ncclError("ncclCommUserRank", C.call_ncclCommUserRank(in, child.handle, &rank)),
+		ncclError("ncclCommCount", C.call_ncclCommCount(in, child.handle, &size))); err != nil {
+		return nil, errors.Join(err, child.Abort())
+	}
+	child.rank, child.size = int(rank), int(size)
+	return child, nil
+}
+
+// Ready reports whether NCCL has put all of c's calls on their streams. An error is
+// the communicator's asynchronous one, such as the loss of a peer: then abort c.
+//
+// It is ncclCommGetAsyncError.
+func (c *Comm) Ready() (bool, error) {
+	in, err := c.current()
+	if err != nil {
+		return false, err
+	}
+	status := C.comm_state(in, c.handle)
+	if status == C.ncclSuccess {
+		c.unsettled = false
+	}
+	return status == C.ncclSuccess, ncclError(c.latest, status)
+}
+
+// Wait waits for all work on s. Unlike [Stream.Synchronize] it ends with ctx, or when
+// c fails, and then it aborts c.
+func (c *Comm) Wait(ctx context.Context, s Stream) error {
+	_, err := s.current()
+	if _, closed := c.current(); closed != nil || err != nil {
+		return cmp.Or(closed, err)
+	}
+	if c.grouping {
+		return bridgeError("Wait", C.IN_GROUP)
+	}
+	return c.poll(ctx, func() (bool, error) {
+		if ready, err := c.Ready(); !ready {
+			return false, err
+		}
+		if done, err := s.Done(); !done {
+			return false, err
+		}
+		return c.Ready() // a kernel also ends when it fails
+	})
+}
+
+// settle waits until NCCL is through with a call that has returned status.
+func (c *Comm) settle(ctx context.Context, call string, status C.int) error {
+	c.latest = call
+	if err := ncclError(call, status); err != nil {
+		return errors.Join(err, c.Abort())
+	}
+	return c.poll(ctx, c.Ready)
+}
+
+// spinFor is how long a wait polls before it starts to sleep.
+const spinFor = 5 * time.Millisecond
+
+func (c *Comm) poll(ctx context.Context, ready func() (bool, error)) error {
+	for start := time.Now(); ; {
+		done, err := ready()
+		if done {
+			return nil
+		}
+		if err = cmp.Or(err, contextError(ctx)); err != nil {
+			return errors.Join(err, c.Abort())
+		}
+		if time.Since(start) < spinFor {
+			runtime.Gosched()
+		} else {
+			time.Sleep(100 * time.Microsecond)
+		}
+	}
+}
+
+func contextError(ctx context.Context) error {
+	if ctx == nil {
+		return errors.New("ncclbind: the context is nil; pass context.Background() if you have none")
+	}
+	if err := ctx.Err(); err != nil {
+		return fmt.Errorf("ncclbind: %w", err)
+	}
+	return nil
+}
+
+// Finalize completes c's work and releases it. All ranks call it, and it may wait for
+// them. If ctx ends first, it aborts c. On a released Comm it does nothing.
+//
+// It is ncclCommFinalize, and then ncclCommDestroy.
+func (c *Comm) Finalize(ctx context.Context) error {
+	if c == nil || c.handle == 0 {
+		return nil
+	}
+	in, err := c.idle("ncclCommFinalize")
+	if err != nil {
+		return err
+	}
+	if err := c.settle(ctx, "ncclCommFinalize", C.call_ncclCommFinalize(in, c.handle)); err != nil {
+		return err
+	}
+	handle := c.handle
+	c.handle = 0
+	return ncclError("ncclCommDestroy", C.call_ncclCommDestroy(in, handle))
+}
+
+// Abort ends c's work on the device, finished or not, and releases c. The other ranks
+// have to abort too. On a released Comm it does nothing.
+//
+// It is ncclCommAbort.
+func (c *Comm) Abort() error {
+	if c == nil || c.handle == 0 {
+		return nil
+	}
+	in, err := c.current()
+	if err != nil {
+		return err
+	}
+	if C.grouped() != 0 {
+		return bridgeError("ncclCommAbort", C.IN_GROUP)
+	}
+	handle := c.handle
+	c.handle = 0
+	return ncclError("ncclCommAbort", C.call_ncclCommAbort(in, handle))
+}

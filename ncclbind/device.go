@@ -1,0 +1,128 @@
+package ncclbind
+
+// #include "bridge.h"
+import "C"
+
+import (
+	"fmt"
+	"sync/atomic"
+)
+
+// DeviceCount returns the number of GPUs that this process can see. If that is 0 the
+// error says why, and matches [ErrNoDriver] or [ErrNoDevice].
+//
+// It is cuDeviceGetCount.
+func DeviceCount() (int, error) {
+	if err := loadCUDA(); err != nil {
+		return 0, err
+	}
+	var n C.int
+	if err := cudaError("cuDeviceGetCount", C.call_cuDeviceGetCount(0, &n)); err != nil {
+		return 0, err
+	}
+	if n == 0 {
+		return 0, noDevice()
+	}
+	return int(n), nil
+}
+
+// DeviceInfo describes a GPU.
+type DeviceInfo struct {
+	Name string
+	// UUID is the same in every process, whatever the device's index there. Each MIG
+	// instance has its own, with a driver for CUDA 11.4 or later.
+	UUID [16]byte
+}
+
+// DescribeDevice describes the GPU with the given index, and takes none of its memory.
+func DescribeDevice(index int) (DeviceInfo, error) {
+	var info DeviceInfo
+	device, err := findDevice(index)
+	if err != nil {
+		return info, err
+	}
+	var name [256]C.char
+	if err := cudaError("cuDeviceGetName", C.call_cuDeviceGetName(0, &name[0], C.int(len(name)-1), device)); err != nil {
+		return info, err
+	}
+	var uuid C.CUuuid
+	status := C.call_cuDeviceGetUuid_v2(0, &uuid, device)
+	if status == C.MISSING {
+		status = C.call_cuDeviceGetUuid(0, &uuid, device)
+	}
+	info.Name = C.GoString(&name[0])
+	for i, b := range uuid.bytes {
+		info.UUID[i] = byte(b)
+	}
+	return info, cudaError("cuDeviceGetUuid", status)
+}
+
+func findDevice(index int) (C.CUdevice, error) {
+	n, err := DeviceCount()
+	if err != nil {
+		return 0, err
+	}
+	if index < 0 || index >= n {
+		return 0, fmt.Errorf("ncclbind: %w with index %d; this process sees %d, counted from 0", ErrNoDevice, index, n)
+	}
+	var device C.CUdevice
+	err = cudaError("cuDeviceGet", C.call_cuDeviceGet(0, &device, C.int(index)))
+	return device, err
+}
+
+// A Device is an open GPU. Any number of goroutines may use it.
+type Device struct {
+	index   int
+	handle  C.CUdevice
+	context atomic.Uintptr // 0 once closed
+}
+
+// OpenDevice opens the GPU with the given index among those that this process can
+// see. All who open it share its primary context, and so do libraries that use the
+// CUDA runtime: memory and streams can pass between them.
+//
+// It is cuDevicePrimaryCtxRetain.
+func OpenDevice(index int) (*Device, error) {
+	handle, err := findDevice(index)
+	if err != nil {
+		return nil, err
+	}
+	var context C.CUcontext
+	if err := cudaError("cuDevicePrimaryCtxRetain", C.call_cuDevicePrimaryCtxRetain(0, &context, handle)); err != nil {
+		return nil, err
+	}
+	d := &Device{index: index, handle: handle}
+	d.context.Store(uintptr(context))
+	return d, nil
+}
+
+// Index returns the index that d was opened with.
+func (d *Device) Index() int { return d.index }
+
+// Close gives up the device. Release what was made from it first. Closing twice is
+// harmless.
+func (d *Device) Close() error {
+	if d == nil || d.context.Swap(0) == 0 {
+		return nil
+	}
+	return cudaError("cuDevicePrimaryCtxRelease", C.call_cuDevicePrimaryCtxRelease_v2(0, d.handle))
+}
+
+// current returns the context to make calls in.
+func (d *Device) current() (C.CUcontext, error) {
+	if d != nil {
+		if context := d.context.Load(); context != 0 {
+			return C.CUcontext(context), nil
+		}
+	}
+	return 0, errClosed("Device")
+}
+
+// do makes a call of the driver in d's context.
+func (d *Device) do(name string, call func(C.CUcontext) C.int) error {
+	context, err := d.current()
+	if err != nil {
+		return err
+	}
+	return cudaError(name, call(context))
+}

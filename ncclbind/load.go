@@ -1,0 +1,143 @@
+package ncclbind
+
+/*
+#cgo CFLAGS: -Wall -Wextra -Werror -Wno-unused-parameter
+#include "bridge.h"
+*/
+import "C"
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+
+	"github.com/lockstep/lockstep/internal/dl"
+)
+
+// A library is loaded once and never unloaded: both start threads of their own.
+// Only success is remembered, so a program may set the variable and try again.
+type library struct {
+	mu     sync.Mutex
+	loaded bool
+}
+
+var nccl, cuda library
+
+func (l *library) load(open func() error) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.loaded {
+		return nil
+	}
+	err := open()
+	l.loaded = err == nil
+	return err
+}
+
+// bind fills in the bridge's addresses, and returns a needed symbol that is missing.
+func bind(lib dl.Library, symbol func(i C.int) *C.symbol) (missing string) {
+	for i := C.int(0); symbol(i).name != nil; i++ {
+		s := symbol(i)
+		name := C.GoString(s.name)
+		if *s.address = C.uintptr_t(lib.Symbol(name)); *s.address == 0 && s.needed != 0 {
+			missing = cmp.Or(missing, name)
+		}
+	}
+	return missing
+}
+
+// These are set once NCCL is loaded.
+var (
+	ncclVersion int
+	hasAllToAll bool
+)
+
+func loadNCCL() error {
+	return nccl.load(func() error {
+		const remedy = "install NCCL 2.14 or later, or set LOCKSTEP_NCCL_LIBRARY to its libnccl.so.2"
+		name := cmp.Or(os.Getenv("LOCKSTEP_NCCL_LIBRARY"), "libnccl.so.2")
+		lib, err := dl.Open(name)
+		if err != nil && strings.Contains(err.Error(), "libstdc++") {
+			// conda's NCCL needs a later one than that which the system's MPI has loaded.
+			return fmt.Errorf("ncclbind: %w (%w); load NCCL before MPI, or put the folder of its libstdc++ in LD_LIBRARY_PATH", ErrNoLibrary, err)
+		}
+		if err != nil {
+			return fmt.Errorf("ncclbind: %w (%w); %s", ErrNoLibrary, err, remedy)
+		}
+		missing := bind(lib, func(i C.int) *C.symbol { return C.nccl_symbol(i) })
+		var version C.int
+		switch status := C.call_ncclGetVersion(0, &version); {
+		case status == C.ncclSuccess && version < C.OLDEST_NCCL:
+			return fmt.Errorf("ncclbind: %w (%s is version %s); %s", ErrNoLibrary, name, versionText(int(version)), remedy)
+		case missing != "":
+			return fmt.Errorf("ncclbind: %w (%s lacks %s); %s", ErrNoLibrary, name, missing, remedy)
+		default:
+			ncclVersion, hasAllToAll = int(version), lib.Symbol("ncclAlltoAll") != 0
+			return ncclError("ncclGetVersion", status)
+		}
+	})
+}
+
+func loadCUDA() error {
+	return cuda.load(func() error {
+		const remedy = "install NVIDIA's driver, or set LOCKSTEP_CUDA_LIBRARY to its libcuda.so.1"
+		name := cmp.Or(os.Getenv("LOCKSTEP_CUDA_LIBRARY"), "libcuda.so.1")
+		lib, err := dl.Open(name)
+		if err != nil {
+			return fmt.Errorf("ncclbind: %w (%w); %s", ErrNoDriver, err, remedy)
+		}
+		if missing := bind(lib, func(i C.int) *C.symbol { return C.cuda_symbol(i) }); missing != "" {
+			return fmt.Errorf("ncclbind: %w (%s lacks %s); %s", ErrNoDriver, name, missing, remedy)
+		}
+		switch status := C.call_cuInit(0, 0); status {
+		case C.CUDA_SUCCESS:
+			return nil
+		case C.CUDA_ERROR_NO_DEVICE:
+			return noDevice()
+		case C.CUDA_ERROR_STUB_LIBRARY:
+			return fmt.Errorf("ncclbind: %w (%s is the toolkit's stub for linking); %s", ErrNoDriver, name, remedy)
+		default:
+			return fmt.Errorf("ncclbind: %w that works (%w); see whether nvidia-smi runs", ErrNoDriver, cudaError("cuInit", status))
+		}
+	})
+}
+
+func noDevice() error {
+	if visible, set := os.LookupEnv("CUDA_VISIBLE_DEVICES"); set {
+		return fmt.Errorf("ncclbind: %w among CUDA_VISIBLE_DEVICES=%q; compare that with nvidia-smi -L", ErrNoDevice, visible)
+	}
+	return fmt.Errorf("ncclbind: %w; ask the scheduler or the container for a GPU", ErrNoDevice)
+}
+
+// Version returns NCCL's version as major×10000 + minor×100 + patch. It needs no GPU.
+//
+// It is ncclGetVersion.
+func Version() (int, error) {
+	if err := loadNCCL(); err != nil {
+		return 0, err
+	}
+	return ncclVersion, nil
+}
+
+func versionText(v int) string {
+	major := 10000
+	if v < major {
+		major = 1000 // up to 2.8
+	}
+	return fmt.Sprintf("%d.%d.%d", v/major, v%major/100, v%100)
+}
+
+// DriverVersion returns the latest CUDA that the driver supports, as major×1000 +
+// minor×10.
+//
+// It is cuDriverGetVersion.
+func DriverVersion() (int, error) {
+	if err := loadCUDA(); err != nil {
+		return 0, err
+	}
+	var version C.int
+	err := cudaError("cuDriverGetVersion", C.call_cuDriverGetVersion(0, &version))
+	return int(version), err
+}
