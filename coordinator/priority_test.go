@@ -12,32 +12,35 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator"
 	"github.com/lockstep/lockstep/dist"
+	"github.com/lockstep/lockstep/dist/disttest"
 	"github.com/lockstep/lockstep/internal/testjob"
 )
 
 func TestPriorityExecution(t *testing.T) {
-	for _, setting := range []string{"LOCKSTEP_SHM=1", "LOCKSTEP_SHM=0"} {
-		t.Run(setting, func(t *testing.T) {
-			testjob.OnRanksOfEach(t, testjob.Self(t, 3, setting), func() {
-				c := start(t)
+	for _, backend := range []string{"shm", "mpi"} {
+		t.Run(backend, func(t *testing.T) {
+			if backend == "mpi" {
+				testjob.Launchers(t) // in CI a missing MPI is a failure
+				t.Setenv("LOCKSTEP_SHM", "0")
+			}
+			disttest.Run(t, 3, func(t *testing.T, world *dist.Group) {
+				c := get(t)
+				os.Stderr = nil // or the failures below would print their flight recorders
 				for _, check := range []func(*testing.T, *coordinator.Coordinator){goesFirst, passesOnFailures, endsWithContext, endsWithExecutor} {
-					g, err := dist.World().Split(ctx, 0, 0, dist.WithTimeout(time.Second))
+					g, err := world.Split(ctx, 0, 0, dist.WithTimeout(time.Second))
 					require.NoError(t, err)
 					require.NoError(t, c.BlockAll(ctx))
 					check(t, c.In(g))
 					require.NoError(t, c.BlockAll(ctx))
 				}
-				require.NoError(t, c.Destroy())
-			})
+			}, dist.WithBackend(backend))
 		})
 	}
 }
 
 // goesFirst has the executor take longer than the group's timeout.
 func goesFirst(t *testing.T, c *coordinator.Coordinator) {
-	path, err := dist.BroadcastObject(ctx, dist.World(), filepath.Join(t.TempDir(), "download"), 0)
-	require.NoError(t, err)
-	runs := 0
+	path, runs := filepath.Join(disttest.SharedDir(t), "download"), 0
 	require.NoError(t, c.PriorityExecution(ctx, 1, func() error {
 		if runs++; c.Rank() == 1 {
 			time.Sleep(1500 * time.Millisecond)

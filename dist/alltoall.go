@@ -9,6 +9,7 @@ import (
 	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
+	"github.com/lockstep/lockstep/internal/record"
 )
 
 // AllToAll cuts src and dst into Size equal parts, and puts part j of rank i's src
@@ -20,10 +21,15 @@ func (g *Group) AllToAll(ctx context.Context, dst, src Buffer) error {
 		invalid = fmt.Errorf("dst has %d elements and src has %d; their lengths must be equal, and a multiple of the %d ranks",
 			dst.Len(), src.Len(), g.Size())
 	}
-	return g.call(ctx, &h, invalid, func() error {
-		part := len(elem.Bytes(src)) / g.Size()
-		return g.engine.AllToAll(collective.Equal(elem.Bytes(dst), part), collective.Equal(elem.Bytes(src), part), part)
-	})
+	if needCUDA(dst, src) {
+		return g.allToAllOnDevice(ctx, h, invalid, dst, src)
+	}
+	return g.call(ctx, &h, invalid, func() error { return g.allToAllEqual(dst, src) })
+}
+
+func (g *Group) allToAllEqual(dst, src Buffer) error {
+	part := elem.SizeOf(src) / g.Size()
+	return g.engine.AllToAll(collective.Equal(elem.Bytes(dst), part), collective.Equal(elem.Bytes(src), part), part)
 }
 
 // AllToAllV is AllToAll with parts of any length: this rank sends srcCounts[j]
@@ -34,15 +40,27 @@ func (g *Group) AllToAllV(ctx context.Context, dst Buffer, dstCounts []int, src 
 	h := control.Header{Call: control.AllToAllV, Count: control.AnyCount}
 	invalid := cmp.Or(checkTypes(dst, src), checkApart(dst, src),
 		g.checkCounts("dstCounts", dstCounts, "dst", dst), g.checkCounts("srcCounts", srcCounts, "src", src))
+	if needCUDA(dst, src) {
+		invalid = g.checkOnDevice(invalid, dst, src)
+	}
 	return g.call(ctx, &h, invalid, func() error {
-		dstBlocks, _ := divide(dst, dstCounts, &g.dstBounds)
-		srcBlocks, longest := divide(src, srcCounts, &g.srcBounds)
-		longest, err := g.agreeOnCounts(commonType(dst, src), dstCounts, srcCounts, longest)
-		if err != nil {
+		typ := commonType(dst, src)
+		mine := tally{longest: slices.Max(srcCounts) * typ.Size(), typ: typ, cuda: needCUDA(dst, src), onHost: !offHost(dst) || !offHost(src)}
+		all, err := g.agreeOnCounts(mine, dstCounts, srcCounts)
+		switch {
+		case err != nil:
 			return err
+		case all.cuda:
+			return g.allToAllVOnDevice(all, dst, dstCounts, src, srcCounts)
 		}
-		return g.engine.AllToAll(dstBlocks, srcBlocks, longest)
+		return g.allToAllUneven(dst, dstCounts, src, srcCounts, all.longest)
 	})
+}
+
+func (g *Group) allToAllUneven(dst Buffer, dstCounts []int, src Buffer, srcCounts []int, longest int) error {
+	dstBlocks, _ := divide(dst, dstCounts, &g.dstBounds)
+	srcBlocks, _ := divide(src, srcCounts, &g.srcBounds)
+	return g.engine.AllToAll(dstBlocks, srcBlocks, longest)
 }
 
 // A tally sums up one rank's counts. Each part adds a hash of its sender, receiver
@@ -51,16 +69,17 @@ func (g *Group) AllToAllV(ctx context.Context, dst Buffer, dstCounts []int, src 
 // peer.
 type tally struct {
 	balance uint64
-	longest int
+	longest int // bytes
 	typ     elem.Type
+	cuda    bool // a buffer needs CUDA
+	onHost  bool // a buffer has host memory
 }
 
-// agreeOnCounts returns the greatest of the members' values of longest.
-func (g *Group) agreeOnCounts(typ elem.Type, dstCounts, srcCounts []int, longest int) (int, error) {
+// agreeOnCounts fills in the balance of this rank's tally, and returns that of the group.
+func (g *Group) agreeOnCounts(mine tally, dstCounts, srcCounts []int) (all tally, err error) {
 	hash := func(from, to, count int) uint64 {
 		return control.Mix(control.Mix(uint64(from)<<32|uint64(to)) + uint64(count))
 	}
-	mine := tally{longest: longest, typ: typ}
 	for peer := range g.Size() {
 		mine.balance += hash(g.rank, peer, srcCounts[peer]) - hash(peer, g.rank, dstCounts[peer])
 	}
@@ -68,19 +87,18 @@ func (g *Group) agreeOnCounts(typ elem.Type, dstCounts, srcCounts []int, longest
 		g.tallies = make([]tally, g.Size())
 	}
 	if err := allGatherInto(g, g.tallies, mine); err != nil {
-		return 0, err
+		return all, err
 	}
-	var all tally
 	for _, t := range g.tallies {
-		all = tally{all.balance + t.balance, max(all.longest, t.longest), cmp.Or(all.typ, t.typ)}
+		all = tally{all.balance + t.balance, max(all.longest, t.longest), cmp.Or(all.typ, t.typ), all.cuda || t.cuda, all.onHost || t.onHost}
 		if t.typ != elem.None && t.typ != all.typ {
-			return 0, g.explainTypes(all.typ)
+			return all, g.explainTypes(all.typ)
 		}
 	}
 	if all.balance != 0 {
-		return 0, g.explainCounts(all.typ, dstCounts, slices.Clone(srcCounts))
+		return all, g.explainCounts(all.typ, dstCounts, slices.Clone(srcCounts))
 	}
-	return all.longest, nil
+	return all, nil
 }
 
 // explainTypes fails with the tallies' types. Idle ranks count as having the first.
@@ -95,8 +113,8 @@ func (g *Group) explainTypes(first elem.Type) error {
 // explainCounts finds a pair that disagrees, and fails with it on every member.
 func (g *Group) explainCounts(typ elem.Type, dstCounts, srcCounts []int) error {
 	type dispute struct{ sender, sent, expected int }
-	sent, size := make([]int, g.Size()), len(recordBytes(srcCounts[:1]))
-	if err := g.engine.AllToAll(collective.Equal(recordBytes(sent), size), collective.Equal(recordBytes(srcCounts), size), size); err != nil {
+	sent, size := make([]int, g.Size()), len(record.Bytes(srcCounts[:1]))
+	if err := g.engine.AllToAll(collective.Equal(record.Bytes(sent), size), collective.Equal(record.Bytes(srcCounts), size), size); err != nil {
 		return err
 	}
 	var mine dispute

@@ -16,7 +16,11 @@ func (g *Group) Barrier(ctx context.Context) error {
 // Broadcast copies root's buf into every other member's.
 func (g *Group) Broadcast(ctx context.Context, buf Buffer, root int) error {
 	h := control.Header{Call: control.Broadcast, Type: elem.TypeIn(buf), Count: int64(buf.Len()), Root: int32(root)}
-	return g.call(ctx, &h, cmp.Or(g.checkRank("root", root), elem.Fault(buf)), func() error {
+	invalid := cmp.Or(g.checkRank("root", root), elem.Fault(buf))
+	if elem.NeedsCUDA(buf) {
+		return g.broadcastOnDevice(ctx, h, invalid, buf, root)
+	}
+	return g.call(ctx, &h, invalid, func() error {
 		return g.engine.Broadcast(elem.Bytes(buf), root)
 	})
 }

@@ -86,6 +86,9 @@ func concat[T Element](g *Group, xs []T, root int) (all []T, counts []int, err e
 	if counts, err = allGatherRecords(g, len(xs)); err != nil {
 		return nil, nil, err
 	}
+	if err = g.checkLengths(counts, elem.TypeOf[T]().Size()); err != nil {
+		return nil, nil, err
+	}
 	if root == collective.Everyone || root == g.rank {
 		all = make([]T, sum(counts))
 	}

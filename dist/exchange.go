@@ -46,21 +46,40 @@ func (g *Group) Exchange(ctx context.Context, transfers ...Transfer) error {
 }
 
 func (g *Group) transfer(ctx context.Context, c control.Call, transfers ...Transfer) error {
-	return g.call(ctx, &control.Header{Call: c}, g.checkTransfers(transfers), func() error {
-		g.transfers = g.transfers[:0]
-		for _, t := range transfers {
-			if t.peer != g.rank {
-				g.transfers = append(g.transfers, collective.Transfer{Peer: t.peer, Send: t.send, Shape: t.shape(), Data: elem.Bytes(t.buf)})
-			}
+	// The header of a message is only recorded, and never compared.
+	h, invalid, cuda := control.Header{Call: c}, g.checkTransfers(transfers), false
+	for _, t := range transfers {
+		h.Type, h.Count = cmp.Or(h.Type, elem.TypeIn(t.buf)), h.Count+int64(t.buf.Len())
+		if c != control.Exchange {
+			h.Root = int32(t.peer)
 		}
-		defer clear(g.transfers) // do not keep the caller's buffers alive
-		if err := g.engine.Exchange(g.transfers); err != nil {
-			return err
+		if elem.NeedsCUDA(t.buf) {
+			cuda, invalid = true, g.checkOnDevice(invalid, t.buf)
 		}
-		return pairWithSelf(transfers, g.rank, func(to, from Transfer) error {
-			copy(elem.Bytes(from.buf), elem.Bytes(to.buf))
-			return nil
-		})
+	}
+	return g.call(ctx, &h, invalid, func() error {
+		if cuda {
+			return g.exchangeOnDevice(transfers)
+		}
+		return g.exchange(transfers)
+	})
+}
+
+// exchange makes transfers of host memory.
+func (g *Group) exchange(transfers []Transfer) error {
+	g.transfers = g.transfers[:0]
+	for _, t := range transfers {
+		if t.peer != g.rank {
+			g.transfers = append(g.transfers, collective.Transfer{Peer: t.peer, Send: t.send, Shape: t.shape(), Data: elem.Bytes(t.buf)})
+		}
+	}
+	defer clear(g.transfers) // do not keep the caller's buffers alive
+	if err := g.engine.Exchange(g.transfers); err != nil {
+		return err
+	}
+	return pairWithSelf(transfers, g.rank, func(to, from Transfer) error {
+		copy(elem.Bytes(from.buf), elem.Bytes(to.buf))
+		return nil
 	})
 }
 
@@ -130,11 +149,11 @@ func checkReceivesApart(transfers []Transfer) error {
 	slices.SortFunc(order, func(a, b int) int { return distance(b, a) })
 	for k, furthest := 1, 0; k < len(order); k++ {
 		a, b := order[furthest], order[k]
-		reach := len(elem.Bytes(transfers[a].buf)) - distance(a, b) // beyond b's start
+		reach := elem.SizeOf(transfers[a].buf) - distance(a, b) // beyond b's start
 		if reach > 0 && (!transfers[a].send || !transfers[b].send) {
 			return fmt.Errorf("the buffers of transfers %d and %d overlap; give each From memory of its own", min(a, b), max(a, b))
 		}
-		if len(elem.Bytes(transfers[b].buf)) > reach {
+		if elem.SizeOf(transfers[b].buf) > reach {
 			furthest = k
 		}
 	}

@@ -7,11 +7,17 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/mesh"
 	"github.com/lockstep/lockstep/internal/unwind"
 )
 
-// finalizeGrace is how long Finalize waits for the other ranks after a failure.
-const finalizeGrace = 5 * time.Second
+const (
+	// finalizeGrace is how long Finalize waits for the other ranks after a failure.
+	finalizeGrace = 5 * time.Second
+	// lingerFor is how long a rank that has finalized goes on answering for itself. One
+	// that is slow to finish their last call could otherwise take it for lost.
+	lingerFor = 3 * time.Second
+)
 
 // Finalize closes all groups and leaves the job. A call that another goroutine is
 // still in returns an error.
@@ -20,7 +26,8 @@ const finalizeGrace = 5 * time.Second
 // failure it waits at most 5 s; if ranks are still missing it returns an error,
 // and the program should exit with a non-zero code so that the launcher ends them.
 // Deferred, in a goroutine that panics, it returns an error at once, so that the
-// panic prints its trace and ends the job.
+// panic prints its trace and ends the job. Without MPI it waits at most 3 s, and only
+// for ranks on other nodes.
 func Finalize() error {
 	lifecycle.Lock()
 	defer lifecycle.Unlock()
@@ -46,36 +53,59 @@ func Finalize() error {
 	for _, g := range groups {
 		errs = append(errs, g.release())
 	}
-	if stranded {
-		return errors.Join(append(errs, errStranded)...)
+	errs = append(errs, j.closeDevice())
+	j.withdraw()
+	// The agent answers until the end, as other ranks may still be in the barrier.
+	var own *mesh.Mesh
+	if j.backend != nil && j.backend.Name() == mpiBackend {
+		own, j.mesh = j.mesh, nil
 	}
-	if j.backend != nil {
+	switch {
+	case stranded:
+		errs = append(errs, errStranded)
+	case j.backend != nil:
 		errs = append(errs, j.closeBackend())
 	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, j.closeControl(own))...)
+}
+
+// linger gives the other ranks some time to reach Finalize, if they may need to ask
+// this one how far it came.
+func (j *job) linger() {
+	if !j.control.needed.Load() || j.backend.Name() == mpiBackend || j.failed.Load() || unwind.Panicking() {
+		return
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	defer time.AfterFunc(lingerFor, cancel).Stop()
+	_ = j.service.call(ctx, &control.Header{Call: control.Finalize}, nil, j.service.engine.Barrier) // this rank has done its part
 }
 
 // awaitOthers waits until all ranks are in Finalize, if closing the backend needs
 // that. The library would wait too, but it would spin, and could not give up.
 func (j *job) awaitOthers() error {
 	if j.backend == nil || !j.backend.Collective() {
+		j.linger()
 		return nil
 	}
 	if j.service == nil {
 		stranded = true
 		return nil
 	}
-	ctx, cancel := context.WithCancel(control.WithoutTimeout(context.Background()))
+	ctx, cancel := context.WithCancelCause(control.WithoutTimeout(context.Background()))
 	watched := make(chan []int)
-	go func() { watched <- j.watchFinalize(ctx, cancel) }()
+	go func() { watched <- j.watchFinalize(ctx, func() { cancel(context.DeadlineExceeded) }) }()
 	err := j.service.call(ctx, &control.Header{Call: control.Finalize}, nil, j.service.engine.Barrier)
-	cancel()
+	cancel(nil)
 	missing := <-watched
-	switch {
-	case err == nil:
+	if err == nil {
 		return nil
-	case errors.Is(err, context.Canceled):
-		err = fmt.Errorf("%s did not call it within %v of a failure", control.NameRanks(missing), finalizeGrace)
+	}
+	if late, ok := errors.AsType[*TimeoutError](err); ok {
+		if late.Missing != nil {
+			missing = late.Missing
+		}
+		err = &lateError{fmt.Errorf("%s did not call it within %v of a failure", control.NameRanks(missing), finalizeGrace), &TimeoutError{Missing: missing}}
 	}
 	stranded = true
 	return fmt.Errorf("dist: Finalize: %w", err)
@@ -120,13 +150,7 @@ func (j *job) troubled() bool {
 
 func (j *job) closeBackend() error {
 	closed := make(chan error, 1)
-	go func() {
-		var err error
-		if j.service != nil {
-			err = j.service.engine.Close()
-		}
-		closed <- errors.Join(err, j.backend.Close())
-	}()
+	go func() { closed <- j.closeLibraries() }()
 	// Operations that a failure left unfinished can keep a library from closing.
 	var limit <-chan time.Time
 	if j.failed.Load() {

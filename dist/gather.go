@@ -15,6 +15,9 @@ import (
 func (g *Group) AllGather(ctx context.Context, dst, src Buffer) error {
 	h := control.Header{Call: control.AllGather, Type: commonType(dst, src), Count: int64(src.Len())}
 	invalid := cmp.Or(checkTypes(dst, src), g.checkShards("dst", dst, "src", src), checkOwnShard(dst, src, g.Rank()*src.Len()))
+	if needCUDA(dst, src) {
+		return g.allGatherOnDevice(ctx, h, invalid, dst, src)
+	}
 	return g.call(ctx, &h, invalid, func() error { return g.gatherEqual(dst, src, collective.Everyone) })
 }
 
@@ -25,6 +28,9 @@ func (g *Group) Gather(ctx context.Context, dst, src Buffer, root int) error {
 	invalid := cmp.Or(g.checkRank("root", root), elem.Fault(src))
 	if g.Rank() == root {
 		invalid = cmp.Or(invalid, checkTypes(dst, src), g.checkShards("dst", dst, "src", src), checkApart(dst, src))
+	}
+	if needCUDA(dst, src) {
+		return g.gatherOnDevice(ctx, h, invalid, dst, src, root)
 	}
 	return g.call(ctx, &h, invalid, func() error { return g.gatherEqual(dst, src, root) })
 }
@@ -42,6 +48,9 @@ func (g *Group) Scatter(ctx context.Context, dst, src Buffer, root int) error {
 	if g.Rank() == root {
 		invalid = cmp.Or(invalid, checkTypes(dst, src), g.checkShards("src", src, "dst", dst), checkApart(dst, src))
 	}
+	if needCUDA(dst, src) {
+		return g.scatterOnDevice(ctx, h, invalid, dst, src, root)
+	}
 	return g.call(ctx, &h, invalid, func() error { return g.engine.Scatter(elem.Bytes(dst), elem.Bytes(src), root) })
 }
 
@@ -54,6 +63,9 @@ func (g *Group) AllGatherV(ctx context.Context, dst Buffer, counts []int, src Bu
 		if invalid = checkOwnShard(dst, src, sum(counts[:rank])); src.Len() != counts[rank] {
 			invalid = fmt.Errorf("src has %d elements, but its length must be counts[%d], %d", src.Len(), rank, counts[rank])
 		}
+	}
+	if needCUDA(dst, src) {
+		return g.allGatherVOnDevice(ctx, h, invalid, dst, counts, src)
 	}
 	return g.call(ctx, &h, invalid, func() error { return g.gatherUneven(dst, counts, src, collective.Everyone) })
 }

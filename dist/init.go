@@ -4,19 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/lockstep/lockstep/internal/backend"
-	"github.com/lockstep/lockstep/internal/backend/mpi"
 	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/control"
-	"github.com/lockstep/lockstep/internal/launcher"
 	"github.com/lockstep/lockstep/internal/staging"
 )
 
 // Init joins the job and returns the group of all its ranks. It ends with a
 // barrier. With no launcher the job is this process alone, and no MPI is loaded.
 // ctx bounds only Init itself.
+//
+// Until Finalize, RANK, LOCAL_RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT are set
+// in the environment. Start a subprocess that must not join the job with
+// cluster.Clean(os.Environ()).
 //
 // Call [Finalize] before the program ends, even if Init failed. Init works again
 // after that, unless it had to start MPI, which cannot start twice. If the
@@ -39,6 +40,7 @@ func Init(ctx context.Context, opts ...Option) (*Group, error) {
 		j.failed.Store(true)
 		return nil, err
 	}
+	j.export()
 	latest.Store(j)
 	return j.world, nil
 }
@@ -48,6 +50,7 @@ func (j *job) join(ctx context.Context, opts []Option) (err error) {
 		err = control.ContextError(ctx)
 	}
 	if err == nil {
+		j.settings.preloadDevice()
 		err = j.connect(ctx)
 	}
 	if err != nil {
@@ -55,34 +58,30 @@ func (j *job) join(ctx context.Context, opts []Option) (err error) {
 	}
 
 	g := j.service
-	return g.call(ctx, &control.Header{Call: control.Init}, nil, func() error {
-		if err := j.survey(); err != nil {
+	return g.call(ctx, &control.Header{Call: control.Init}, nil, func() (err error) {
+		for _, step := range []func() error{j.survey, j.openControl, j.openDevice} {
+			if err := step(); err != nil {
+				return err
+			}
+		}
+		if j.world, err = g.spawn(g.Ranks(), j.settings, `"world"`); err != nil {
 			return err
 		}
-		world, err := g.spawn(g.Ranks(), j.settings, `"world"`)
-		if err != nil {
+		if j.node, err = g.spawn(j.topology.neighbours(), j.settings, `"node"`); err != nil {
 			return err
 		}
-		j.world = world
 		return g.engine.Barrier()
 	})
 }
 
-// connect opens the backend, if one is needed, and makes the service group.
+// connect meets the other ranks, if there are any, and makes the service group.
 func (j *job) connect(ctx context.Context) error {
-	launch, err := launcher.Detect(os.Environ())
+	comm, err := j.meet(ctx)
 	if err != nil {
 		return err
 	}
-	place, comm := backend.Place{Size: 1}, backend.Comm(nil)
-	switch {
-	case launch.Size != 1 && !launch.MPI:
-		return fmt.Errorf("this is rank %d of %d according to %s, but ranks can meet only through MPI; start the program with mpirun",
-			launch.Rank, launch.Size, launch.Name)
-	case launch.Size != 1, j.settings.backend == mpiBackend, mpi.Started():
-		if j.backend, comm, err = openMPI(ctx, j.settings); err != nil {
-			return err
-		}
+	place := backend.Place{Size: 1}
+	if j.backend != nil {
 		place = j.backend.Place()
 	}
 
@@ -93,40 +92,10 @@ func (j *job) connect(ctx context.Context) error {
 		control.NewPrivateBoard(g.rank, place.Size))
 	var medium collective.Medium
 	if comm != nil {
-		medium = staging.New(comm, g.monitor)
+		medium = staging.New(comm, g.monitor.Whole())
 	}
 	g.engine = collective.New(g.rank, place.Size, medium)
 	return nil
-}
-
-// openMPI opens the backend and connects all ranks. The library's calls cannot be
-// cancelled, so on a timeout they are left behind in their goroutine.
-func openMPI(ctx context.Context, s settings) (backend.Backend, backend.Comm, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, s.initTimeout,
-		fmt.Errorf("%w after %v; if ranks are slow to start, raise WithInitTimeout or LOCKSTEP_INIT_TIMEOUT", context.DeadlineExceeded, s.initTimeout))
-	defer cancel()
-	type opened struct {
-		backend backend.Backend
-		comm    backend.Comm
-		err     error
-	}
-	result := make(chan opened, 1)
-	go func() {
-		b, err := mpi.Open()
-		if err != nil {
-			result <- opened{err: err}
-			return
-		}
-		comm, err := b.Connect(sequence(b.Place().Size), 0)
-		result <- opened{b, comm, err}
-	}()
-	select {
-	case o := <-result:
-		return o.backend, o.comm, o.err
-	case <-ctx.Done():
-		stranded = true
-		return nil, nil, fmt.Errorf("MPI is still waiting for ranks that have not called Init: %w", control.ContextError(ctx))
-	}
 }
 
 // stranded says that Init or Finalize gave up on MPI, which then can be neither

@@ -6,18 +6,28 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/backend"
+	"github.com/lockstep/lockstep/internal/mesh"
 )
 
 // A job is everything between one Init and its Finalize.
 type job struct {
-	settings settings
-	backend  backend.Backend // nil for a single process
-	topology topology
-	world    *Group
+	settings  settings
+	backend   backend.Bootstrap // nil for a single process
+	mesh      *mesh.Mesh        // nil until something needs it
+	placement cluster.Placement
+	topology  topology
+	world     *Group
+	node      *Group
 	// service has the world's ranks, always on the backend. It carries the calls
 	// of Init and Finalize, and so still works when the world has failed.
 	service *Group
+
+	libraries libraries
+	control   jobControl
+	device    jobDevice
+	exported  exported
 
 	failed atomic.Bool // a call has left some group unusable
 	ended  atomic.Bool
@@ -40,6 +50,15 @@ var (
 func World() *Group {
 	if j := latest.Load(); j != nil && !j.ended.Load() {
 		return j.world
+	}
+	return nil
+}
+
+// NodeGroup returns the group of the ranks on this node, in the order of their world
+// ranks, or nil before Init and after Finalize.
+func NodeGroup() *Group {
+	if w := World(); w != nil {
+		return w.job.node
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package dist_test
 
 import (
 	"context"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -23,20 +24,19 @@ func inJob(t *testing.T, ranks int, env []string, body func(world *dist.Group), 
 	})
 }
 
-// onBothMedia is inJob with shared memory on and off.
-func onBothMedia(t *testing.T, ranks int, body func(t *testing.T, world *dist.Group)) {
-	t.Helper()
-	for _, setting := range []string{"LOCKSTEP_SHM=1", "LOCKSTEP_SHM=0"} {
-		t.Run(setting, func(t *testing.T) {
-			inJob(t, ranks, []string{setting}, func(world *dist.Group) { body(t, world) })
-		})
-	}
-}
-
 // alone runs body in a process of its own, with no launcher.
 func alone(t *testing.T, env []string, body func()) string {
 	t.Helper()
 	return testjob.Launcher{}.OnRanks(t, testjob.Self(t, 1, env...), body)
+}
+
+// setenv sets variables, given as NAME=value, for the length of a test.
+func setenv(t *testing.T, entries ...string) {
+	t.Helper()
+	for _, entry := range entries {
+		name, value, _ := strings.Cut(entry, "=")
+		t.Setenv(name, value)
+	}
 }
 
 // copyOf returns a new group with g's members.

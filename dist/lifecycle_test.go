@@ -59,18 +59,15 @@ func TestInitRejectsBadSettings(t *testing.T) {
 		env []string
 		opt dist.Option
 	}{
-		`there is no backend "tcp"; use auto, shm or mpi`: {opt: dist.WithBackend("tcp")},
+		`there is no backend "tcp"; use auto, shm, mpi, nccl, gloo or ucc`: {opt: dist.WithBackend("tcp")},
 		"must be positive":                           {opt: dist.WithTimeout(0)},
 		"a node has at least 1 rank":                 {opt: dist.WithRanksPerNode(0)},
 		"a local rank is 0 or more":                  {opt: dist.WithLocalRank(-1)},
-		"LOCKSTEP_TIMEOUT=soon: that is no duration": {env: []string{"LOCKSTEP_TIMEOUT", "soon"}},
-		"LOCKSTEP_SHM=maybe: use 1 or 0":             {env: []string{"LOCKSTEP_SHM", "maybe"}},
-		"start the program with mpirun":              {env: []string{"RANK", "1", "LOCAL_RANK", "1", "WORLD_SIZE", "2"}},
+		"LOCKSTEP_TIMEOUT=soon: that is no duration": {env: []string{"LOCKSTEP_TIMEOUT=soon"}},
+		"LOCKSTEP_SHM=maybe: use 1 or 0":             {env: []string{"LOCKSTEP_SHM=maybe"}},
 	} {
 		t.Run(want, func(t *testing.T) {
-			for i := 0; i < len(c.env); i += 2 {
-				t.Setenv(c.env[i], c.env[i+1])
-			}
+			setenv(t, c.env...)
 			_, err := dist.Init(ctx, c.opt)
 			require.ErrorContains(t, err, want)
 			require.Nil(t, dist.World())

@@ -58,7 +58,7 @@ func TestSharedMemoryIsBounded(t *testing.T) {
 			require.NoError(t, g.Close())
 		}
 		segments, _ := sharedMemory(t)
-		require.Equal(t, 1, segments)
+		require.Equal(t, 2, segments, "those of the world and the node group")
 	})
 }
 

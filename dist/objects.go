@@ -10,11 +10,13 @@ import (
 
 	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/record"
 )
 
 // AllGatherObjects returns every member's v, in rank order. Values travel as
 // encoding/gob, and its rules apply: only exported fields travel, and the concrete
-// types behind interfaces must be registered. On a non-member it returns v alone.
+// types behind interfaces must be registered. A value may take up to 1 GiB. On a
+// non-member it returns v alone.
 func AllGatherObjects[T any](ctx context.Context, g *Group, v T) ([]T, error) {
 	var wire []byte
 	var counts []int
@@ -49,9 +51,12 @@ func BroadcastObject[T any](ctx context.Context, g *Group, v T, root int) (T, er
 	}
 	h := control.Header{Call: control.BroadcastObject, Root: int32(root)}
 	err := g.call(ctx, &h, cmp.Or(g.checkRank("root", root), invalid), func() error {
-		size := []int{len(wire)}
-		if err := g.engine.Broadcast(recordBytes(size), root); err != nil {
+		size := []int{len(wire), ^len(wire)}
+		if err := g.engine.Broadcast(record.Bytes(size), root); err != nil {
 			return err
+		}
+		if size[0] != ^size[1] || size[0] < 0 || size[0] > maxObject {
+			return g.monitor.Fail(fmt.Errorf("the length from rank %d, %d, is corrupt; check that all ranks run the same build", g.ranks[root], size[0]))
 		}
 		if g.rank != root {
 			wire = make([]byte, size[0])
@@ -76,6 +81,9 @@ func encode[T any](v T) (wire []byte, err error) {
 	// The pointer makes the value addressable, for encoders with pointer receivers.
 	if err := gob.NewEncoder(&b).Encode(&parcel[T]{v}); err != nil {
 		return nil, fmt.Errorf("a %v cannot travel as gob: %w", reflect.TypeFor[T](), err)
+	}
+	if b.Len() > maxObject {
+		return nil, fmt.Errorf("the %v takes %d bytes as gob, and the limit is %d; send its large slices as buffers", reflect.TypeFor[T](), b.Len(), maxObject)
 	}
 	return b.Bytes(), nil
 }

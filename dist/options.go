@@ -19,6 +19,9 @@ const (
 	autoBackend = "auto"
 	shmBackend  = "shm"
 	mpiBackend  = "mpi"
+	ncclBackend = "nccl"
+	glooBackend = "gloo"
+	uccBackend  = "ucc"
 )
 
 // groupSettings are those that each group has for itself.
@@ -37,21 +40,27 @@ type jobSettings struct {
 	initTimeout  time.Duration
 	ranksPerNode int // 0 if not given
 	localRank    int // -1 if not given
+	meeting      meetingSettings
+	device       deviceSettings
 }
 
-// WithBackend chooses what carries data where shared memory does not. "auto", the
-// default, takes shared memory alone for a group on one node and otherwise MPI.
-// "shm" makes a group that needs more than shared memory an error. "mpi" loads MPI
-// even with no launcher. Its variable is LOCKSTEP_BACKEND.
+// WithBackend chooses what carries data where shared memory does not. Its variable
+// is LOCKSTEP_BACKEND.
+//
+//   - "auto", the default, takes NCCL if every rank has a GPU. For host memory it
+//     takes shared memory alone on one node, and otherwise the first of MPI, UCC and
+//     Gloo that all ranks have.
+//   - "shm" makes a group that needs more than shared memory an error.
+//   - "mpi", "ucc", "gloo" and "nccl" make it an error if a rank lacks that library.
 //
 // Ranks on one node use shared memory under every backend, unless LOCKSTEP_SHM=0.
 func WithBackend(name string) Option {
 	return func(s *settings) error {
 		switch s.backend = strings.ToLower(strings.TrimSpace(name)); s.backend {
-		case autoBackend, shmBackend, mpiBackend:
+		case autoBackend, shmBackend, mpiBackend, ncclBackend, glooBackend, uccBackend:
 			return nil
 		}
-		return fmt.Errorf("there is no backend %q; use auto, shm or mpi", name)
+		return fmt.Errorf("there is no backend %q; use auto, shm, mpi, nccl, gloo or ucc", name)
 	}
 }
 
@@ -119,7 +128,7 @@ func (s *settings) apply(opts []Option) error {
 func initSettings(opts []Option) (settings, error) {
 	s := settings{
 		groupSettings{backend: autoBackend, timeout: 10 * time.Minute},
-		jobSettings{shm: true, initTimeout: 10 * time.Minute, localRank: -1},
+		jobSettings{shm: true, initTimeout: 10 * time.Minute, localRank: -1, device: defaultDeviceSettings()},
 	}
 	for _, v := range []struct {
 		name   string
@@ -129,6 +138,7 @@ func initSettings(opts []Option) (settings, error) {
 		{"LOCKSTEP_TIMEOUT", durationOption(WithTimeout)},
 		{"LOCKSTEP_INIT_TIMEOUT", durationOption(WithInitTimeout)},
 		{"LOCKSTEP_SHM", withShm},
+		{"LOCKSTEP_INIT_METHOD", WithInitMethod},
 	} {
 		// Files of variables leave quotes and carriage returns behind.
 		if value := strings.Trim(os.Getenv(v.name), " \t\r\n\"'"); value != "" {

@@ -16,7 +16,7 @@ func TestOptionsOverrideVariables(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, settings{
 		groupSettings{backend: "mpi", timeout: 1500 * time.Millisecond},
-		jobSettings{shm: false, initTimeout: time.Minute, localRank: -1},
+		jobSettings{shm: false, initTimeout: time.Minute, localRank: -1, device: defaultDeviceSettings()},
 	}, s)
 }
 

@@ -38,6 +38,8 @@ func TestPlacementOnHosts(t *testing.T) {
 				require.NoError(t, err)
 				require.Equal(t, c.want[dist.Rank()], here())
 				require.Equal(t, "mpi", world.Backend())
+				require.Equal(t, []int{dist.LocalRank(), dist.LocalSize()}, []int{dist.NodeGroup().Rank(), dist.NodeGroup().Size()})
+				require.Equal(t, "shm", dist.NodeGroup().Backend())
 				dist.PrintAll("from rank", dist.Rank())
 
 				pair, err := world.NewGroup(ctx, []int{c.neighbour, 0})

@@ -1,9 +1,8 @@
 package dist
 
 import (
-	"unsafe"
-
 	"github.com/lockstep/lockstep/internal/collective"
+	"github.com/lockstep/lockstep/internal/record"
 )
 
 // allGatherRecords returns every member's value, as part of a call on g. T must
@@ -16,13 +15,6 @@ func allGatherRecords[T any](g *Group, mine T) ([]T, error) {
 // allGatherInto is allGatherRecords with the caller's memory.
 func allGatherInto[T any](g *Group, all []T, mine T) error {
 	all[g.rank] = mine
-	own := recordBytes(all[g.rank : g.rank+1])
-	return g.engine.Gather(collective.Equal(recordBytes(all), len(own)), own, len(own), collective.Everyone)
-}
-
-// recordBytes returns the memory of values that hold no pointers. All ranks run
-// on one architecture, so they agree on its layout.
-func recordBytes[T any](values []T) []byte {
-	var value T
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(value)))
+	own := record.Bytes(all[g.rank : g.rank+1])
+	return g.engine.Gather(collective.Equal(record.Bytes(all), len(own)), own, len(own), collective.Everyone)
 }

@@ -8,12 +8,16 @@ import (
 	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
+	"github.com/lockstep/lockstep/internal/record"
 )
 
 // AllReduce combines buf from every member with op, element by element, and leaves
 // the result in buf on every member.
 func (g *Group) AllReduce(ctx context.Context, buf Buffer, op Op) error {
 	h := control.Header{Call: control.AllReduce, Type: elem.TypeIn(buf), Count: int64(buf.Len()), Op: op}
+	if elem.NeedsCUDA(buf) {
+		return g.reduceOnDevice(ctx, h, checkReduction(buf, op), buf, collective.Everyone)
+	}
 	return g.call(ctx, &h, checkReduction(buf, op), func() error {
 		return g.engine.Reduce(elem.Bytes(buf), h.Type, op, collective.Everyone)
 	})
@@ -23,7 +27,11 @@ func (g *Group) AllReduce(ctx context.Context, buf Buffer, op Op) error {
 // are left as they are.
 func (g *Group) Reduce(ctx context.Context, buf Buffer, op Op, root int) error {
 	h := control.Header{Call: control.Reduce, Type: elem.TypeIn(buf), Count: int64(buf.Len()), Op: op, Root: int32(root)}
-	return g.call(ctx, &h, cmp.Or(g.checkRank("root", root), checkReduction(buf, op)), func() error {
+	invalid := cmp.Or(g.checkRank("root", root), checkReduction(buf, op))
+	if elem.NeedsCUDA(buf) {
+		return g.reduceOnDevice(ctx, h, invalid, buf, root)
+	}
+	return g.call(ctx, &h, invalid, func() error {
 		return g.engine.Reduce(elem.Bytes(buf), h.Type, op, root)
 	})
 }
@@ -34,6 +42,9 @@ func (g *Group) ReduceScatter(ctx context.Context, dst, src Buffer, op Op) error
 	h := control.Header{Call: control.ReduceScatter, Type: commonType(dst, src), Count: int64(dst.Len()), Op: op}
 	invalid := cmp.Or(checkTypes(dst, src), h.Type.Check(op),
 		g.checkShards("src", src, "dst", dst), checkOwnShard(src, dst, g.Rank()*dst.Len()))
+	if needCUDA(dst, src) {
+		return g.reduceScatterOnDevice(ctx, h, invalid, dst, src)
+	}
 	return g.call(ctx, &h, invalid, func() error {
 		return g.engine.ReduceScatter(elem.Bytes(dst), elem.Bytes(src), h.Type, op)
 	})
@@ -47,7 +58,7 @@ func AllReduceScalar[T Element](ctx context.Context, g *Group, x T, op Op) (T, e
 		// The scratch words are large and aligned enough for any element.
 		value := unsafe.Slice((*T)(unsafe.Pointer(&g.scalar)), 1)
 		value[0] = x
-		if err := g.engine.Reduce(recordBytes(value), h.Type, op, collective.Everyone); err != nil {
+		if err := g.engine.Reduce(record.Bytes(value), h.Type, op, collective.Everyone); err != nil {
 			return err
 		}
 		x = value[0]

@@ -1,14 +1,13 @@
 package dist
 
 import (
-	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"math/rand/v2"
 	"slices"
-	"sync"
+	"sync/atomic"
 
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/collective"
@@ -16,32 +15,37 @@ import (
 	"github.com/lockstep/lockstep/internal/segment"
 	"github.com/lockstep/lockstep/internal/shm"
 	"github.com/lockstep/lockstep/internal/staging"
+	"github.com/lockstep/lockstep/internal/twolevel"
 )
 
 // A new group gets a segment on each node that has several of its members. The
-// segment holds their board and, if they are the whole group, the data as well.
-// It takes two exchanges in the parent group: the first member on each node offers
-// a segment, and then each member reports whether it could attach. All members
-// see the same reports, and so choose the same medium.
+// segment holds their board and their data. It takes two exchanges in the parent
+// group: the first member on each node offers a segment, and then each member reports
+// whether it could attach, and which backends it has. All members see the same
+// reports, and so choose the same medium.
 
 type offer struct {
 	ticket segment.Ticket
 	id     uint32 // for the backend; the first member's counts
 }
 
-type report struct {
-	wants   [8]byte // the backend's name
-	shmOff  bool
-	trouble [200]byte // why it has no segment; empty if it has one or needs none
-}
+// commIDs numbers this process's offers. The random start keeps them apart from other
+// ranks'. Each stands for a run of ids: the group's own, and one for each lane.
+var commIDs = func() *atomic.Uint32 {
+	next := new(atomic.Uint32)
+	next.Store(rand.Uint32())
+	return next
+}()
 
 // A plan is one member's view of a group that is being made.
 type plan struct {
 	group     *Group
+	nodes     []int // by member: which members share memory, numbered from 0
 	local     []int // the members on this node
 	boardSize int
 	size      int // of the segment
 	tuning    shm.Tuning
+	noBackend error // why this rank lacks the backend that it names
 }
 
 // spawn makes the group of the given members of g. It is part of a call on g, in
@@ -59,14 +63,24 @@ func (g *Group) spawn(members []int, s settings, label string) (*Group, error) {
 		err = p.equip(g, reports, id)
 	}
 	if err != nil {
+		if child.monitor != nil {
+			child.leave()
+			child.releaseControl()
+		}
 		if child.segment != nil {
 			err = errors.Join(err, child.segment.Close())
 		}
 		return nil, err
 	}
-	if child.rank >= 0 && !g.job.adopt(child) {
+	if child.rank < 0 {
+		return child, nil
+	}
+	if err = child.equipDevice(g); err == nil && !g.job.adopt(child) {
+		err = g.unavailable(g.monitor.Header.Call)
+	}
+	if err != nil {
 		child.stop()
-		return nil, errors.Join(g.unavailable(g.monitor.Header.Call), child.release())
+		return nil, errors.Join(err, child.release())
 	}
 	return child, nil
 }
@@ -77,17 +91,17 @@ func newPlan(child *Group) *plan {
 		return p
 	}
 	t := &child.job.topology
-	for member, rank := range child.ranks {
-		if t.shares[rank] == t.shares[child.ranks[child.rank]] {
+	p.nodes = number(child.Size(), func(member int) int { return t.shares[child.ranks[member]] })
+	for member, node := range p.nodes {
+		if node == p.nodes[child.rank] {
 			p.local = append(p.local, member)
 		}
 	}
-	p.boardSize = segment.PageAlign(control.NodeBoardSize(len(p.local)))
-	p.size = p.boardSize
-	if p.oneNode() {
-		p.tuning = shm.Tune(child.Size(), t.crowded)
-		p.size += shm.Size(child.Size(), p.tuning)
+	if p.tuning = shm.Tune(len(p.local), t.crowded, t.hardware); !p.oneNode() {
+		p.tuning = p.tuning.ForRounds(twolevel.Slot(child.Size()))
 	}
+	p.boardSize = segment.PageAlign(control.NodeBoardSize(len(p.local)))
+	p.size = p.boardSize + shm.Size(len(p.local), p.tuning)
 	return p
 }
 
@@ -96,7 +110,7 @@ func (p *plan) oneNode() bool { return len(p.local) == p.group.Size() }
 // share sets up the segment, and returns the members' reports and the group's id.
 func (p *plan) share(parent *Group, members []int) ([]report, uint32, error) {
 	child, shared := p.group, len(p.local) > 1
-	mine, trouble := offer{id: rand.Uint32()}, error(nil)
+	mine, trouble := offer{id: commIDs.Add(1 + twolevel.MaxLanes)}, error(nil)
 	creates := shared && p.local[0] == child.rank
 	if creates {
 		child.segment, mine.ticket, trouble = segment.Create(p.size)
@@ -112,12 +126,7 @@ func (p *plan) share(parent *Group, members []int) ([]report, uint32, error) {
 		trouble = child.segment.TakeSeat(slices.Index(p.local, child.rank))
 	}
 
-	r := report{shmOff: !child.settings.shm}
-	copy(r.wants[:], child.settings.backend)
-	if trouble != nil {
-		copy(r.trouble[:], trouble.Error())
-	}
-	all, err := allGatherRecords(parent, r)
+	all, err := allGatherRecords(parent, p.report(trouble))
 	if err != nil || child.rank < 0 {
 		return nil, 0, err
 	}
@@ -131,92 +140,94 @@ func (p *plan) share(parent *Group, members []int) ([]report, uint32, error) {
 // equip gives a member its board, monitor and engine.
 func (p *plan) equip(parent *Group, reports []report, id uint32) error {
 	child, t := p.group, &p.group.job.topology
+	c, err := p.choose(reports)
+	if err != nil {
+		return fmt.Errorf("dist: %v: %w", parent.monitor.Header.Call, err)
+	}
+	child.backend = c.name
+
 	child.board = control.NewPrivateBoard(child.rank, child.Size())
-	if child.segment != nil && !slices.ContainsFunc(p.local, func(m int) bool { return reports[m].trouble[0] != 0 }) {
+	if child.segment != nil && !slices.ContainsFunc(p.local, func(m int) bool { return reports[m].noMemory[0] != 0 }) {
 		child.board = control.NewNodeBoard(child.segment.Bytes(), child.rank, child.Size(), p.local, child.segment.Seated)
 	}
 	child.monitor = control.NewMonitor(control.Config{
 		Label: child.label, Member: child.rank, Ranks: child.ranks, Hosts: t.hosts, Timeout: child.settings.timeout,
-	}, child.board)
+	}, child.watch(uint64(child.ranks[0])<<32|uint64(id)))
 
-	useShm, err := p.choose(reports)
-	if err != nil {
-		return fmt.Errorf("dist: %v: %w", parent.monitor.Header.Call, err)
+	medium, err := p.medium(parent, c, id)
+	if err == nil {
+		child.engine = collective.New(child.rank, child.Size(), medium)
 	}
-	var medium collective.Medium
+	return err
+}
+
+// medium makes what was chosen, as part of a call on parent.
+func (p *plan) medium(parent *Group, c choice, id uint32) (collective.Medium, error) {
+	child := p.group
+	onNode := func(party control.Party) *shm.Medium {
+		return shm.New(child.segment.Bytes()[p.boardSize:], p.tuning, party)
+	}
 	switch {
 	case child.Size() == 1:
-	case useShm:
-		medium = shm.New(child.segment.Bytes()[p.boardSize:], p.tuning, child.monitor)
-	default:
-		comm, err := parent.connect(child.ranks, id)
+		return nil, nil
+	case c.shm && p.oneNode():
+		child.shm = onNode(child.monitor.Whole())
+		return child.shm, nil
+	}
+
+	onBackend := func(party control.Party, members []int, offset int) (collective.Medium, error) {
+		ranks := make([]int, len(members))
+		for i, member := range members {
+			ranks[i] = child.ranks[member]
+		}
+		comm, err := parent.connect(c.carrier, ranks, id+uint32(offset))
 		if err != nil {
-			return err
+			return nil, err
 		}
-		medium = staging.New(comm, child.monitor)
+		return staging.New(comm, party), nil
 	}
-	child.engine = collective.New(child.rank, child.Size(), medium)
-	return nil
+	flat, err := onBackend(child.monitor.Whole(), sequence(child.Size()), 0)
+	if err != nil || !c.shm || slices.Max(p.nodes) == child.Size()-1 {
+		return flat, err
+	}
+	lanes := twolevel.MaxLanes
+	if child.job.topology.anyCrowded { // there more lanes add work and no CPUs
+		lanes = 1
+	}
+	return twolevel.New(twolevel.Config{
+		Monitor: child.monitor, Nodes: p.nodes, Lanes: lanes, Flat: flat,
+		Node: func(party control.Party) collective.Medium { return onNode(party) },
+		Lane: func(party control.Party, lane int, members []int) (collective.Medium, error) {
+			return onBackend(party, members, 1+lane)
+		},
+	})
 }
 
-// choose names the group's backend, and reports whether its data goes through
-// shared memory.
-func (p *plan) choose(reports []report) (useShm bool, err error) {
-	child := p.group
-	var obstacle string
-	for i, r := range reports {
-		switch rank := child.ranks[i]; {
-		case r.wants != reports[0].wants:
-			return false, fmt.Errorf("rank %d asks for backend %s and rank %d for %s; give all ranks the same",
-				child.ranks[0], text(reports[0].wants[:]), rank, text(r.wants[:]))
-		case obstacle != "" || child.Size() == 1:
-		case r.shmOff:
-			obstacle = fmt.Sprintf("rank %d has LOCKSTEP_SHM=0", rank)
-		case r.trouble[0] != 0:
-			obstacle = fmt.Sprintf("rank %d cannot share memory: %s", rank, text(r.trouble[:]))
-			if child.rank == 0 && child.settings.backend != shmBackend {
-				warnNoShm.Do(func() { slog.Warn("dist: using the backend, which is slower, because " + obstacle) })
-			}
-		}
-	}
-	if !p.oneNode() {
-		obstacle = "its ranks are on several nodes"
-	}
-
-	child.backend = child.settings.backend
-	switch {
-	case child.backend == shmBackend && obstacle != "":
-		return false, fmt.Errorf("group %s cannot use backend shm, because %s; use auto or mpi", child.label, obstacle)
-	case child.backend == mpiBackend && child.job.backend == nil:
-		return false, errors.New("backend mpi is not loaded in a job of one process; give WithBackend to Init")
-	case child.backend == autoBackend && obstacle == "":
-		child.backend = shmBackend
-	case child.backend == autoBackend:
-		child.backend = child.job.backend.Name()
-	}
-	return obstacle == "", nil
-}
-
-var warnNoShm sync.Once
-
-// connect joins ranks on the backend, as part of a call on g. The library blocks,
+// connect joins ranks on a backend, as part of a call on g. The library blocks,
 // so a goroutine makes the call and this one keeps watch.
-func (g *Group) connect(ranks []int, id uint32) (backend.Comm, error) {
+func (g *Group) connect(b backend.Backend, ranks []int, id uint32) (backend.Comm, error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
 	var comm backend.Comm
-	result := make(chan error, 1)
+	var failure error
+	done := make(chan struct{})
 	go func() {
-		var err error
-		comm, err = g.job.backend.Connect(ranks, id)
-		result <- err
+		defer close(done)
+		comm, failure = b.Connect(ctx, ranks, id)
 	}()
-	if err := g.monitor.Await(func() bool { return len(result) > 0 }, control.Poll(0), nil); err != nil {
+	finished := func() bool {
+		select {
+		case <-done:
+			return true
+		default:
+			return false
+		}
+	}
+	if err := g.monitor.Await(finished, staging.NewChime(done), nil); err != nil {
 		return nil, err
 	}
-	if err := <-result; err != nil {
-		return nil, g.monitor.Fail(err)
+	if failure != nil {
+		return nil, g.monitor.Fail(failure)
 	}
 	return comm, nil
 }
-
-// text returns the string in a field that is padded with zeros.
-func text(field []byte) string { return string(bytes.TrimRight(field, "\x00")) }

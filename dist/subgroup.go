@@ -45,7 +45,7 @@ func (g *Group) Split(ctx context.Context, color, key int, opts ...Option) (*Gro
 
 func (g *Group) makeGroup(ctx context.Context, h control.Header, invalid error, build func() (*Group, error)) (*Group, error) {
 	var child *Group
-	err := g.call(ctx, &h, invalid, func() (err error) {
+	err := g.call(ctx, &h, cmp.Or(invalid, g.checkRoomForGroup()), func() (err error) {
 		child, err = build()
 		return err
 	})

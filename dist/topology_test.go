@@ -10,7 +10,7 @@ func TestCrowdingGoesByAllOfTheNodesCPUs(t *testing.T) {
 	crowded := func(leaders []int, cpus ...int) bool {
 		all := make([]whereabouts, len(leaders))
 		for rank := range all {
-			all[rank].nodeLeader = leaders[rank]
+			all[rank].Kernel[0] = byte(leaders[rank])
 			all[rank].cpus.Set(cpus[rank])
 		}
 		return newTopology(all, 0, jobSettings{}).crowded

@@ -10,16 +10,22 @@ import (
 // github.com/x448/float16.
 type Element = elem.Element
 
-// A Buffer is a typed view of memory. It is a small value, and making one
-// allocates nothing. A rank passes Buffer{} for a buffer that it does not use.
+// A Buffer is a typed view of host or device memory. It is a small value, and making
+// one allocates nothing. A rank passes Buffer{} for a buffer that it does not use.
 //
 // Len returns its number of elements. Sub(lo, hi) returns a view of a part, as
 // slicing does; if that is out of range, the call that is given the result
-// returns an error.
+// returns an error. OnStream(stream) returns a view with which a call follows the
+// work that is on that CUDA stream.
 type Buffer = elem.Buffer
 
 // Slice returns a view of s.
 func Slice[T Element](s []T) Buffer { return elem.Slice(s) }
+
+// DeviceSlice returns a view of n elements at a CUDA address on this rank's [Device].
+// A call on it follows the default stream, unless OnStream names another, and returns
+// when its result is complete.
+func DeviceSlice[T Element](ptr uintptr, n int) Buffer { return elem.DeviceSlice[T](ptr, n) }
 
 // BFloat16 is a brain floating-point number: the upper 16 bits of a float32. It
 // is a struct so that no conversion truncates silently. Its method Float32

@@ -1,9 +1,11 @@
 // Mpibench times collectives, and checks their results.
 //
-//	mpirun -np 4 mpibench allreduce -b 8 -e 64M -f 2 -api dist
+//	mpibench allreduce -np 4 -b 8 -e 64M -f 2
+//	mpirun -np 4 mpibench all -api mpi -json mpi.json
+//	mpibench compare mpi.json dist.json
 //
 // Its flags and columns follow nccl-tests. It exits with a non-zero code if any
-// result is wrong.
+// result is wrong. See docs/mpibench.md.
 package main
 
 import (
@@ -11,31 +13,47 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"os"
 
 	"github.com/lockstep/lockstep/dist"
-	"github.com/lockstep/lockstep/internal/launcher"
+	"github.com/lockstep/lockstep/dist/cluster"
+	"github.com/lockstep/lockstep/dist/launch"
 )
 
+// tools work on saved runs, and start no job.
+var tools = map[string]func(out io.Writer, args []string) error{"compare": compare, "plot": plot}
+
 func main() {
-	cfg, err := parseArgs(os.Args[1:])
+	args := os.Args[1:]
+	if len(args) > 0 && tools[args[0]] != nil {
+		os.Exit(explain(tools[args[0]](os.Stdout, args[1:])))
+	}
+	cfg, err := parseArgs(args)
 	if err != nil {
 		os.Exit(explain(err))
 	}
 	var opts []dist.Option
-	if cfg.api == mpiAPI {
+	switch {
+	case cfg.api == mpiAPI:
 		opts = append(opts, dist.WithBackend("mpi")) // load it even with no launcher
+	case cfg.backend != "":
+		opts = append(opts, dist.WithBackend(cfg.backend))
 	}
-	dist.Main(func(ctx context.Context, world *dist.Group) error {
-		return benchAllReduce(ctx, world, cfg, reducerFor(ctx, world, cfg.api))
-	}, opts...)
+	run := func(ctx context.Context, world *dist.Group) error { return bench(ctx, world, cfg) }
+	if cfg.np == 0 {
+		dist.Main(run, opts...)
+	} else if err := launch.Spawn(context.Background(), launch.Config{ProcsPerNode: cfg.np}, run, opts...); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
 }
 
 // explain prints help or a mistake in the arguments, and returns the exit code.
 // Every rank has the same arguments, so rank 0 speaks for all. The others exit
 // with 0, or the launcher could end rank 0 before it has spoken.
 func explain(err error) int {
-	if job, _ := launcher.Detect(os.Environ()); job.Rank != 0 {
+	if job, _ := cluster.Detect(os.Environ()); err == nil || job.Rank > 0 {
 		return 0
 	}
 	if errors.Is(err, flag.ErrHelp) {

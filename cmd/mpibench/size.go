@@ -1,35 +1,24 @@
 package main
 
-import (
-	"fmt"
-	"regexp"
-	"strconv"
-	"strings"
-)
+import "fmt"
 
-const (
-	elementSize = 4 // float32
-	maxSize     = 1 << 50
-)
+const maxSizes = 100_000
 
-var sizePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?) *(?:([kmgt])i?)?b?$`)
-
-// parseSize reads a number of bytes, and rounds it down to whole elements. As in
-// nccl-tests, every unit is a power of 1024.
-func parseSize(text string) (int, error) {
-	m := sizePattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
-	if m == nil {
-		return 0, fmt.Errorf("%q is no size; write it as 8, 4k, 64M or 1GiB", text)
-	}
-	size, _ := strconv.ParseFloat(m[1], 64) // the only error is a range, and gives +Inf
-	if m[2] != "" {
-		size *= float64(int(1) << (10 * (1 + strings.Index("kmgt", m[2]))))
-	}
+// sizeRange goes from first to last by a step or, if that is 0, by a factor.
+func sizeRange(first, last, step, factor int) (sizes []int, err error) {
 	switch {
-	case size < elementSize:
-		return 0, fmt.Errorf("%s is less than one float32; the smallest size is %d", text, elementSize)
-	case size > maxSize:
-		return 0, fmt.Errorf("%s is more than any machine holds", text)
+	case first > last:
+		return nil, fmt.Errorf("-b (%d bytes) is larger than -e (%d bytes); swap them", first, last)
+	case step > 0 && (last-first)/step >= maxSizes:
+		return nil, fmt.Errorf("-i %d gives more than %d sizes; choose a larger step", step, maxSizes)
+	case step > 0:
+		factor = 1
+	case factor < 2:
+		return nil, fmt.Errorf("-f is %d; the factor must be at least 2", factor)
 	}
-	return int(size) / elementSize * elementSize, nil
+	for size := first; ; size = size*factor + step {
+		if sizes = append(sizes, size); size > (last-step)/factor {
+			return sizes, nil
+		}
+	}
 }

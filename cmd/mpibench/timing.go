@@ -2,44 +2,84 @@ package main
 
 import (
 	"context"
+	"math"
+	"slices"
 	"time"
 
 	"github.com/lockstep/lockstep/dist"
 )
 
-// scripts/peers/allreduce.c times the C library by the same method and figures.
+// A batch is a barrier and then calls with nothing between them. The clock is read
+// only after each lap of calls, which lasts long enough to hide the reading. After a
+// batch of one call and the warm-up, batches grow until one lasts half the budget, and
+// that one counts.
+//
+// scripts/peers/collectives.c and method.py time the peers by the same steps and figures.
 const (
-	trialSeconds = 0.02 // a trial batch is long enough to go by at this length
-	timedSeconds = 0.2
+	lapSeconds = 10e-6
+	maxLaps    = 1 << 16
+	minCalls   = 3
+	maxGrowth  = 30
+	slowCall   = 1.5 // budgets; unless calls are counted, so long a call gets no warm-up
 )
 
-// timeCall returns the seconds that one call takes on the slowest rank, as the
-// mean over a batch.
-func timeCall(ctx context.Context, world *dist.Group, cfg config, run func(calls int) error) (float64, error) {
-	batch := func(calls int) (float64, error) {
-		if err := world.Barrier(ctx); err != nil {
-			return 0, err
-		}
-		start := time.Now()
-		if err := run(calls); err != nil {
-			return 0, err
-		}
-		return dist.AllReduceScalar(ctx, world, time.Since(start).Seconds(), dist.Max)
-	}
+// A schedule says how long to time.
+type schedule struct {
+	warmup int
+	calls  int // 0 to fill the budget
+	budget time.Duration
+}
 
-	if err := run(cfg.warmup); err != nil {
+// A timing has the seconds of one call. Each is the largest over the ranks.
+type timing struct {
+	mean, median, p99 float64
+	calls, lap        int
+}
+
+func timeCalls(ctx context.Context, world *dist.Group, s schedule, run func(calls int) error) (timing, error) {
+	budget, calls := s.budget.Seconds(), 1
+	mean, err := batch(ctx, world, 1, 1, []float64{0}, run)
+	if err == nil && (s.calls > 0 || mean < slowCall*budget) {
+		err = run(s.warmup)
+	}
+	for err == nil {
+		switch {
+		case s.calls == 0:
+			calls = max(int(min(budget/mean, float64(maxGrowth*calls))), minCalls)
+		case mean < lapSeconds: // until it has them all, a batch only finds the length of a lap
+			calls = min(s.calls, maxGrowth*calls)
+		default:
+			calls = s.calls
+		}
+		lap := min(max(int(math.Ceil(lapSeconds/mean)), calls/maxLaps+1), calls)
+		laps := slices.Repeat([]float64{1}, (calls+lap-1)/lap) // written, so that no page faults later
+		mean, err = batch(ctx, world, calls, lap, laps, run)
+		if err == nil && (calls == s.calls || s.calls == 0 && mean*float64(calls) >= budget/2) {
+			slices.Sort(laps)
+			figures := []float64{percentile(laps, 50), percentile(laps, 99)}
+			err := world.AllReduce(ctx, dist.Slice(figures), dist.Max)
+			return timing{mean, figures[0], figures[1], calls, lap}, err
+		}
+	}
+	return timing{}, err
+}
+
+// batch returns the slowest rank's seconds a call, and leaves this rank's for each lap in laps.
+func batch(ctx context.Context, world *dist.Group, calls, lap int, laps []float64, run func(calls int) error) (float64, error) {
+	if err := world.Barrier(ctx); err != nil {
 		return 0, err
 	}
-	calls := cfg.calls
-	for trial := 1; calls == 0; trial *= 2 {
-		seconds, err := batch(trial)
-		if err != nil {
+	start, previous := time.Now(), time.Duration(0)
+	for i := range laps {
+		n := min(lap, calls-i*lap)
+		if err := run(n); err != nil {
 			return 0, err
 		}
-		if seconds >= trialSeconds {
-			calls = max(5, int(float64(trial)*timedSeconds/seconds))
-		}
+		now := time.Since(start)
+		laps[i], previous = float64(now-previous)*1e-9/float64(n), now
 	}
-	seconds, err := batch(calls)
-	return seconds / float64(calls), err
+	return dist.AllReduceScalar(ctx, world, max(previous, 1).Seconds()/float64(calls), dist.Max)
 }
+
+// percentile returns the least value that p percent of the sorted values do not exceed.
+func percentile(sorted []float64, p int) float64 { return sorted[(len(sorted)*p+99)/100-1] }

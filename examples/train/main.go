@@ -92,7 +92,10 @@ func run(ctx context.Context, world *dist.Group, cfg config) error {
 		return err
 	}
 
-	t := newTrainer(world, model, train, cfg)
+	t, err := newTrainer(world, model, train, cfg)
+	if err != nil {
+		return err
+	}
 	for epoch := 1; epoch <= cfg.epochs; epoch++ {
 		loss, err := t.epoch(ctx)
 		if err != nil {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -14,8 +15,9 @@ const hidden = 128
 
 // A layer maps a row x to x·w + b.
 type layer struct {
-	w blas32.General
-	b []float32
+	w   blas32.General
+	b   []float32
+	all []float32 // w and then b
 }
 
 // parameters are both layers as views of one slice, so that one collective
@@ -29,13 +31,16 @@ func newParameters() parameters {
 	p := parameters{all: make([]float32, (pixels+1)*hidden+(hidden+1)*classes)}
 	rest := p.all
 	next := func(inputs, outputs int) layer {
-		l := layer{matrix(rest, inputs, outputs), rest[inputs*outputs:][:outputs]}
+		l := layer{matrix(rest, inputs, outputs), rest[inputs*outputs:][:outputs], rest[:(inputs+1)*outputs]}
 		rest = rest[(inputs+1)*outputs:]
 		return l
 	}
 	p.first, p.second = next(pixels, hidden), next(hidden, classes)
 	return p
 }
+
+// backward lists the layers in the order in which the backward pass reaches them.
+func (p parameters) backward() []layer { return []layer{p.second, p.first} }
 
 // matrix views the start of data as a matrix, or new memory if data is too small.
 func matrix(data []float32, rows, cols int) blas32.General {
@@ -103,17 +108,21 @@ func (m *model) classify(data dataset, examples []int) []int {
 }
 
 // backpropagate sets the gradients to those of the examples' summed cross-entropy,
-// and returns that sum.
-func (m *model) backpropagate(data dataset, examples []int) (loss float64) {
+// and returns that sum. It calls done with the place of each layer in backward(), as
+// soon as that layer's gradient is final.
+func (m *model) backpropagate(data dataset, examples []int, done func(layer int) error) (loss float64, err error) {
 	clear(m.gradients.all)
 	if len(examples) == 0 {
-		return 0
+		return 0, errors.Join(done(0), done(1))
 	}
 	m.forward(data, examples)
 	for i, example := range examples {
 		loss += scoresToErrors(row(m.scores, i), data.label(example))
 	}
 	m.gradients.second.accumulate(m.units, m.scores)
+	if err := done(0); err != nil {
+		return 0, err
+	}
 
 	m.unitErrors = matrix(m.unitErrors.Data, len(examples), hidden)
 	blas32.Gemm(blas.NoTrans, blas.Trans, 1, m.scores, m.weights.second.w, 0, m.unitErrors)
@@ -123,7 +132,7 @@ func (m *model) backpropagate(data dataset, examples []int) (loss float64) {
 		}
 	}
 	m.gradients.first.accumulate(m.inputs, m.unitErrors)
-	return loss
+	return loss, done(1)
 }
 
 // scoresToErrors replaces scores with the loss's derivatives, and returns the loss.

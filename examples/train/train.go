@@ -10,12 +10,17 @@ import (
 	"github.com/lockstep/lockstep/dist"
 )
 
-const momentum = 0.9
+const (
+	momentum = 0.9
+	// bucketSize is small, as the model is, so that each layer has a bucket of its own.
+	bucketSize = 4 << 10
+)
 
 // A trainer runs stochastic gradient descent with momentum.
 type trainer struct {
 	world       *dist.Group
 	model       *model
+	gradients   *dist.Buckets
 	data        dataset
 	cfg         config
 	shuffler    *rand.Rand // in the same state on every rank
@@ -23,13 +28,19 @@ type trainer struct {
 	step, steps int
 }
 
-func newTrainer(world *dist.Group, m *model, data dataset, cfg config) *trainer {
+func newTrainer(world *dist.Group, m *model, data dataset, cfg config) (*trainer, error) {
+	var layers []dist.Buffer
+	for _, l := range m.gradients.backward() {
+		layers = append(layers, dist.Slice(l.all))
+	}
+	// A sum, and not Avg, because the ranks' shares of a batch may differ in size.
+	gradients, err := dist.NewBuckets(world, layers, dist.Sum, bucketSize)
 	return &trainer{
-		world: world, model: m, data: data, cfg: cfg,
+		world: world, model: m, gradients: gradients, data: data, cfg: cfg,
 		shuffler: rand.New(rand.NewPCG(cfg.seed, 1)),
 		velocity: make([]float32, len(m.weights.all)),
 		steps:    cfg.epochs * ((data.len()-1)/cfg.batch + 1),
-	}
+	}, err
 }
 
 // epoch goes once through the data, and returns the mean loss.
@@ -37,11 +48,15 @@ func (t *trainer) epoch(ctx context.Context) (float64, error) {
 	var loss float64
 	for batch := range slices.Chunk(t.shuffler.Perm(t.data.len()), t.cfg.batch) {
 		lo, hi := share(t.world, len(batch))
-		loss += t.model.backpropagate(t.data, batch[lo:hi])
-		// A sum, and not Avg, because the shares may differ in size.
-		if err := t.world.AllReduce(ctx, dist.Slice(t.model.gradients.all), dist.Sum); err != nil {
+		// One layer's gradient is summed over the ranks while the next is computed.
+		own, err := t.model.backpropagate(t.data, batch[lo:hi], func(layer int) error { return t.gradients.Ready(ctx, layer) })
+		if err == nil {
+			err = t.gradients.Wait(ctx)
+		}
+		if err != nil {
 			return 0, err
 		}
+		loss += own
 		t.update(len(batch))
 	}
 	loss, err := dist.AllReduceScalar(ctx, t.world, loss, dist.Sum)

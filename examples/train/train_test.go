@@ -67,17 +67,28 @@ func TestGradientsMatchDifferences(t *testing.T) {
 	}
 	m, examples := newModel(), []int{0, 1, 2}
 	m.randomize(1)
-	m.backpropagate(data, examples)
+	var announced []float32 // the layers as they were when they were said to be final
+	loss := func() float64 {
+		announced = nil
+		loss, err := m.backpropagate(data, examples, func(layer int) error {
+			announced = slices.Concat(m.gradients.backward()[layer].all, announced)
+			return nil
+		})
+		require.NoError(t, err)
+		return loss
+	}
+	loss()
 	gradients := slices.Clone(m.gradients.all)
+	require.Equal(t, gradients, announced)
 
 	// A stride that reaches both matrices and both rows of biases.
 	for i, stride := len(gradients)-1, 1; i >= 0; i, stride = i-stride, stride+3 {
 		const h = 1e-3
 		w := m.weights.all[i]
 		m.weights.all[i] = w + h
-		above := m.backpropagate(data, examples)
+		above := loss()
 		m.weights.all[i] = w - h
-		below := m.backpropagate(data, examples)
+		below := loss()
 		m.weights.all[i] = w
 		require.InDelta(t, (above-below)/(2*h), gradients[i], 0.003+0.02*math.Abs(float64(gradients[i])), "weight %d", i)
 	}

@@ -15,20 +15,28 @@
 // An ability that some libraries lack is a further interface.
 package backend
 
+import "context"
+
 // A Backend is an open library, on one rank of a job.
 type Backend interface {
 	Name() string
+	// Connect joins the given world ranks, in that order. Only they call it, all
+	// with the same id, which differs from that of any open Comm of the same ranks.
+	// It may block until all have called, and if it can, it gives up with ctx.
+	Connect(ctx context.Context, ranks []int, id uint32) (Comm, error)
+	// Close releases the library.
+	Close() error
+}
+
+// A Bootstrap is the backend through which the ranks of a job have met. The other
+// backends meet over it. Its Comms are Messengers.
+type Bootstrap interface {
+	Backend
 	// Place returns this rank's place in the job.
 	Place() Place
-	// Connect joins the given world ranks, in that order. Only they call it, all
-	// with the same id, which differs from that of any Connect running beside it.
-	// It may block until all have called.
-	Connect(ranks []int, id uint32) (Comm, error)
-	// Collective reports whether Close waits for all ranks.
+	// Collective reports whether Close waits for all ranks. If so, then during a panic
+	// Close only readies the launcher for the end of this process, and returns an error.
 	Collective() bool
-	// Close releases the library. If that is collective, then during a panic it only
-	// readies the launcher for the end of this process, and returns an error.
-	Close() error
 	// Abort ends all ranks of the job, if the library can.
 	Abort(code int)
 }
@@ -36,8 +44,8 @@ type Backend interface {
 // A Place is where a rank is.
 type Place struct {
 	Rank, Size int
-	// NodeLeader is the lowest world rank that can share memory with this one.
-	NodeLeader int
+	// Node differs between ranks that the library holds to be on different nodes.
+	Node int
 }
 
 // A Comm connects the members of one group. All members start the same
@@ -54,12 +62,40 @@ type Comm interface {
 	Close() error
 }
 
-// A Messenger is a Comm that can carry messages between two members. They keep
-// their order for each pair, and do not mix with collectives.
+// A Messenger can carry messages between two members of a Comm. They keep their
+// order for each pair and channel, and do not mix with collectives. A message may
+// be empty. Several may be under way at once.
 type Messenger interface {
-	Send(data []byte, dest int) (Operation, error)
+	Send(data []byte, dest int, ch Channel) (Operation, error)
 	// Recv accepts a message that is no longer than buf.
-	Recv(buf []byte, source int) (Operation, error)
+	Recv(buf []byte, source int, ch Channel) (Operation, error)
+}
+
+// A Channel keeps one kind of message apart from the others.
+type Channel uint8
+
+// The channels.
+const (
+	Messages    Channel = iota // the program's own
+	Consents                   // say that a long one has found its receiver
+	Rounds                     // the first round of a small group's call
+	Collectives                // those of package pairwise
+	Channels                   // how many there are
+)
+
+// A Trader is a Messenger with a quicker way to start a small group's round.
+type Trader interface {
+	// Trade sends mine[:lengths[i]] to each other member i, and receives that member's
+	// message in block i of all, on channel Rounds. A block is as long as mine.
+	Trade(all, mine []byte, lengths []int) (Operation, error)
+}
+
+// A Notifier is a Comm whose operations advance without being polled, so that its
+// caller can sleep.
+type Notifier interface {
+	// Changed returns a channel that holds a value if Poll may have news since the
+	// last one was taken.
+	Changed() <-chan struct{}
 }
 
 // Blocks is memory with a part for each member.
@@ -68,9 +104,34 @@ type Blocks struct {
 	Offsets, Sizes []int
 }
 
+// Of returns a member's part.
+func (b *Blocks) Of(member int) []byte {
+	if b.Sizes[member] == 0 {
+		return nil
+	}
+	return b.Data[b.Offsets[member]:][:b.Sizes[member]]
+}
+
 // An Operation is started work.
 type Operation interface {
 	// Poll advances the work, without blocking, and reports whether it is done.
 	// It is not called again after it has returned true or an error.
 	Poll() (bool, error)
+}
+
+// PollAll polls each operation once, and returns those that are not done, in the
+// memory of ops.
+func PollAll(ops []Operation) ([]Operation, error) {
+	left := ops[:0]
+	for _, op := range ops {
+		done, err := op.Poll()
+		if err != nil {
+			return nil, err
+		}
+		if !done {
+			left = append(left, op)
+		}
+	}
+	clear(ops[len(left):])
+	return left, nil
 }

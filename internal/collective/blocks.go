@@ -16,7 +16,11 @@ func Uneven(data []byte, bounds []int) Blocks { return Blocks{data: data, bounds
 // whole makes all of data the block of every rank.
 func whole(data []byte) Blocks { return Blocks{data: data, size: len(data)} }
 
-func (b *Blocks) of(rank int) []byte {
+// All returns the buffer, and whether its blocks were made equal.
+func (b *Blocks) All() (data []byte, equal bool) { return b.data, b.bounds == nil }
+
+// Of returns the block of a rank.
+func (b *Blocks) Of(rank int) []byte {
 	if b.bounds != nil {
 		return b.data[b.bounds[rank]:b.bounds[rank+1]]
 	}

@@ -7,14 +7,17 @@ import "github.com/lockstep/lockstep/internal/elem"
 // interface would otherwise be allocated in every call.
 type Engine struct {
 	rank, size int
-	medium     Medium     // nil in a group of one
-	reducer    AllReducer // the medium, if it is one
+	medium     Medium    // nil in a group of one
+	shortcuts  Shortcuts // the medium, if it has them
+	reducer    Reducer   // the medium, if it is one
 	limits     Limits
 
 	route          Route
 	rows           elem.Rows
 	sent, received []int
 	exchange       exchange
+	pieces         Pieces
+	packed         []byte // for ReduceMany
 }
 
 // New returns the engine of a rank. A group of one needs no medium.
@@ -22,7 +25,8 @@ func New(rank, size int, m Medium) *Engine {
 	e := &Engine{rank: rank, size: size, medium: m, rows: elem.Rows{Count: size, OwnIndex: rank}}
 	if m != nil {
 		e.limits = m.Limits()
-		e.reducer, _ = m.(AllReducer)
+		e.shortcuts, _ = m.(Shortcuts)
+		e.reducer, _ = m.(Reducer)
 	}
 	return e
 }

@@ -1,6 +1,9 @@
 package collective
 
-import "github.com/lockstep/lockstep/internal/elem"
+import (
+	"github.com/lockstep/lockstep/internal/elem"
+	"github.com/lockstep/lockstep/internal/memcopy"
+)
 
 // Everyone stands for all members, where a root could stand.
 const Everyone = -1
@@ -38,6 +41,23 @@ type Limits struct {
 	// Direct is the largest reduction that goes in one round, where every receiver
 	// folds all of it. It is at most Common.
 	Direct int
+
+	// The rest may be zero.
+
+	// Piece is the smallest block into which a broadcast is cut so that the root's
+	// copying overlaps with the receivers'.
+	Piece int
+	// StreamFrom is the smallest result that would not stay in the cache.
+	StreamFrom int
+	Copy       memcopy.Way // for all else
+}
+
+// ResultWay returns how to write a result of the given size.
+func (l *Limits) ResultWay(size int) memcopy.Way {
+	if l.StreamFrom > 0 && size >= l.StreamFrom {
+		return memcopy.Streaming
+	}
+	return l.Copy
 }
 
 // A Medium moves the bytes of one group. It waits through the group's
@@ -66,9 +86,22 @@ type Medium interface {
 	Close() error
 }
 
-// An AllReducer is a Medium with all-reduce algorithms of its own, which give the
-// same bits as ours.
-type AllReducer interface {
-	// AllReduce reduces buf in place, or declines. All members decide alike.
-	AllReduce(buf []byte, r elem.Reduction) (handled bool, err error)
+// Shortcuts are a Medium's own ways to make the Engine's calls, with the same results.
+// A method that returns a bool may decline. All members decide alike.
+type Shortcuts interface {
+	Barrier() error
+	Broadcast(buf []byte, root int) (handled bool, err error)
+	Gather(dst Blocks, src []byte, longest, root int) (handled bool, err error)
+	Scatter(dst, src []byte, root int) (handled bool, err error)
+	AllToAll(dst, src []byte, block int) (handled bool, err error)
+	ReduceMany(buf *Pieces, r elem.Reduction) (handled bool, err error)
+}
+
+// A Reducer is a Medium with reductions of its own. One whose ranks are not all equally
+// far apart folds in an order to suit. Either method may decline. All members decide alike.
+type Reducer interface {
+	// Reduce folds all ranks' buf into that of root, or of Everyone.
+	Reduce(buf []byte, r elem.Reduction, root int) (handled bool, err error)
+	// ReduceScatter folds block i of all ranks' src into rank i's dst.
+	ReduceScatter(dst, src []byte, r elem.Reduction) (handled bool, err error)
 }

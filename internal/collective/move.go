@@ -10,26 +10,51 @@ func (e *Engine) Barrier() error {
 	if e.size == 1 {
 		return nil
 	}
+	if e.shortcuts != nil {
+		return e.shortcuts.Barrier()
+	}
 	e.stage(Everyone, Everyone, false, 0)
 	_, err := e.medium.Deliver(&e.route)
 	return err
 }
 
+// broadcastPieces is enough for a pipeline: only the first piece and the last are copied
+// with nothing beside them.
+const broadcastPieces = 8
+
 // Broadcast copies root's buf to all.
 func (e *Engine) Broadcast(buf []byte, root int) error {
-	blocks := whole(buf)
-	return e.move(Route{From: root, To: Everyone}, &blocks, &blocks, len(buf), e.limits.Broadcast)
+	if e.shortcuts != nil {
+		if handled, err := e.shortcuts.Broadcast(buf, root); handled {
+			return err
+		}
+	}
+	blocks, limit := whole(buf), e.limits.Broadcast
+	if e.limits.Piece > 0 {
+		limit = min(limit, max(e.limits.Piece, len(buf)/broadcastPieces&^(BlockAlign-1)))
+	}
+	return e.move(Route{From: root, To: Everyone}, &blocks, &blocks, len(buf), limit)
 }
 
 // Gather puts each rank's src in its block of dst, on root or on Everyone. No
 // rank's src is longer than longest.
 func (e *Engine) Gather(dst Blocks, src []byte, longest, root int) error {
+	if e.shortcuts != nil {
+		if handled, err := e.shortcuts.Gather(dst, src, longest, root); handled {
+			return err
+		}
+	}
 	mine := whole(src)
 	return e.move(Route{From: Everyone, To: root}, &dst, &mine, longest, e.limits.Common)
 }
 
 // Scatter gives each rank its block of root's src.
 func (e *Engine) Scatter(dst, src []byte, root int) error {
+	if e.shortcuts != nil {
+		if handled, err := e.shortcuts.Scatter(dst, src, root); handled {
+			return err
+		}
+	}
 	mine, all := whole(dst), Equal(src, len(dst))
 	return e.move(Route{From: root, To: Everyone, Personal: true}, &mine, &all, len(dst), e.limits.Personal)
 }
@@ -37,22 +62,35 @@ func (e *Engine) Scatter(dst, src []byte, root int) error {
 // AllToAll puts block j of rank i's src in block i of rank j's dst. No block on
 // any rank is longer than longest.
 func (e *Engine) AllToAll(dst, src Blocks, longest int) error {
+	if e.shortcuts != nil && dst.bounds == nil && src.bounds == nil {
+		if handled, err := e.shortcuts.AllToAll(dst.data, src.data, longest); handled {
+			return err
+		}
+	}
 	return e.move(Route{From: Everyone, To: Everyone, Personal: true}, &dst, &src, longest, e.limits.Personal)
 }
 
-// move takes what goes to rank j from src.of(j), and puts what comes from rank i
-// in dst.of(i).
+// move takes what goes to rank j from src.Of(j), and puts what comes from rank i
+// in dst.Of(i).
 func (e *Engine) move(shape Route, dst, src *Blocks, longest, limit int) error {
-	sends, receives := e.is(shape.From), e.is(shape.To)
-	for offset := 0; e.size > 1; offset += limit {
+	if e.size == 1 {
+		copy(dst.Of(0), src.Of(0))
+		return nil
+	}
+	sends, receives, way := e.is(shape.From), e.is(shape.To), e.limits.ResultWay(len(dst.data))
+	for offset := 0; offset == 0 || offset < longest; offset += limit {
 		r := &e.route
 		*r = shape
 		r.Block = min(limit, longest-offset)
 		if dst.bounds != nil || src.bounds != nil {
 			e.measure(dst, src, offset)
 		}
-		if out := e.medium.Stage(r); sends {
+		if out := e.medium.Stage(r); sends && r.To != e.rank {
 			e.pack(out, src, offset)
+		}
+		if sends && receives {
+			// Packing has just brought it into the cache. It is free where both are the same memory.
+			way.Copy(window(dst.Of(e.rank), offset, r.Block), window(src.Of(e.rank), offset, r.Block))
 		}
 		in, err := e.medium.Deliver(r)
 		if err != nil {
@@ -60,16 +98,10 @@ func (e *Engine) move(shape Route, dst, src *Blocks, longest, limit int) error {
 		}
 		for i := 0; receives && i < e.size; i++ {
 			if i != e.rank && (r.From == Everyone || r.From == i) {
-				part := window(dst.of(i), offset, r.Block)
-				copy(part, in.Row(i, len(part)))
+				part := window(dst.Of(i), offset, r.Block)
+				way.Copy(part, in.Row(i, len(part)))
 			}
 		}
-		if offset+limit >= longest {
-			break
-		}
-	}
-	if sends && receives {
-		copy(dst.of(e.rank), src.of(e.rank)) // free where they are the same memory
 	}
 	return nil
 }
@@ -78,12 +110,12 @@ func (e *Engine) move(shape Route, dst, src *Blocks, longest, limit int) error {
 func (e *Engine) pack(out []byte, src *Blocks, offset int) {
 	block := e.route.Block
 	if !e.route.Personal {
-		copy(out, window(src.of(e.rank), offset, block))
+		e.limits.Copy.Copy(out, window(src.Of(e.rank), offset, block))
 		return
 	}
 	for j := range e.size {
 		if j != e.rank {
-			copy(out[j*block:], window(src.of(j), offset, block))
+			e.limits.Copy.Copy(out[j*block:], window(src.Of(j), offset, block))
 		}
 	}
 }
@@ -98,10 +130,10 @@ func (e *Engine) measure(dst, src *Blocks, offset int) {
 	for i := range e.size {
 		r.Sent[i], r.Received[i] = 0, 0
 		if e.is(r.From) {
-			r.Sent[i] = len(window(src.of(i), offset, r.Block))
+			r.Sent[i] = len(window(src.Of(i), offset, r.Block))
 		}
 		if e.is(r.To) {
-			r.Received[i] = len(window(dst.of(i), offset, r.Block))
+			r.Received[i] = len(window(dst.Of(i), offset, r.Block))
 		}
 	}
 }

@@ -6,5 +6,7 @@
 //
 //	go test -exec 'mpirun -np 4' ./internal/conformance
 //
+// With LOCKSTEP_TEST_DEVICE=1 they make their calls on device memory.
+//
 // The tests of dist start them at each size, under each launcher.
 package conformance

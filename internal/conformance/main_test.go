@@ -44,13 +44,25 @@ func boundaries(g *dist.Group, pick func(l collective.Limits) []int) []int {
 	sizes := []int{32, 96, 104, 96 / n, 104 / n} // the data that travels with a header
 	if g.Backend() == "shm" {
 		for _, crowded := range []bool{false, true} {
-			tuning := shm.Tune(n, crowded)
+			tuning := shm.Tune(n, crowded, shm.ThisMachine())
 			sizes = slices.Concat(sizes, pick(tuning.Limits(n)), []int{tuning.Tray, tuning.Tray / n})
 		}
 	} else {
-		sizes = append(sizes, pick(staging.Limits(n))...)
+		sizes = slices.Concat(sizes, pick(staging.Limits(n)), staging.EnvelopeRooms(n))
+	}
+	if testing.Short() {
+		return justPast(sizes)
 	}
 	return around(sizes)
+}
+
+func justPast(sizes []int) []int {
+	counts := []int{0, 1}
+	for _, size := range sizes {
+		counts = append(counts, size/4+1)
+	}
+	slices.Sort(counts)
+	return slices.Compact(counts)
 }
 
 func around(sizes []int) []int {

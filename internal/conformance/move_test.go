@@ -33,7 +33,7 @@ func TestBroadcast(t *testing.T) {
 		root := i % g.Size()
 		buf, check := guarded(t, n)
 		copy(buf, words(g.Rank(), 0, n))
-		require.NoError(t, g.Broadcast(ctx, dist.Slice(buf), root))
+		require.NoError(t, on(t, g).Broadcast(ctx, dist.Slice(buf), root))
 		same(t, words(root, 0, n), buf, "Broadcast")
 		check()
 	}
@@ -47,7 +47,7 @@ func TestAllGather(t *testing.T) {
 		if i%2 == 0 {
 			src = append(dst[g.Rank()*n:][:0], src...)
 		}
-		require.NoError(t, g.AllGather(ctx, dist.Slice(dst), dist.Slice(src)))
+		require.NoError(t, on(t, g).AllGather(ctx, dist.Slice(dst), dist.Slice(src)))
 		same(t, joined(g.Size(), func(rank int) []uint32 { return words(rank, 0, n) }), dst, "AllGather")
 		check()
 	}
@@ -58,11 +58,11 @@ func TestGather(t *testing.T) {
 	for i, n := range boundaries(g, common) {
 		root, src := i%g.Size(), dist.Slice(words(g.Rank(), 0, n))
 		if g.Rank() != root {
-			require.NoError(t, g.Gather(ctx, dist.Buffer{}, src, root))
+			require.NoError(t, on(t, g).Gather(ctx, dist.Buffer{}, src, root))
 			continue
 		}
 		dst, check := guarded(t, g.Size()*n)
-		require.NoError(t, g.Gather(ctx, dist.Slice(dst), src, root))
+		require.NoError(t, on(t, g).Gather(ctx, dist.Slice(dst), src, root))
 		same(t, joined(g.Size(), func(rank int) []uint32 { return words(rank, 0, n) }), dst, "Gather")
 		check()
 	}
@@ -76,7 +76,7 @@ func TestScatter(t *testing.T) {
 			src = dist.Slice(joined(g.Size(), func(rank int) []uint32 { return words(root, rank, n) }))
 		}
 		dst, check := guarded(t, n)
-		require.NoError(t, g.Scatter(ctx, dist.Slice(dst), src, root))
+		require.NoError(t, on(t, g).Scatter(ctx, dist.Slice(dst), src, root))
 		same(t, words(root, g.Rank(), n), dst, "Scatter")
 		check()
 	}
@@ -87,7 +87,7 @@ func TestAllToAll(t *testing.T) {
 	for _, n := range boundaries(g, personal) {
 		src := joined(g.Size(), func(rank int) []uint32 { return words(g.Rank(), rank, n) })
 		dst, check := guarded(t, len(src))
-		require.NoError(t, g.AllToAll(ctx, dist.Slice(dst), dist.Slice(src)))
+		require.NoError(t, on(t, g).AllToAll(ctx, dist.Slice(dst), dist.Slice(src)))
 		same(t, joined(g.Size(), func(rank int) []uint32 { return words(rank, g.Rank(), n) }), dst, "AllToAll")
 		check()
 	}
@@ -110,7 +110,7 @@ func TestAllGatherV(t *testing.T) {
 			}
 			src = append(dst[first:][:0], src...)
 		}
-		require.NoError(t, g.AllGatherV(ctx, dist.Slice(dst), counts, dist.Slice(src)))
+		require.NoError(t, on(t, g).AllGatherV(ctx, dist.Slice(dst), counts, dist.Slice(src)))
 		same(t, want, dst, "AllGatherV")
 		check()
 	}
@@ -126,7 +126,7 @@ func TestAllToAllV(t *testing.T) {
 		want := joined(g.Size(), func(from int) []uint32 { return words(from, me, dstCounts[from]) })
 		dst, check := guarded(t, len(want))
 		given := slices.Clone(src)
-		require.NoError(t, g.AllToAllV(ctx, dist.Slice(dst), dstCounts, dist.Slice(given), srcCounts))
+		require.NoError(t, on(t, g).AllToAllV(ctx, dist.Slice(dst), dstCounts, dist.Slice(given), srcCounts))
 		same(t, want, dst, "AllToAllV")
 		same(t, src, given, "AllToAllV's src")
 		check()
@@ -137,10 +137,10 @@ func TestAllToAllVWithAnIdleRank(t *testing.T) {
 	g := fresh(t)
 	counts := series(0, g.Size(), func(peer int) int { return min(peer, g.Rank(), 1) })
 	if g.Rank() == 0 {
-		require.NoError(t, g.AllToAllV(ctx, dist.Buffer{}, counts, dist.Buffer{}, counts))
+		require.NoError(t, on(t, g).AllToAllV(ctx, dist.Buffer{}, counts, dist.Buffer{}, counts))
 		return
 	}
 	dst, src := make([]int, g.Size()-1), slices.Repeat([]int{g.Rank()}, g.Size()-1)
-	require.NoError(t, g.AllToAllV(ctx, dist.Slice(dst), counts, dist.Slice(src), counts))
+	require.NoError(t, on(t, g).AllToAllV(ctx, dist.Slice(dst), counts, dist.Slice(src), counts))
 	require.Equal(t, g.Ranks()[1:], dst)
 }

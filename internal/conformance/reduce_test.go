@@ -19,6 +19,8 @@ type model[T dist.Element] struct {
 	ops   []dist.Op
 	value func(bits uint64) T
 	fold  func(op dist.Op, xs []T) T
+	// Only types that round have this.
+	rounding *rounding[T]
 }
 
 func (m model[T]) input(rank, n int) []T {
@@ -77,6 +79,11 @@ func floats[T ~float32 | float64]() model[T] {
 			}
 			return fold(op, xs)
 		},
+		rounding: &rounding[T]{
+			exact: func(op dist.Op, bits uint64) T { return T(exactReal(op, bits, 1000)) },
+			widen: func(x T) complex128 { return complex(float64(x), 0) },
+			slack: 1e-3,
+		},
 	}
 }
 
@@ -87,6 +94,11 @@ func shortFloats[T dist.Element](narrow func(float32) T, widen func(T) float32) 
 		value: func(bits uint64) T { return narrow(wide.value(bits)) },
 		fold: func(op dist.Op, xs []T) T {
 			return narrow(wide.fold(op, series(0, len(xs), func(i int) float32 { return widen(xs[i]) })))
+		},
+		rounding: &rounding[T]{
+			exact: func(op dist.Op, bits uint64) T { return narrow(float32(exactReal(op, bits, 7))) },
+			widen: func(x T) complex128 { return complex(float64(widen(x)), 0) },
+			slack: 0.25,
 		},
 	}
 }
@@ -106,6 +118,11 @@ func complexes[T complex64 | complex128]() model[T] {
 			}
 			return fold(op, xs)
 		},
+		rounding: &rounding[T]{
+			exact: func(op dist.Op, bits uint64) T { return T(exactComplex(op, bits)) },
+			widen: func(x T) complex128 { return complex128(x) },
+			slack: 1e-3,
+		},
 	}
 }
 
@@ -122,30 +139,38 @@ func bools() model[bool] {
 
 func (m model[T]) allReduce(t *testing.T, g *dist.Group, op dist.Op, n int) {
 	t.Helper()
+	if m.rounding != nil && !inRankOrder(g) {
+		buf := m.input(g.Rank(), n)
+		require.NoError(t, on(t, g).AllReduce(ctx, dist.Slice(buf), op))
+		sameOnAllRanks(t, g, buf, fmt.Sprintf("AllReduce %v of %T", op, buf))
+	}
+	m, same := m.within(g, op)
 	buf := m.input(g.Rank(), n)
-	require.NoError(t, g.AllReduce(ctx, dist.Slice(buf), op))
+	require.NoError(t, on(t, g).AllReduce(ctx, dist.Slice(buf), op))
 	same(t, m.result(g.Size(), op, 0, n), buf, fmt.Sprintf("AllReduce %v of %T", op, buf))
 }
 
 func (m model[T]) reduce(t *testing.T, g *dist.Group, op dist.Op, n, root int) {
 	t.Helper()
+	m, same := m.within(g, op)
 	buf, want := m.input(g.Rank(), n), m.input(g.Rank(), n)
 	if g.Rank() == root {
 		want = m.result(g.Size(), op, 0, n)
 	}
-	require.NoError(t, g.Reduce(ctx, dist.Slice(buf), op, root))
+	require.NoError(t, on(t, g).Reduce(ctx, dist.Slice(buf), op, root))
 	same(t, want, buf, fmt.Sprintf("Reduce %v of %T to %d", op, buf, root))
 }
 
 func (m model[T]) reduceScatter(t *testing.T, g *dist.Group, op dist.Op, n int, inPlace bool) {
 	t.Helper()
+	m, same := m.within(g, op)
 	src, dst := m.input(g.Rank(), g.Size()*n), make([]T, n)
 	wantSrc, want := slices.Clone(src), m.result(g.Size(), op, g.Rank()*n, n)
 	if inPlace {
 		dst = src[g.Rank()*n:][:n]
 		copy(wantSrc[g.Rank()*n:], want)
 	}
-	require.NoError(t, g.ReduceScatter(ctx, dist.Slice(dst), dist.Slice(src), op))
+	require.NoError(t, on(t, g).ReduceScatter(ctx, dist.Slice(dst), dist.Slice(src), op))
 	same(t, want, dst, fmt.Sprintf("ReduceScatter %v of %T", op, dst))
 	same(t, wantSrc, src, "ReduceScatter's src")
 }
@@ -155,12 +180,13 @@ func (m model[T]) reduceScatter(t *testing.T, g *dist.Group, op dist.Op, n int, 
 func (m model[T]) everyOp(t *testing.T) {
 	g, size := fresh(t), len(bitsOf(make([]T, 1)))
 	for i, op := range m.ops {
-		for _, n := range []int{1, 67, 40_000/size + 1, shm.Tune(g.Size(), true).LargeFrom/size + 3} {
+		for _, n := range []int{1, 67, 40_000/size + 1, shm.Tune(g.Size(), true, shm.ThisMachine()).LargeFrom/size + 3} {
 			m.allReduce(t, g, op, n)
 		}
 		m.reduce(t, g, op, 67, i%g.Size())
 		m.reduceScatter(t, g, op, 67, i%2 == 0)
 
+		m, same := m.within(g, op)
 		x, err := dist.AllReduceScalar(ctx, g, m.input(g.Rank(), 1)[0], op)
 		require.NoError(t, err)
 		same(t, m.result(g.Size(), op, 0, 1), []T{x}, fmt.Sprint("AllReduceScalar ", op))
@@ -192,7 +218,7 @@ func TestEveryTypeAndOperation(t *testing.T) {
 
 func TestAllReduce(t *testing.T) {
 	g, m := fresh(t), floats[float32]()
-	large := shm.Tune(g.Size(), true)
+	large := shm.Tune(g.Size(), true, shm.ThisMachine())
 	for _, n := range boundaries(g, func(l collective.Limits) []int {
 		return []int{l.Direct, l.Personal * g.Size(), large.LargeFrom, large.Chunk, 2 * large.Chunk, 6 * large.Chunk, large.Chunk * large.ChainDepth}
 	}) {
@@ -216,12 +242,15 @@ func TestReduceScatter(t *testing.T) {
 
 func TestNaNWins(t *testing.T) {
 	g := fresh(t)
+	if throughNCCL(g) {
+		return // a NaN is NCCL's affair
+	}
 	for _, op := range []dist.Op{dist.Min, dist.Max} {
 		buf := make([]float64, 100*g.Size())
 		for i := g.Rank(); i < len(buf); i += g.Size() {
 			buf[i] = math.NaN()
 		}
-		require.NoError(t, g.AllReduce(ctx, dist.Slice(buf), op))
+		require.NoError(t, on(t, g).AllReduce(ctx, dist.Slice(buf), op))
 		require.Equal(t, -1, slices.IndexFunc(buf, func(x float64) bool { return !math.IsNaN(x) }))
 	}
 }

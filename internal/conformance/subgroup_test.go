@@ -84,14 +84,14 @@ func TestNonMember(t *testing.T) {
 	x, y := []int{1, 2}, []int{3, 4}
 	a, b := dist.Slice(x), dist.Slice(y)
 	for i, err := range []error{
-		g.Barrier(ctx), g.Broadcast(ctx, a, 0), g.AllReduce(ctx, a, dist.Sum), g.Reduce(ctx, a, dist.Sum, 0),
-		g.AllGather(ctx, a, b), g.ReduceScatter(ctx, a, b, dist.Sum), g.Gather(ctx, a, b, 0), g.Scatter(ctx, a, b, 0),
-		g.AllToAll(ctx, a, b), g.AllGatherV(ctx, a, []int{2}, b), g.AllToAllV(ctx, a, []int{2}, b, []int{2}),
+		g.Barrier(ctx), on(t, g).Broadcast(ctx, a, 0), on(t, g).AllReduce(ctx, a, dist.Sum), on(t, g).Reduce(ctx, a, dist.Sum, 0),
+		on(t, g).AllGather(ctx, a, b), on(t, g).ReduceScatter(ctx, a, b, dist.Sum), on(t, g).Gather(ctx, a, b, 0), on(t, g).Scatter(ctx, a, b, 0),
+		on(t, g).AllToAll(ctx, a, b), on(t, g).AllGatherV(ctx, a, []int{2}, b), on(t, g).AllToAllV(ctx, a, []int{2}, b, []int{2}),
 	} {
 		require.NoError(t, err, i)
 	}
 	require.Equal(t, []int{1, 2, 3, 4}, slices.Concat(x, y))
-	require.ErrorContains(t, g.Send(ctx, a, 0), "not a member")
+	require.ErrorContains(t, on(t, g).Send(ctx, a, 0), "not a member")
 
 	require.Equal(t, x, must(dist.AllGatherConcat(ctx, g, x)))
 	require.Equal(t, x, must(dist.GatherConcat(ctx, g, x, 0)))
@@ -110,13 +110,13 @@ func must[T any](value T, err error) T {
 }
 
 func TestGroupsWorkSideBySide(t *testing.T) {
-	m := floats[float32]()
 	var wg sync.WaitGroup
 	for _, g := range []*dist.Group{fresh(t), fresh(t), fresh(t)} {
+		m, _ := floats[float32]().within(g, dist.Sum)
 		wg.Go(func() {
 			for _, n := range []int{1, 100_000, 1000, 1, 100_000} {
 				buf := m.input(g.Rank(), n)
-				assert.NoError(t, g.AllReduce(ctx, dist.Slice(buf), dist.Sum))
+				assert.NoError(t, on(t, g).AllReduce(ctx, dist.Slice(buf), dist.Sum))
 				assert.True(t, slices.Equal(m.result(g.Size(), dist.Sum, 0, n), buf))
 			}
 		})

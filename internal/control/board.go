@@ -36,7 +36,23 @@ type Status struct {
 	Position Position
 	Silence  time.Duration // since it last showed that it is waiting
 	Refusal  Refusal       // its latest
+	Balked   string        // the error of its latest call, if that was a message with a bad argument
+
+	// Age is how long ago the member itself said all this. It is zero in shared memory.
+	Age time.Duration
+	// Lag is how long what a departed member sent may still be on its way.
+	Lag time.Duration
+	// Final says that a departed member got no further than Position.
+	Final bool
 }
+
+// Waits reports whether the member was waiting in a call, and not frozen, when it
+// was last heard of.
+func (s *Status) Waits() bool { return s.Presence == Present && s.Silence < frozenAfter }
+
+// stranger reports whether the member does not know the group. It has closed it long
+// ago, or is still making it.
+func (s *Status) stranger() bool { return s.Presence == Left && !s.Final }
 
 // Signals are the words of a board that every call touches.
 type Signals struct {
@@ -55,12 +71,23 @@ type Board interface {
 	Signals() Signals
 	// Refuse publishes this member's latest refusal.
 	Refuse(Refusal)
+	// Balk publishes what Status gives as Balked.
+	Balk(reason string)
 	// Beat shows that this member is running, and waits in a call.
 	Beat()
 	// Leave says that this member will make no more calls.
 	Leave()
 	// Status returns what is known of another member.
 	Status(member int) Status
+	// Watch is called again and again by a member that has waited for some time, in a
+	// collective if peers is nil. The board sees to it that a refusal or a departure
+	// shows in the Status of one waiter at least.
+	Watch(waited time.Duration, peers []int)
+	// Ask makes the Status of members new, as soon as they answer.
+	Ask(members []int)
+	// Warn reports whether this member is the one on its node to warn of a long wait
+	// in a collective, or with seq 0 in another call.
+	Warn(seq uint64) bool
 
 	// Post makes f the group's failure, unless it has one.
 	Post(f *Failure)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"slices"
 	"time"
 )
 
@@ -11,95 +13,186 @@ const (
 	// finishGrace is how long a call may go on after a member has failed in a later
 	// one. That member had all it needed from this call, so the rest can finish too.
 	finishGrace = time.Second
-	// frozenAfter is the silence after which a member inside a call counts as stuck.
-	frozenAfter = 10 * checkEvery
+	// leastLag is how long a waiter allows for what a departed peer sent to arrive.
+	leastLag = 3 * checkEvery
+	// lastCallLag is that allowance in a call that some member has finished. One that
+	// has gone without a word may have finished it too, as its last.
+	lastCallLag = 8 * time.Second
+	// retryWithin is how long a peer has to follow a message with a bad argument by another call.
+	retryWithin = time.Second
 )
 
-// check returns the reason to stop waiting, or nil. peers is as for Await.
-func (m *Monitor) check(now time.Time, peers []int) *Failure {
+// WarnAfter is how long a call waits before it warns. Only tests change it.
+var WarnAfter = time.Minute
+
+// A suspicion is a loss that one Await does not believe yet. Its age is counted in
+// checks, so that a time in which this process did not run is not held against a peer.
+type suspicion struct {
+	loss     *Failure
+	lag, age time.Duration
+}
+
+// check returns the reason to stop waiting, or nil.
+func (m *Monitor) check(now time.Time, doubt *suspicion) *Failure {
 	m.board.Beat()
-	collective := m.Header.Call.Collective()
-	if collective {
-		peers = m.others
-	}
+	w, peers, collective := &m.wait, m.awaited(), m.Header.Call.Collective()
+	waited := now.Sub(w.since)
+	m.recorder.detail().waited = waited
+
 	// Read the statuses first. A member that failed and then left has posted why.
-	statuses := m.statuses[:len(peers)]
-	for i, member := range peers {
-		statuses[i] = m.board.Status(member)
+	var refusal *Failure
+	if now.Sub(w.scannedAt) >= scanEvery(len(peers)) {
+		if w.scannedAt = now; collective {
+			m.board.Watch(waited, nil)
+		} else {
+			m.board.Watch(waited, peers)
+		}
+		refusal, doubt.loss, doubt.lag = m.scan(peers)
 	}
 	if f := m.board.Failure(); f != nil {
 		if m.doomedSince.IsZero() {
 			m.doomedSince = now
 		}
-		if f.Seq <= m.seq || !collective || now.Sub(m.doomedSince) > finishGrace {
+		switch {
+		case f.Seq > m.seq && collective && now.Sub(m.doomedSince) <= finishGrace:
+		case f.Kind == Lost:
+			doubt.loss, doubt.lag = f, leastLag
+		default:
 			return f
 		}
 	}
-	for i, s := range statuses {
-		if collective {
-			if f := m.refusedBy(peers[i], s.Refusal); f != nil {
-				return f
-			}
-		}
-		if s.Presence >= Left && (!collective || s.Position < finished(m.seq)) {
-			return m.lost(peers[i], s.Presence)
-		}
+	if refusal != nil {
+		return refusal
+	}
+	if doubt.loss == nil {
+		doubt.age = 0
+	} else if doubt.age += checkEvery; doubt.age > doubt.lag {
+		return doubt.loss
 	}
 
 	switch err := ContextError(m.ctx); {
 	case m.interrupted.Load():
 		return m.cutShort()
-	case errors.Is(err, context.DeadlineExceeded):
-		return m.timedOut("reached its context's deadline", "", peers, statuses)
-	case err != nil:
+	case err != nil && !errors.Is(err, context.DeadlineExceeded):
 		return &Failure{Kind: Canceled, cause: err, Text: fmt.Sprintf("dist: %s was given up by %s: %v", m.call(), m.self(), err)}
-	case now.Sub(m.waitedSince) >= m.cfg.Timeout && !untimed(m.ctx):
-		remedy := "; if that much waiting is normal, raise WithTimeout or LOCKSTEP_TIMEOUT"
-		if m.Header.Call == Init {
-			remedy = ""
+	case err != nil, waited >= m.cfg.Timeout && !untimed(m.ctx):
+		if doubt.loss != nil && !doubt.loss.unsure {
+			return doubt.loss
 		}
-		return m.timedOut(fmt.Sprint("timed out after ", m.cfg.Timeout), remedy, peers, statuses)
+		return m.timedOut(now, err != nil)
+	case waited >= WarnAfter && !w.warned:
+		m.warn(now)
 	}
 	return nil
+}
+
+// awaited returns the members that the current call is waiting for.
+func (m *Monitor) awaited() []int {
+	if m.Header.Call.Collective() || m.peers == nil {
+		return m.others
+	}
+	return m.peers
+}
+
+// scanEvery returns how often to look at so many peers. Each can cost a system call.
+func scanEvery(peers int) time.Duration { return time.Duration(min(1+peers/16, 5)) * checkEvery }
+
+// scan looks for a peer that has refused the current call, or has departed without
+// doing its part. Of several that have departed it picks the one that is surest.
+func (m *Monitor) scan(peers []int) (refusal, loss *Failure, lag time.Duration) {
+	collective, anyDone, culprit, worst := m.Header.Call.Collective(), false, -1, Status{}
+	for _, member := range peers {
+		s := m.board.Status(member)
+		if collective {
+			if f := m.refusedBy(member, s.Refusal); f != nil {
+				return f, nil, 0
+			}
+		}
+		if !collective && s.Balked != "" && s.Presence == Present {
+			loss, lag = m.absentAfter(member, s.Balked), retryWithin
+			loss.unsure = true
+		}
+		done := collective && s.Position >= finished(m.seq)
+		if anyDone = anyDone || done; done || s.Presence < Left {
+			continue
+		}
+		if collective && s.Final {
+			s.Lag = 0
+		}
+		if culprit < 0 || s.Lag < worst.Lag || s.Lag == worst.Lag && s.Presence > worst.Presence {
+			culprit, worst = member, s
+		}
+	}
+	if culprit < 0 {
+		return nil, loss, lag
+	}
+	if anyDone && !worst.Final {
+		worst.Lag = lastCallLag
+	}
+	return nil, m.lost(culprit, &worst), max(worst.Lag, leastLag)
 }
 
 func (m *Monitor) cutShort() *Failure {
 	return &Failure{Text: fmt.Sprintf("dist: %s was cut short: another goroutine on %s called Close or Finalize", m.call(), m.self())}
 }
 
-func (m *Monitor) lost(member int, p Presence) *Failure {
-	how := "has ended; look for its own error, or for a signal such as the kernel's out-of-memory kill"
-	if p == Left {
+func (m *Monitor) lost(member int, s *Status) *Failure {
+	const hint = "; look for its own error, or for a signal such as the kernel's out-of-memory kill"
+	how := "has ended" + hint
+	switch {
+	case s.Presence == Left:
 		how = "has already closed the group or finalized; " + sameCalls
+	case !s.Final:
+		how = "has ended or finalized" + hint
 	}
 	ranks := m.cfg.world(member)
-	return &Failure{Kind: Lost, Ranks: ranks, Text: fmt.Sprintf("dist: %s cannot complete: %s %s", m.call(), m.cfg.locate(ranks), how)}
+	return &Failure{
+		Kind: Lost, Ranks: ranks, unsure: s.stranger(),
+		Text: fmt.Sprintf("dist: %s cannot complete: %s %s", m.call(), m.cfg.locate(ranks), how),
+	}
 }
 
-func (m *Monitor) timedOut(what, remedy string, peers []int, statuses []Status) *Failure {
-	var absent, stuck, unseen []int
-	for i, s := range statuses {
-		switch {
-		case !m.Header.Call.Collective(), s.Presence != Unseen && s.Position < entered(m.seq):
-			absent = append(absent, peers[i])
-		case s.Presence == Unseen:
-			unseen = append(unseen, peers[i])
-		case s.Position == entered(m.seq) && s.Silence > frozenAfter:
-			stuck = append(stuck, peers[i])
-		}
+// timedOut returns the failure of a call that is past its deadline, or nil while it
+// is still finding out who is missing.
+func (m *Monitor) timedOut(now time.Time, byContext bool) *Failure {
+	a := m.attendance(now)
+	if a == nil {
+		return nil
 	}
-	f := &Failure{Kind: TimedOut}
-	who := "every rank arrived, but the data did not"
+	what, remedy := fmt.Sprint("timed out after ", m.cfg.Timeout), ""
 	switch {
-	case absent != nil:
-		f.Ranks = m.cfg.world(absent...)
-		who = m.cfg.locate(f.Ranks) + " never arrived"
-	case stuck != nil:
-		f.Ranks = m.cfg.world(stuck...)
-		who = m.cfg.locate(f.Ranks) + " stopped in the middle of it"
-	case unseen != nil:
-		who = "no rank that shares memory with this one is late, so look among " + m.cfg.locate(m.cfg.world(unseen...))
+	case byContext:
+		what = "reached its context's deadline"
+	case m.Header.Call != Init:
+		remedy = "; if that much waiting is normal, raise WithTimeout or LOCKSTEP_TIMEOUT"
 	}
-	f.Text = fmt.Sprintf("dist: %s %s: %s%s", m.call(), what, who, remedy)
-	return f
+	missing, who := a.blame(&m.cfg)
+	return &Failure{Kind: TimedOut, Ranks: missing, Text: fmt.Sprintf("dist: %s %s: %s%s", m.call(), what, who, remedy)}
+}
+
+// warn says who is holding the current call up, if no other rank on this node does.
+func (m *Monitor) warn(now time.Time) {
+	w, seq := &m.wait, uint64(0)
+	if m.Header.Call.Collective() {
+		seq = m.seq
+	}
+	if w.warning = w.warning || m.board.Warn(seq); !w.warning {
+		w.warned = true
+		return
+	}
+	a := m.attendance(now)
+	if a == nil {
+		return
+	}
+	w.warned, w.roll = true, roll{}
+	missing, who := a.blame(&m.cfg)
+	// The ranks of a host that share no memory leave it to the first that waits.
+	if m.cfg.Hosts != nil && slices.ContainsFunc(a.waiting, func(member int) bool {
+		return member < m.cfg.Member && m.board.Status(member).Age > 0 && m.cfg.host(member) == m.cfg.host(m.cfg.Member)
+	}) {
+		return
+	}
+	if missing != nil || m.Header.Call > Finalize {
+		slog.Warn(fmt.Sprintf("dist: %s has waited %v on %s: %s", m.call(), WarnAfter, m.self(), who))
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 )
 
 // A MismatchError means that ranks made calls that do not belong together. Its
@@ -61,9 +62,19 @@ const (
 type Failure struct {
 	Kind  FailureKind
 	Seq   uint64 // the first collective that cannot complete
-	Ranks []int  // world ranks, as in the typed errors
+	Ranks []int  // world ranks, rising, as in the typed errors
 	Text  string
-	cause error // stays on the rank that failed
+
+	// These stay on the rank that failed.
+	cause  error
+	unsure bool // the rank may yet do its part
+}
+
+// Valid reports whether f, which came from a peer, can be a failure in a job of the
+// given size.
+func (f *Failure) Valid(size int) bool {
+	outside := func(rank int) bool { return rank < 0 || rank >= size }
+	return f.Kind <= Canceled && (f.Kind != Lost || len(f.Ranks) > 0) && !slices.ContainsFunc(f.Ranks, outside)
 }
 
 func (f *Failure) err() error {

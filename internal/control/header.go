@@ -33,6 +33,8 @@ const (
 	AllGatherLists
 	AllGatherObjects
 	BroadcastObject
+	AllReduceMany
+	Shared
 	Send
 	Recv
 	Exchange
@@ -41,7 +43,8 @@ const (
 var callNames = [...]string{
 	"Init", "Finalize", "Barrier", "Broadcast", "AllReduce", "Reduce", "AllGather", "ReduceScatter", "Gather", "Scatter",
 	"AllToAll", "AllGatherV", "AllToAllV", "NewGroup", "Split", "AllReduceScalar", "AllGatherConcat",
-	"GatherConcat", "AllGatherLists", "AllGatherObjects", "BroadcastObject", "Send", "Recv", "Exchange",
+	"GatherConcat", "AllGatherLists", "AllGatherObjects", "BroadcastObject", "AllReduceMany",
+	"Shared", "Send", "Recv", "Exchange",
 }
 
 func (c Call) String() string {
@@ -75,7 +78,7 @@ type Header struct {
 	Call   Call
 	Type   elem.Type
 	Op     elem.Op
-	Spare  uint8 // leaves no padding, so that headers compare as three words
+	Device bool // the data goes through NCCL; it also leaves no padding, so that headers compare as three words
 }
 
 // HeaderSize is the size of a Header in bytes.
@@ -113,10 +116,19 @@ func (h Header) String() string {
 	if h.Call.rooted() {
 		args = append(args, fmt.Sprint("root ", h.Root))
 	}
+	if h.Device {
+		args = append(args, "in device memory")
+	}
 	switch {
+	case h.Call == Send && h.Type != elem.None:
+		args = append(args, fmt.Sprint("dest ", h.Root))
+	case h.Call == Recv && h.Type != elem.None:
+		args = append(args, fmt.Sprint("source ", h.Root))
 	case h.Digest == 0:
 	case h.Call == AllGatherV:
 		args = append(args, fmt.Sprintf("counts with checksum %08x", h.Digest))
+	case h.Call == AllReduceMany:
+		args = append(args, fmt.Sprintf("lengths with checksum %08x", h.Digest))
 	default:
 		args = append(args, fmt.Sprintf("ranks or options with checksum %08x", h.Digest))
 	}

@@ -3,6 +3,7 @@ package control
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/lockstep/lockstep/internal/elem"
 )
@@ -11,12 +12,8 @@ const sameCalls = "all members must make the same calls in the same order"
 
 // Mismatch ends the current call, whose headers, one for each member, differ.
 func (m *Monitor) Mismatch(headers []Header) error {
-	for member, h := range headers {
-		if h.Seq != m.Header.Seq {
-			if f := m.refusedBy(member, m.board.Status(member).Refusal); f != nil {
-				return m.fail(f)
-			}
-		}
+	if f := m.refusalAmong(headers); f != nil {
+		return m.fail(f)
 	}
 
 	var distinct []Header
@@ -53,23 +50,61 @@ func (m *Monitor) Mismatch(headers []Header) error {
 	})
 }
 
+// refusalAmong returns the failure that follows if a member's header is ahead because
+// it refused the current call.
+func (m *Monitor) refusalAmong(headers []Header) *Failure {
+	var ahead []int
+	for member, h := range headers {
+		if int32(h.Seq-m.Header.Seq) > 0 && len(ahead) < 4 {
+			ahead = append(ahead, member)
+		}
+	}
+	m.board.Ask(ahead)
+	for start := time.Now(); ; time.Sleep(time.Millisecond) {
+		answered := true
+		for _, member := range ahead {
+			s := m.board.Status(member)
+			if f := m.refusedBy(member, s.Refusal); f != nil {
+				return f
+			}
+			answered = answered && (s.Age <= time.Since(start) || s.Presence != Present)
+		}
+		if answered || time.Since(start) > rollWindow {
+			return nil
+		}
+	}
+}
+
 // refusedBy returns the failure that follows if r covers the current call.
 func (m *Monitor) refusedBy(member int, r Refusal) *Failure {
 	if m.seq < r.First || m.seq > r.Last {
 		return nil
 	}
+	return m.absentAfter(member, r.Reason)
+}
+
+// absentAfter returns the failure of a call that member skipped, for the given reason.
+func (m *Monitor) absentAfter(member int, reason string) *Failure {
 	ranks := m.cfg.world(member)
 	return &Failure{
 		Kind: Mismatched, Ranks: ranks,
-		Text: fmt.Sprintf("dist: %s cannot complete: %s did not join it, after this error in %s", m.call(), m.cfg.locate(ranks), r.Reason),
+		Text: fmt.Sprintf("dist: %s cannot complete: %s did not join it, after this error in %s", m.call(), m.cfg.locate(ranks), reason),
 	}
 }
 
 // A Message is the shape of what one rank sends to another. It holds no pointers.
 type Message struct {
-	Count int64
-	Type  elem.Type
-	_     [7]byte
+	Count  int64
+	Type   elem.Type
+	Device bool // the data follows through NCCL
+	_      [6]byte
+}
+
+func (s Message) String() string {
+	if s.Device {
+		return fmt.Sprintf("%v×%d in device memory", s.Type, s.Count)
+	}
+	return fmt.Sprintf("%v×%d", s.Type, s.Count)
 }
 
 // MessageSize is the size of a Message in bytes.
@@ -78,15 +113,19 @@ const MessageSize = 16
 // Fits reports whether a message of shape s is the one that a receiver of shape r
 // expects. An empty message fits a buffer that has no type.
 func (s Message) Fits(r Message) bool {
-	return s.Count == r.Count && (s.Type == r.Type || s.Type == elem.None || r.Type == elem.None)
+	return s.Count == r.Count && s.Device == r.Device && (s.Type == r.Type || s.Type == elem.None || r.Type == elem.None)
 }
 
 // MessageMismatch ends the current call, in which one member sent something else
 // than another expected.
 func (m *Monitor) MessageMismatch(sender, receiver int, sent, expected Message) error {
+	remedy := "the same type and count"
+	if sent.Device != expected.Device {
+		remedy = "host memory, or both device memory"
+	}
 	return m.fail(&Failure{
 		Kind: Mismatched, Ranks: slices.Compact(m.cfg.world(sender, receiver)),
-		Text: fmt.Sprintf("dist: %s: rank %d sent %v×%d, but rank %d expects %v×%d; both sides must give the same type and count",
-			m.call(), m.cfg.Ranks[sender], sent.Type, sent.Count, m.cfg.Ranks[receiver], expected.Type, expected.Count),
+		Text: fmt.Sprintf("dist: %s: rank %d sent %v, but rank %d expects %v; both sides must give %s",
+			m.call(), m.cfg.Ranks[sender], sent, m.cfg.Ranks[receiver], expected, remedy),
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"runtime"
 	"sync/atomic"
 	"time"
 )
@@ -18,43 +17,63 @@ type Config struct {
 	Timeout time.Duration
 }
 
-// A Monitor follows one rank through the calls of one group. Only Interrupt may
-// be called while another goroutine uses it.
+// A Monitor follows one rank through the calls of one group. Only Interrupt and
+// Recent may be called while another goroutine uses it.
 type Monitor struct {
 	// Header describes the current call.
 	Header Header
 
-	cfg        Config
-	board      Board
-	signals    Signals
-	singleProc bool
-	seq        uint64 // the number of the latest collective
-	refusal    Refusal
-	failed     error
+	cfg      Config
+	board    Board
+	signals  Signals
+	seq      uint64 // the number of the latest collective
+	refusal  Refusal
+	balked   bool // the board says so
+	careful  bool // Begin and End must take their slow paths: the member has failed or balked, or is traced
+	failed   error
+	observer Observer // may be nil
+	tracer   Tracer   // nil unless calls are traced
 
-	// For check, so that even a long wait allocates nothing.
-	others   []int
-	statuses []Status
-
+	others      []int // the members but this one
 	ctx         context.Context
-	waited      bool // the current call has, and first did at waitedSince
-	waitedSince time.Time
-	checkedAt   time.Time
+	peers       []int // of the latest Await
+	waited      bool  // the current call has, as wait says
+	wait        wait
 	doomedSince time.Time // when a waiter first saw a failure on the board
 	interrupted atomic.Bool
+
+	recorder recorder
+}
+
+// A wait is what a Monitor remembers of all the waiting in one call.
+type wait struct {
+	since, checkedAt, scannedAt time.Time
+	singleProc                  bool
+	warning, warned             bool
+	roll                        roll
 }
 
 // NewMonitor returns the monitor of a group that has made no call yet.
 func NewMonitor(cfg Config, board Board) *Monitor {
-	m := &Monitor{cfg: cfg, board: board, signals: board.Signals(), singleProc: runtime.GOMAXPROCS(0) == 1}
+	m := &Monitor{cfg: cfg, board: board, signals: board.Signals()}
 	for member := range cfg.Ranks {
 		if member != cfg.Member {
 			m.others = append(m.others, member)
 		}
 	}
-	m.statuses = make([]Status, len(m.others))
+	if m.observer, _ = board.(Observer); m.observer != nil {
+		m.tracer = m.observer.Observe(m)
+		m.careful = m.tracer != nil
+	}
 	return m
 }
+
+// Extend replaces the board by one that has the same Signals and reaches further, once
+// the hosts are known.
+func (m *Monitor) Extend(board Board, hosts []string) { m.board, m.cfg.Hosts = board, hosts }
+
+// Board returns the monitor's board.
+func (m *Monitor) Board() Board { return m.board }
 
 // Config returns what the monitor was made with. It must not be changed.
 func (m *Monitor) Config() *Config { return &m.cfg }
@@ -73,8 +92,10 @@ func (m *Monitor) Begin(ctx context.Context, h *Header, invalid error) error {
 		m.advance(entered(m.seq))
 	}
 	m.Header.Seq = uint32(m.seq)
-	if invalid != nil || m.failed != nil || m.signals.Trouble.Load() != 0 || m.interrupted.Load() || ctx == nil || ctx.Err() != nil {
+	m.recorder.note(h, m.seq)
+	if invalid != nil || m.careful || m.signals.Trouble.Load() != 0 || m.interrupted.Load() || ctx == nil || ctx.Err() != nil {
 		if err := m.objection(ctx, invalid); err != nil {
+			m.recorder.detail().failed = true
 			return err
 		}
 	}
@@ -84,26 +105,40 @@ func (m *Monitor) Begin(ctx context.Context, h *Header, invalid error) error {
 
 // objection returns the reason why a call cannot begin, if there is one.
 func (m *Monitor) objection(ctx context.Context, invalid error) error {
+	if m.tracer != nil {
+		m.tracer.Begin(m.Header, m.seq, m.recorder.detail().site())
+	}
 	if m.failed != nil {
 		return fmt.Errorf("dist: %v: group %s is unusable after an earlier failure: %w", m.Header.Call, m.cfg.Label, m.failed)
 	}
 	if m.interrupted.Load() {
 		return m.fail(m.cutShort())
 	}
+	m.balk(invalid)
 	if reason := cmp.Or(invalid, ContextError(ctx)); reason != nil {
 		return m.refuse(reason)
 	}
 	if f := m.board.Failure(); f != nil {
-		m.failed = f.err()
+		return m.adopt(f)
 	}
-	return m.failed
+	return nil
 }
 
 // End finishes the current call, whether or not it succeeded.
 func (m *Monitor) End() {
-	m.ctx = nil
+	if m.ctx = nil; m.careful {
+		m.endCarefully()
+		return
+	}
+	*m.signals.Position = 2 * m.seq // finished, spelled out to keep End small enough to inline
+}
+
+func (m *Monitor) endCarefully() {
 	if m.failed == nil {
 		m.advance(finished(m.seq))
+	}
+	if m.tracer != nil {
+		m.tracer.End(m.recorder.detail().failed)
 	}
 }
 
@@ -120,16 +155,23 @@ func (m *Monitor) refuse(reason error) error {
 	return fmt.Errorf("dist: %v on group %s, rank %d: %w", m.Header.Call, m.cfg.Label, m.cfg.Ranks[m.cfg.Member], reason)
 }
 
+// balk shows whether this member's latest call was a message that could not be sent or
+// received. Its peer would otherwise wait until the deadline.
+func (m *Monitor) balk(invalid error) {
+	was := m.balked
+	if m.balked = invalid != nil && !m.Header.Call.Collective(); m.balked {
+		m.board.Balk(fmt.Sprintf("%v: %v", m.Header.Call, invalid))
+	} else if was {
+		m.board.Balk("")
+	}
+	m.careful = m.balked || m.tracer != nil
+}
+
 // Failed reports whether any member has made the group unusable.
 func (m *Monitor) Failed() bool { return m.failed != nil || m.board.Failure() != nil }
 
 // Interrupt makes the current call fail if it goes on waiting, and any later one at once.
 func (m *Monitor) Interrupt() { m.interrupted.Store(true) }
-
-// Fail ends the current call, and the group, with an error of the transport.
-func (m *Monitor) Fail(cause error) error {
-	return m.fail(&Failure{Kind: Broken, cause: cause, Text: fmt.Sprintf("dist: %s failed on %s: %v", m.call(), m.self(), cause)})
-}
 
 // fail makes the group unusable and tells the other members. It returns the
 // first cause, which may be theirs.
@@ -141,7 +183,16 @@ func (m *Monitor) fail(f *Failure) error {
 	if first := m.board.Failure(); first != nil && first.Seq <= f.Seq && first.Text != f.Text && f.cause == nil {
 		f = first
 	}
-	m.failed = f.err()
+	return m.adopt(f)
+}
+
+// adopt makes f the reason why this member cannot use the group.
+func (m *Monitor) adopt(f *Failure) error {
+	m.failed, m.careful = f.err(), true
+	m.recorder.detail().failed = true
+	if m.observer != nil {
+		m.observer.Failed(f)
+	}
 	return m.failed
 }
 

@@ -68,3 +68,5 @@ func (c *Config) locate(ranks []int) string {
 	slices.Sort(hosts)
 	return fmt.Sprintf("%s (%s)", NameRanks(ranks), List(slices.Compact(hosts)))
 }
+
+func (c *Config) host(member int) string { return c.Hosts[c.Ranks[member]] }

@@ -1,6 +1,8 @@
 package control
 
 import (
+	"math"
+	"math/bits"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -31,13 +33,19 @@ type boardHead struct {
 	state  atomic.Uint32
 	spoken atomic.Uint32
 	kind   FailureKind
-	ranksN uint32
+	wordsN uint32
 	textN  uint32
-	_      uint32
+	ended  atomic.Uint32
 	seq    uint64
-	text   [4064]byte
-	ranks  [1024]int32
+
+	warnedOf atomic.Uint64 // the latest collective
+	warnedAt atomic.Int64  // for other calls
+	text     [4048]byte
+	ranks    [MaxRanks / 64]uint64 // a bit for each; the pages cost nothing until a failure
 }
+
+// MaxRanks is the size of the largest job.
+const MaxRanks = 1 << 18
 
 // A seat is one member's entry. Its size keeps seats on separate cache lines.
 type seat struct {
@@ -47,6 +55,15 @@ type seat struct {
 	left        atomic.Uint32
 	reasonN     uint32
 	reason      [472]byte
+	balkedN     atomic.Uint32
+	balked      [252]byte
+}
+
+func (s *seat) silence() time.Duration {
+	if beat := s.beat.Load(); beat != 0 {
+		return time.Duration(nodeClock() - beat)
+	}
+	return math.MaxInt64
 }
 
 // NodeBoardSize returns the bytes that a board with the given seats needs.
@@ -96,6 +113,9 @@ func (b *NodeBoard) Refuse(r Refusal) {
 	b.mine.last.Store(r.Last)
 }
 
+// Balk implements Board.
+func (b *NodeBoard) Balk(reason string) { b.mine.balkedN.Store(uint32(copy(b.mine.balked[:], reason))) }
+
 // Beat implements Board.
 func (b *NodeBoard) Beat() { b.mine.beat.Store(nodeClock()) }
 
@@ -109,7 +129,7 @@ func (b *NodeBoard) Status(member int) Status {
 		return Status{}
 	}
 	// Presence first: what a member published before it went is then final.
-	s, status := &b.seats[i], Status{Presence: Present}
+	s, status := &b.seats[i], Status{Presence: Present, Final: true}
 	if !b.Attached(member) {
 		status.Presence = Gone
 	}
@@ -117,11 +137,42 @@ func (b *NodeBoard) Status(member int) Status {
 		status.Presence = Left
 	}
 	status.Position = Position(atomic.LoadUint64(&s.position))
-	status.Silence = time.Duration(nodeClock() - s.beat.Load())
+	status.Silence = s.silence()
 	if last := s.last.Load(); last != 0 {
 		status.Refusal = Refusal{s.first.Load(), last, string(s.reason[:min(int(s.reasonN), len(s.reason))])}
 	}
+	status.Balked = string(s.balked[:min(int(s.balkedN.Load()), len(s.balked))])
 	return status
+}
+
+// Seats returns the number of members that the board reaches.
+func (b *NodeBoard) Seats() int { return len(b.seats) }
+
+// Reaches reports whether member has a seat.
+func (b *NodeBoard) Reaches(member int) bool { return b.seatOf[member] >= 0 }
+
+// Own returns this member's position and silence, to any goroutine. The position is
+// read as it is written: see Signals.
+//
+//go:norace
+func (b *NodeBoard) Own() (Position, time.Duration) {
+	return Position(b.mine.position), b.mine.silence()
+}
+
+// Watch implements Board. Shared memory is always up to date.
+func (*NodeBoard) Watch(time.Duration, []int) {}
+
+// Ask implements Board.
+func (*NodeBoard) Ask([]int) {}
+
+// Warn implements Board.
+func (b *NodeBoard) Warn(seq uint64) bool {
+	if seq != 0 {
+		last := b.head.warnedOf.Load()
+		return seq > last && b.head.warnedOf.CompareAndSwap(last, seq)
+	}
+	last, now := b.head.warnedAt.Load(), nodeClock()
+	return (last == 0 || time.Duration(now-last) > WarnAfter) && b.head.warnedAt.CompareAndSwap(last, now)
 }
 
 // Attached reports whether member may still hold the board. One that has left
@@ -139,9 +190,9 @@ func (b *NodeBoard) Post(f *Failure) {
 	}
 	h.kind, h.seq = f.Kind, f.Seq
 	h.textN = uint32(copy(h.text[:], f.Text))
-	h.ranksN = uint32(min(len(f.Ranks), len(h.ranks)))
-	for i := range h.ranksN {
-		h.ranks[i] = int32(f.Ranks[i])
+	for _, rank := range f.Ranks {
+		h.ranks[rank/64] |= 1 << (rank % 64)
+		h.wordsN = max(h.wordsN, uint32(rank/64+1))
 	}
 	h.state.Store(posted)
 }
@@ -153,8 +204,10 @@ func (b *NodeBoard) Failure() *Failure {
 		return nil
 	}
 	f := &Failure{Kind: h.kind, Seq: h.seq, Text: string(h.text[:h.textN])}
-	for _, rank := range h.ranks[:h.ranksN] {
-		f.Ranks = append(f.Ranks, int(rank))
+	for i, word := range h.ranks[:h.wordsN] {
+		for ; word != 0; word &= word - 1 {
+			f.Ranks = append(f.Ranks, 64*i+bits.TrailingZeros64(word))
+		}
 	}
 	return f
 }
@@ -163,9 +216,24 @@ func (b *NodeBoard) Failure() *Failure {
 // keeps one error that ends the job from being printed by every rank.
 func (b *NodeBoard) SpeakFirst() bool { return b.head.spoken.CompareAndSwap(0, 1) }
 
-// nodeClock returns nanoseconds on a clock that all processes of a node share.
-func nodeClock() int64 {
-	var ts unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &ts) // this clock always exists
-	return ts.Nano()
-}
+// End tells the members on this node that the job is over, and which world rank has
+// printed its error.
+func (b *NodeBoard) End(rank int) { b.head.ended.Store(uint32(rank) + 1) }
+
+// Ended returns the rank that was given to End, or -1.
+func (b *NodeBoard) Ended() int { return int(b.head.ended.Load()) - 1 }
+
+// nodeClock returns nanoseconds on a clock that all processes of a node share. Go reads
+// the same one without a system call, but hides its zero.
+func nodeClock() int64 { return clockAtStart + int64(time.Since(started)) }
+
+var started, clockAtStart = func() (time.Time, int64) {
+	for {
+		var ts unix.Timespec
+		now := time.Now()
+		_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &ts) // this clock always exists
+		if time.Since(now) < time.Millisecond {
+			return now, ts.Nano()
+		}
+	}
+}()

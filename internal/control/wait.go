@@ -21,13 +21,12 @@ type Bed interface {
 
 const (
 	// checkEvery is how often a waiter looks at the context, the deadline and its
-	// peers.
-	checkEvery = 20 * time.Millisecond
-	// lostAfter is how many checks a waiter allows for what a departed peer sent to
-	// arrive.
-	lostAfter = 5
+	// peers. On a virtual machine, waking for that can cost 400 µs.
+	checkEvery = 40 * time.Millisecond
 	// progressEvery is how often a sleeper calls MPI while requests are outstanding.
 	progressEvery = 100 * time.Microsecond
+	// quickTurns is how many yields go without the clock. Most waits need no more.
+	quickTurns = 4
 	// shareEvery is how often a poller lets other goroutines run, where that wakes
 	// another thread and so costs microseconds.
 	shareEvery = time.Millisecond
@@ -38,43 +37,49 @@ const (
 // in bed. peers are the members that a call between two ranks is waiting for; a
 // collective waits for all.
 func (m *Monitor) Await(ready func() bool, bed Bed, peers []int) error {
-	if ready() {
+	if m.peers = peers; ready() {
 		return nil
 	}
-	// Where ranks share CPUs, one turn is usually enough. Spare it the clock.
-	if yield(); ready() {
-		return nil
+	patience, sharedAt := bed.Patience(), time.Duration(0)
+	for turn := 0; turn < quickTurns && patience > 0; turn++ {
+		if yield(); ready() {
+			return nil
+		}
 	}
-	start := time.Now()
+	start, w := time.Now(), &m.wait
 	if !m.waited {
-		m.waited, m.waitedSince, m.checkedAt = true, start, start
+		m.waited, *w = true, wait{since: start, checkedAt: start, singleProc: runtime.GOMAXPROCS(0) == 1}
+		m.board.Beat()
 	}
-	patience, sharedAt, lostChecks := bed.Patience(), time.Duration(0), 0
+	var doubt suspicion
+	var naps napper
+	_, polled := bed.(Poll)
 	for !ready() {
 		waited := time.Since(start)
-		if now := start.Add(waited); now.Sub(m.checkedAt) >= checkEvery {
-			m.checkedAt = now
+		now := start.Add(waited)
+		if now.Sub(w.checkedAt) >= checkEvery {
+			w.checkedAt = now
 			progress.Advance() // even a finished blocking send may still be queued in MPI
-			switch f := m.check(now, peers); {
-			case f == nil:
-			case f.Kind == Lost && lostChecks < lostAfter:
-				lostChecks++
-			case ready(): // a peer may have done its part just before it failed
-				return nil
-			default:
+			if f := m.check(now, &doubt); f != nil {
+				if ready() { // a peer may have done its part just before it failed
+					return nil
+				}
 				return m.fail(f)
 			}
 		}
-		nap := checkEvery
+		nap := checkEvery - now.Sub(w.checkedAt)
 		if progress.Outstanding() {
 			progress.Advance()
 			nap = progressEvery
 		}
 		if waited >= patience {
+			if polled {
+				nap = min(nap, naps.next(waited-patience))
+			}
 			bed.Sleep(nap)
 			continue
 		}
-		if m.singleProc || waited-sharedAt >= shareEvery {
+		if w.singleProc || waited-sharedAt >= shareEvery {
 			runtime.Gosched()
 			sharedAt = waited
 		}
@@ -86,13 +91,3 @@ func (m *Monitor) Await(ready func() bool, bed Bed, peers []int) error {
 // yield offers the CPU to another process. The raw form hides the call from Go's
 // scheduler, which would otherwise start a thread to stand in for this one.
 func yield() { _, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
-
-// A Poll is the Bed of a condition that cannot wake its waiter. Its value is the
-// patience.
-type Poll time.Duration
-
-// Patience implements Bed.
-func (p Poll) Patience() time.Duration { return time.Duration(p) }
-
-// Sleep implements Bed.
-func (Poll) Sleep(d time.Duration) { time.Sleep(min(d, time.Millisecond)) }

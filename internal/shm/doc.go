@@ -4,4 +4,7 @@
 // counter in the segment has one writer and only rises. Go's atomics are
 // sequentially consistent: the data written before a counter is stored is visible
 // to whoever loads that value.
+//
+// medium.go has the round that all else builds on, shortcuts.go picks each call's
+// algorithm, and tuning.go holds every threshold.
 package shm

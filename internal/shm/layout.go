@@ -31,28 +31,36 @@ type counter struct {
 
 // A desk holds a rank's other counters.
 type desk struct {
-	released counter // the step after which it last stopped reading bulk memory
-	folded   counter // chain chunks that it has added to
-	taken    counter // chain chunks that it has copied out
-	bell     atomic.Uint32
-	_        [line - 4]byte
+	released  counter // the step after which it last stopped reading bulk memory
+	folded    counter // chain chunks that it has added to
+	taken     counter // chain chunks that it has copied out
+	gathered  counter // its flag for its parent in the tree
+	cleared   counter // and for its children
+	withdrawn counter // the step of a loan that it left early
+	bell      atomic.Uint32
+	_         [line - 4]byte
 }
 
-// A region is a part of the segment.
-type region struct{ offset, size int }
+// An area is a part of the segment.
+type area struct{ offset, size int }
 
-func (r region) in(mem []byte) []byte { return mem[r.offset:][:r.size:r.size] }
+func (r area) in(mem []byte) []byte { return mem[r.offset:][:r.size:r.size] }
 
 // part returns the i-th of n equal parts.
-func (r region) part(i, n int) region { return region{r.offset + i*(r.size/n), r.size / n} }
+func (r area) part(i, n int) area { return area{r.offset + i*(r.size/n), r.size / n} }
 
-// records lays a slice of T over a region. Regions are aligned to lines, and no T
+// A shape is a type that is laid over the segment.
+type shape interface {
+	cell | counter | desk | channel
+}
+
+// records lays a slice of T over an area. Areas are aligned to lines, and no T
 // holds a pointer.
-func records[T cell | counter | desk | channel](mem []byte, r region) []T {
+func records[T shape](mem []byte, r area) []T {
 	return unsafe.Slice((*T)(unsafe.Pointer(&mem[r.offset])), r.size/sizeOf[T]())
 }
 
-func sizeOf[T cell | counter | desk | channel]() int {
+func sizeOf[T shape]() int {
 	var record T
 	return int(unsafe.Sizeof(record))
 }
@@ -60,21 +68,21 @@ func sizeOf[T cell | counter | desk | channel]() int {
 // A layout places everything in a group's segment. Only the pages in use take
 // memory. Those from slots on are bulk memory, which an idle group gives back.
 type layout struct {
-	sleepers, desks region
-	cells, trays    [2]region
-	channels        region // one for each ordered pair of ranks
-	slots           region // two for each rank
-	rings           region // one for each rank
-	accumulators    region // for a pair, two for each rank; otherwise those of the chain
+	sleepers, desks area
+	cells, trays    [2]area
+	channels        area // one for each ordered pair of ranks
+	slots           area // two for each rank
+	rings           area // one for each rank
+	accumulators    area // for a pair, two for each rank; otherwise those of the chain
 	slotStride      int
 	size            int
 }
 
 func newLayout(ranks int, t Tuning) layout {
 	var l layout
-	next := func(size int) region {
+	next := func(size int) area {
 		l.size += size
-		return region{l.size - size, size}
+		return area{l.size - size, size}
 	}
 	l.sleepers = next(sizeOf[counter]())
 	l.desks = next(ranks * sizeOf[desk]())

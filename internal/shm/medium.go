@@ -1,6 +1,8 @@
 package shm
 
 import (
+	"math/rand/v2"
+
 	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
@@ -25,8 +27,9 @@ import (
 // A Medium is one rank's end of a group's shared memory.
 type Medium struct {
 	rank, size int
-	monitor    *control.Monitor
+	monitor    control.Party
 	tuning     Tuning
+	limits     collective.Limits
 	mem        []byte
 	layout     layout
 
@@ -41,25 +44,36 @@ type Medium struct {
 	bulk     bulk
 	chained  uint64 // chunks that have gone through the chain
 	messages messages
+	pieces   collective.Pieces
+	batch    *elem.PairBatch // in a pair
+
+	loan     loan
+	shelf    shelf
+	puller   puller
+	contests contests
 }
 
 // New returns the medium over mem, which has Size bytes, starts as zeros, is
 // page-aligned, and must stay mapped until Close.
-func New(mem []byte, t Tuning, monitor *control.Monitor) *Medium {
-	rank, size := monitor.Config().Member, len(monitor.Config().Ranks)
+func New(mem []byte, t Tuning, party control.Party) *Medium {
+	rank, size := party.Rank, party.Size
 	l := newLayout(size, t)
 	m := &Medium{
-		rank: rank, size: size, monitor: monitor, tuning: t, mem: mem, layout: l,
+		rank: rank, size: size, monitor: party, tuning: t, limits: t.Limits(size), mem: mem, layout: l,
 		cells: [2][]cell{records[cell](mem, l.cells[0]), records[cell](mem, l.cells[1])},
 		desks: records[desk](mem, l.desks),
 	}
-	m.bell = bell{sleepers: &records[counter](mem, l.sleepers)[0], desks: m.desks, rank: rank}
+	m.bell = bell{sleepers: &records[counter](mem, l.sleepers)[0], desks: m.desks, rank: rank, patience: t.Patience}
 	m.messages = messages{channels: records[channel](mem, l.channels)}
+	m.loan.notes, m.puller.proof = make([]note, size), rand.Uint64()
+	if size == 2 {
+		m.batch = new(elem.PairBatch)
+	}
 	return m
 }
 
 // Limits implements collective.Medium.
-func (m *Medium) Limits() collective.Limits { return m.tuning.Limits(m.size) }
+func (m *Medium) Limits() collective.Limits { return m.limits }
 
 // Stage implements collective.Medium.
 func (m *Medium) Stage(r *collective.Route) []byte {
@@ -125,6 +139,9 @@ func (m *Medium) publish() {
 
 // meet waits until all ranks have published this step, and compares the headers.
 func (m *Medium) meet() error {
+	if m.tuning.Fan > 0 {
+		return m.meetInTree()
+	}
 	cells, agree := m.cells[m.step&1], true
 	for i := range cells {
 		if i == m.rank {
@@ -143,7 +160,12 @@ func (m *Medium) meet() error {
 		prefetchToWrite(&m.cells[(m.step+1)&1][m.rank].data[0], 1)
 		return nil
 	}
-	headers := make([]control.Header, len(cells))
+	return m.mismatch()
+}
+
+// mismatch fails a step that all ranks have published, with different headers.
+func (m *Medium) mismatch() error {
+	cells, headers := m.cells[m.step&1], make([]control.Header, m.size)
 	for i := range cells {
 		headers[i] = cells[i].header
 	}

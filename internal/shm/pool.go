@@ -48,11 +48,27 @@ func (m *Medium) useBulk() {
 	if !b.pooled {
 		b.pooled = true
 		m.joinPool()
+		if m.tuning.FirstTouch {
+			m.touchOwn()
+		}
+	}
+}
+
+// touchOwn places this rank's slots in the memory nearest to it. Left alone, a page goes to
+// whoever touches it first, which may be a peer that reads or writes over it.
+func (m *Medium) touchOwn() {
+	segment.Populate(m.layout.slots.part(m.rank, m.size).in(m.mem))
+	if m.size == 2 {
+		segment.Populate(m.layout.accumulators.part(m.rank, 2).in(m.mem))
 	}
 }
 
 // Rest implements collective.Medium.
 func (m *Medium) Rest() {
+	if m.loan.step != 0 {
+		m.withdraw()
+	}
+	m.contests.stopClock()
 	b := &m.bulk
 	if !b.held {
 		return
@@ -114,6 +130,7 @@ func (m *Medium) evict() bool {
 
 // Close implements collective.Medium.
 func (m *Medium) Close() error {
+	m.shelf.clear()
 	pool.Lock()
 	defer pool.Unlock()
 	pool.members = slices.DeleteFunc(pool.members, func(other *Medium) bool { return other == m })

@@ -52,13 +52,13 @@ type bell struct {
 	rank     int
 	ringer   uint32 // one more than the awaited rank, or anyone
 	armed    bool
+	patience time.Duration
 }
 
 const anyone = ^uint32(0)
 
-// Patience implements control.Bed. A sleep and its wake-up cost tens of
-// microseconds, which is little beside this.
-func (*bell) Patience() time.Duration { return 4 * time.Millisecond }
+// Patience implements control.Bed.
+func (b *bell) Patience() time.Duration { return b.patience }
 
 // Sleep implements control.Bed.
 func (b *bell) Sleep(d time.Duration) {

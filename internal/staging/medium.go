@@ -4,22 +4,13 @@ package staging
 
 import (
 	"time"
-	"unsafe"
 
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
+	"github.com/lockstep/lockstep/internal/scratch"
 )
-
-// A call opens with an all-gather of envelopes, whose size does not depend on the
-// call. A small outbox travels in the envelope, and costs no second operation.
-type envelope struct {
-	header control.Header
-	data   [128 - control.HeaderSize]byte
-}
-
-const envelopeSize = int(unsafe.Sizeof(envelope{}))
 
 const (
 	// chunk is the most that one rank sends to another in one operation.
@@ -37,12 +28,17 @@ const (
 type Medium struct {
 	rank, size int
 	comm       backend.Comm
-	monitor    *control.Monitor
+	monitor    control.Party
 
-	mine    []envelope // one
-	all     []envelope
-	opened  bool // the current call's headers have been compared
-	out, in *buffer
+	arriving, moving control.Bed
+
+	envelope envelopeShape
+	mailer   backend.Trader // nil if envelopes are all-gathered
+	lengths  [smallGroup]int
+	opened   bool // the current call's headers have been compared
+
+	sealed  scratch.Buffer // this rank's envelope
+	out, in scratch.Buffer
 	sending backend.Blocks
 	getting backend.Blocks
 	rows    elem.Rows
@@ -53,14 +49,25 @@ type Medium struct {
 }
 
 // New returns the medium over comm, which it then owns.
-func New(comm backend.Comm, monitor *control.Monitor) *Medium {
-	size := len(monitor.Config().Ranks)
-	return &Medium{
-		rank: monitor.Config().Member, size: size, comm: comm, monitor: monitor,
-		mine: make([]envelope, 1), all: make([]envelope, size),
+func New(comm backend.Comm, party control.Party) *Medium {
+	size := party.Size
+	m := &Medium{
+		rank: party.Rank, size: size, comm: comm, monitor: party,
+		arriving: arriving, moving: moving,
 		sending: backend.Blocks{Offsets: make([]int, size), Sizes: make([]int, size)},
 		getting: backend.Blocks{Offsets: make([]int, size), Sizes: make([]int, size)},
 	}
+	if n, ok := comm.(backend.Notifier); ok {
+		chime := NewChime(n.Changed())
+		m.arriving, m.moving = chime, chime
+	}
+	if messenger, ok := comm.(backend.Messenger); ok && size <= smallGroup {
+		if m.mailer, ok = comm.(backend.Trader); !ok {
+			m.mailer = &batch{Messenger: messenger, rank: party.Rank}
+		}
+	}
+	m.envelope = shapeOfEnvelopes(size, m.mailer != nil)
+	return m
 }
 
 // Limits implements collective.Medium.
@@ -74,72 +81,39 @@ func Limits(ranks int) collective.Limits {
 	return collective.Limits{Broadcast: chunk, Common: each(boxLimit), Personal: each(boxLimit), Direct: each(32 << 10)}
 }
 
-// enveloped reports whether the round's outbox travels with the header.
-func (m *Medium) enveloped(r *collective.Route) bool {
-	return !m.opened && r.OutboxSize(m.size) <= len(envelope{}.data)
-}
-
 // Stage implements collective.Medium.
 func (m *Medium) Stage(r *collective.Route) []byte {
 	if m.enveloped(r) {
-		return m.mine[0].data[:r.OutboxSize(m.size)]
+		return m.sealed.Reserve(m.envelope.size())[m.envelope.start:][:r.OutboxSize(m.size)]
 	}
-	return reserve(&m.out, r.OutboxSize(m.size))
+	return m.out.Reserve(r.OutboxSize(m.size))
 }
 
 // Deliver implements collective.Medium.
 func (m *Medium) Deliver(r *collective.Route) (*elem.Rows, error) {
-	enveloped := m.enveloped(r)
+	if m.enveloped(r) {
+		return &m.rows, m.open(r)
+	}
 	if !m.opened {
-		if err := m.open(); err != nil {
+		if err := m.open(nil); err != nil {
 			return nil, err
 		}
 	}
-	if enveloped {
-		first := control.HeaderSize
-		if r.Personal {
-			first += m.rank * r.Block
-		}
-		m.rows = elem.Rows{Data: bytesOf(m.all)[first:], Stride: envelopeSize}
-		return &m.rows, nil
-	}
 	op, err := m.start(r)
-	return &m.rows, m.complete(op, err, moving)
-}
-
-func (m *Medium) open() error {
-	m.mine[0].header = m.monitor.Header
-	op, err := m.comm.AllGather(bytesOf(m.all), bytesOf(m.mine))
-	if err := m.complete(op, err, arriving); err != nil {
-		return err
-	}
-	for i := range m.all {
-		if m.all[i].header != m.monitor.Header {
-			return m.mismatch()
-		}
-	}
-	m.opened = true
-	return nil
-}
-
-func (m *Medium) mismatch() error {
-	headers := make([]control.Header, m.size)
-	for i := range headers {
-		headers[i] = m.all[i].header
-	}
-	return m.monitor.Mismatch(headers)
+	return &m.rows, m.complete(op, err, m.moving)
 }
 
 // start starts the operation that carries a round, and points m.rows at its result.
 func (m *Medium) start(r *collective.Route) (backend.Operation, error) {
-	out := reserve(&m.out, r.OutboxSize(m.size))
+	out := m.out.Reserve(r.OutboxSize(m.size))
 	if r.From != collective.Everyone && !r.Personal {
 		m.rows = elem.Rows{Data: out}
 		return m.comm.Broadcast(out, r.From)
 	}
-	in := reserve(&m.in, m.size*r.Block)
+	in := m.in.Reserve(m.size * r.Block)
 	m.rows = elem.Rows{Data: in, Stride: r.Block}
-	if r.To == collective.Everyone && !r.Personal && r.Sent == nil {
+	// An all-gather also copies a rank's own block, which matters where there are few.
+	if r.To == collective.Everyone && !r.Personal && r.Sent == nil && m.size > smallGroup {
 		return m.comm.AllGather(in, out)
 	}
 
@@ -155,10 +129,15 @@ func (m *Medium) start(r *collective.Route) (backend.Operation, error) {
 	return m.comm.AllToAll(m.getting, m.sending)
 }
 
+// carries reports whether a round takes a block from one rank to another.
+func carries(r *collective.Route, from, to int) bool {
+	return from != to && (r.From == collective.Everyone || r.From == from) && (r.To == collective.Everyone || r.To == to)
+}
+
 // used returns the bytes that a round carries from one rank to another.
 func used(r *collective.Route, from, to int, sizes []int, peer int) int {
 	switch {
-	case from == to, r.From != collective.Everyone && r.From != from, r.To != collective.Everyone && r.To != to:
+	case !carries(r, from, to):
 		return 0
 	case sizes != nil:
 		return sizes[peer]
@@ -167,7 +146,7 @@ func used(r *collective.Route, from, to int, sizes []int, peer int) int {
 }
 
 // complete waits for an operation, unless starting it gave an error.
-func (m *Medium) complete(op backend.Operation, failure error, bed control.Poll) error {
+func (m *Medium) complete(op backend.Operation, failure error, bed control.Bed) error {
 	m.unfinished++
 	if failure == nil {
 		err := m.monitor.Await(func() (done bool) {
@@ -189,8 +168,9 @@ func (m *Medium) complete(op backend.Operation, failure error, bed control.Poll)
 func (m *Medium) Rest() {
 	m.opened, m.rows, m.sending.Data, m.getting.Data = false, elem.Rows{}, nil, nil
 	if m.unfinished == 0 {
-		release(&m.out)
-		release(&m.in)
+		m.sealed.Release()
+		m.out.Release()
+		m.in.Release()
 	}
 }
 
@@ -201,9 +181,4 @@ func (m *Medium) Close() error {
 		return nil
 	}
 	return m.comm.Close()
-}
-
-// bytesOf returns the memory of envelopes, which hold no pointers.
-func bytesOf(e []envelope) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(e))), len(e)*envelopeSize)
 }

@@ -2,7 +2,9 @@
 package mpi
 
 import (
+	"context"
 	"errors"
+	"fmt"
 
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/mpi"
@@ -16,13 +18,25 @@ type Backend struct {
 	world *mpi.Comm
 	place backend.Place
 	owned bool // we started MPI, so we end it
+
+	farewells farewells
 }
 
 // Started reports whether the program has started MPI itself.
 func Started() bool { return mpi.Initialized() && !mpi.Finalized() }
 
-// Open starts MPI, unless the program has. It blocks until all ranks call it.
-func Open() (*Backend, error) {
+// Probe loads the library, without starting it, and describes it.
+func Probe() (string, error) {
+	l, err := mpi.Library()
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("%s, %s ABI, %s", l.Name, l.ABI, l.Path), nil
+}
+
+// Open starts MPI, unless the program has. The job is the ranks of comm, or of the
+// world if that is nil. It blocks until all of them call it.
+func Open(comm *mpi.Comm) (*Backend, error) {
 	if mpi.Finalized() {
 		return nil, errors.New("MPI has been finalized, and it cannot start twice in one process; " +
 			"to use dist more than once, call mpi.Init before the first dist.Init and mpi.Finalize after the last dist.Finalize")
@@ -33,8 +47,11 @@ func Open() (*Backend, error) {
 			return nil, err
 		}
 	}
+	if comm == nil {
+		comm = mpi.World()
+	}
 	var err error
-	if b.world, err = mpi.World().Dup(); err != nil {
+	if b.world, err = comm.Dup(); err != nil {
 		return nil, err
 	}
 	node, err := b.world.SplitShared()
@@ -46,21 +63,22 @@ func Open() (*Backend, error) {
 	if err := errors.Join(mpi.Bcast(node, leader, 0), node.Free()); err != nil {
 		return nil, err
 	}
-	b.place = backend.Place{Rank: b.world.Rank(), Size: b.world.Size(), NodeLeader: leader[0]}
+	b.place = backend.Place{Rank: b.world.Rank(), Size: b.world.Size(), Node: leader[0]}
 	return b, nil
 }
 
 // Name implements backend.Backend.
 func (*Backend) Name() string { return Name }
 
-// Place implements backend.Backend.
+// Place implements backend.Bootstrap.
 func (b *Backend) Place() backend.Place { return b.place }
 
 // maxTag is the largest tag that every MPI accepts.
 const maxTag = 32767
 
 // Connect implements backend.Backend.
-func (b *Backend) Connect(ranks []int, id uint32) (backend.Comm, error) {
+func (b *Backend) Connect(_ context.Context, ranks []int, id uint32) (backend.Comm, error) {
+	b.farewells.advance()
 	everyone, err := b.world.Group()
 	if err != nil {
 		return nil, err
@@ -73,21 +91,22 @@ func (b *Backend) Connect(ranks []int, id uint32) (backend.Comm, error) {
 	if err = errors.Join(err, members.Free()); err != nil {
 		return nil, err
 	}
-	return comm{c}, nil
+	return &comm{c: c, farewells: &b.farewells}, nil
 }
 
-// Collective implements backend.Backend.
+// Collective implements backend.Bootstrap.
 func (b *Backend) Collective() bool { return b.owned }
 
 // Close implements backend.Backend.
 func (b *Backend) Close() error {
+	b.farewells.finish()
 	if b.owned {
 		return mpi.Finalize()
 	}
 	return b.world.Free()
 }
 
-// Abort implements backend.Backend.
+// Abort implements backend.Bootstrap.
 func (b *Backend) Abort(code int) {
 	_ = mpi.World().Abort(code) // it returns only if it failed, and then the caller exits
 }

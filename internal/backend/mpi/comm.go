@@ -2,43 +2,80 @@ package mpi
 
 import (
 	"github.com/lockstep/lockstep/internal/backend"
+	"github.com/lockstep/lockstep/internal/progress"
+	"github.com/lockstep/lockstep/internal/trade"
 	"github.com/lockstep/lockstep/mpi"
 )
 
 // A comm uses only nonblocking calls, so that its caller can give up on them.
-type comm struct{ c *mpi.Comm }
+type comm struct {
+	c         *mpi.Comm
+	tally     tally
+	farewells *farewells
+	post      trade.Post // nil until the first Trade
+}
 
-var _ backend.Messenger = comm{}
+var (
+	_ backend.Messenger = (*comm)(nil)
+	_ backend.Trader    = (*comm)(nil)
+)
 
-func (c comm) AllGather(dst, src []byte) (backend.Operation, error) {
+func (c *comm) AllGather(dst, src []byte) (backend.Operation, error) {
+	c.tally.collectives++
 	return started(mpi.Iallgather(c.c, dst, src))
 }
 
-func (c comm) Broadcast(buf []byte, root int) (backend.Operation, error) {
+func (c *comm) Broadcast(buf []byte, root int) (backend.Operation, error) {
+	c.tally.collectives++
 	return started(mpi.Ibcast(c.c, buf, root))
 }
 
-func (c comm) AllToAll(dst, src backend.Blocks) (backend.Operation, error) {
+func (c *comm) AllToAll(dst, src backend.Blocks) (backend.Operation, error) {
+	c.tally.collectives++
 	return started(mpi.Ialltoallv(c.c,
 		dst.Data, mpi.Layout{Counts: dst.Sizes, Offsets: dst.Offsets},
 		src.Data, mpi.Layout{Counts: src.Sizes, Offsets: src.Offsets}))
 }
 
-func (c comm) Send(data []byte, dest int) (backend.Operation, error) {
-	return started(mpi.Isend(c.c, data, dest, 0))
+func (c *comm) Send(data []byte, dest int, ch backend.Channel) (backend.Operation, error) {
+	c.tally.unreceived++
+	return started(mpi.Isend(c.c, data, dest, int(ch)))
 }
 
-func (c comm) Recv(buf []byte, source int) (backend.Operation, error) {
-	return started(mpi.Irecv(c.c, buf, source, 0))
+func (c *comm) Recv(buf []byte, source int, ch backend.Channel) (backend.Operation, error) {
+	c.tally.unreceived--
+	return started(mpi.Irecv(c.c, buf, source, int(ch)))
 }
 
-func (c comm) Close() error { return c.c.Free() }
+func (c *comm) Trade(all, mine []byte, lengths []int) (backend.Operation, error) {
+	if c.post == nil {
+		c.post = trade.NewPost(c.c.Handle(), c.c.Rank(), c.c.Size(), int(backend.Rounds))
+	}
+	c.tally.collectives++
+	return c.post, c.post.Start(all, mine, lengths)
+}
+
+func (c *comm) Close() error {
+	if c.post != nil {
+		c.post.Close()
+	}
+	defer c.farewells.advance()
+	return c.farewells.begin(c.c, c.tally)
+}
 
 type operation struct{ r *mpi.Request }
 
-func started(r *mpi.Request, err error) (backend.Operation, error) { return operation{r}, err }
+func started(r *mpi.Request, err error) (backend.Operation, error) {
+	if err == nil {
+		progress.Polled.Add(1)
+	}
+	return operation{r}, err
+}
 
 func (o operation) Poll() (bool, error) {
 	_, done, err := o.r.Test()
+	if done || err != nil {
+		progress.Polled.Add(-1)
+	}
 	return done, err
 }

@@ -1,0 +1,187 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/lockstep/lockstep/dist"
+	"github.com/lockstep/lockstep/dist/cluster"
+	"github.com/lockstep/lockstep/internal/choices"
+	"github.com/lockstep/lockstep/internal/host"
+	"github.com/lockstep/lockstep/internal/store"
+	"github.com/lockstep/lockstep/ncclbind"
+)
+
+// A finding is one line of the doctor's report.
+type finding struct {
+	topic  string
+	detail string
+	err    error // what is wrong, with the remedy
+	needed bool  // a job started from here would fail without it
+}
+
+// doctor prints its report and returns the exit code: 1 if a job could not run.
+func doctor(args []string) int {
+	if len(args) > 0 {
+		fmt.Fprintln(os.Stderr, "distrun: doctor takes no arguments; to start a program of that name write ./doctor")
+		return 2
+	}
+	report, code := render(examine())
+	fmt.Print(report) // in one write, since every rank of a job may be doing this
+	return code
+}
+
+func examine() []finding {
+	place, placeErr := cluster.Detect(os.Environ())
+	chosen, settingsErr := choices.Read([]dist.Option(nil))
+	findings := []finding{
+		{topic: "host", detail: fmt.Sprintf("%s, %s/%s, %d CPUs", host.Name(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())},
+		{"launcher", describeLauncher(place), placeErr, true},
+	}
+	for _, warning := range place.Warnings {
+		findings = append(findings, finding{topic: "launcher", err: errors.New(warning + "; unset them")})
+	}
+	findings = append(findings, finding{"settings", describeSettings(os.Environ()), settingsErr, true}, examineLoopback(), examineGPUs())
+
+	var usable []string
+	for _, b := range dist.AvailableBackends() {
+		f := finding{b.Name, b.Detail, b.Err, b.Name == chosen.Backend}
+		switch b.Name {
+		case "shm":
+			f.topic, f.needed = "shared memory", true
+		case "mpi":
+			f.topic = "MPI"
+			if f.needed && f.err == nil && !place.PMI && place.Size > 1 {
+				f.err = errors.New("backend mpi cannot join the ranks of this launcher; use mpirun, srun with --mpi=pmix or pmi2, or another backend")
+			}
+			f.needed = f.needed || place.PMI && place.Launcher != cluster.Slurm || os.Getenv("LOCKSTEP_MPI_LIBRARY") != ""
+		case "nccl":
+			f = examineNCCL(f.needed, b)
+		case "ucc":
+			f.topic = "UCC"
+		case "gloo":
+			f.topic = "Gloo"
+		}
+		if findings = append(findings, f); b.Err == nil {
+			usable = append(usable, b.Name)
+		}
+	}
+	return append(findings, finding{topic: "backends", detail: describeBackends(usable)})
+}
+
+func describeLauncher(p cluster.Placement) string {
+	if p.Launcher == cluster.None {
+		found := []string{"distrun"}
+		for _, name := range []string{"mpirun", "srun", "torchrun"} {
+			if path, err := exec.LookPath(name); err == nil {
+				found = append(found, path)
+			}
+		}
+		return "none started this process; at hand: " + strings.Join(found, ", ")
+	}
+	text := fmt.Sprintf("%s: rank %d", p.Launcher, p.Rank)
+	if p.Launcher == cluster.Torchrun {
+		text = "distrun or " + text
+	}
+	if p.Size > 0 {
+		text += fmt.Sprint(" of ", p.Size)
+	}
+	if p.LocalRank >= 0 {
+		text += fmt.Sprint(", local rank ", p.LocalRank)
+	}
+	if p.MasterAddr != "" && p.MasterPort > 0 {
+		text += fmt.Sprintf(", master %s port %d", p.MasterAddr, p.MasterPort)
+	}
+	return text
+}
+
+// describeSettings lists our variables. People paste this report, so not the token.
+func describeSettings(environ []string) string {
+	var set []string
+	for _, entry := range environ {
+		switch key, value, _ := strings.Cut(entry, "="); {
+		case !strings.HasPrefix(key, "LOCKSTEP_"), value == "", key == "LOCKSTEP_EPITAPH":
+		case key == store.TokenVariable:
+			set = append(set, key+"=(hidden)")
+		default:
+			set = append(set, entry)
+		}
+	}
+	slices.Sort(set)
+	return cmp.Or(strings.Join(set, " "), "the defaults")
+}
+
+func examineLoopback() finding {
+	f := finding{topic: "rendezvous", detail: "127.0.0.1 has a free port", needed: true}
+	server, err := store.Listen("127.0.0.1:0", "")
+	if err == nil {
+		err = server.Close()
+	}
+	if err != nil {
+		f.err = fmt.Errorf("%w; bring the loopback interface up: ip link set lo up", err)
+	}
+	return f
+}
+
+func examineGPUs() finding {
+	count, err := ncclbind.DeviceCount()
+	if err != nil {
+		return finding{topic: "GPUs", err: err}
+	}
+	var names []string
+	for i := range count {
+		info, err := ncclbind.DescribeDevice(i)
+		if err != nil {
+			return finding{topic: "GPUs", err: fmt.Errorf("GPU %d: %w; see whether nvidia-smi runs", i, err)}
+		}
+		names = append(names, info.Name)
+	}
+	detail := fmt.Sprintf("%d: %s", count, strings.Join(slices.Compact(names), ", "))
+	if version, err := ncclbind.DriverVersion(); err == nil {
+		detail += fmt.Sprintf("; driver for CUDA %d.%d", version/1000, version%1000/10)
+	}
+	return finding{topic: "GPUs", detail: detail}
+}
+
+// examineNCCL tells the library from the backend, which also needs a GPU.
+func examineNCCL(needed bool, b dist.BackendStatus) finding {
+	version, err := ncclbind.Version()
+	f := finding{"NCCL", fmt.Sprintf("version %d.%d.%d", version/10000, version/100%100, version%100), err, needed}
+	if err == nil && b.Err != nil {
+		if needed {
+			f.err = fmt.Errorf("%s is there, but: %w", f.detail, b.Err)
+		}
+		f.detail += ", with no GPU to use"
+	}
+	return f
+}
+
+func describeBackends(usable []string) string {
+	text := cmp.Or(strings.Join(usable, ", "), "none")
+	if !slices.ContainsFunc(usable, func(name string) bool { return name != "shm" && name != "nccl" }) {
+		text += "; host memory on several hosts needs MPI, UCC or Gloo"
+	}
+	return text
+}
+
+func render(findings []finding) (report string, code int) {
+	var b strings.Builder
+	for _, f := range findings {
+		state, text := "ok", f.detail
+		if f.err != nil {
+			state, text = "note", strings.TrimPrefix(f.err.Error(), "ncclbind: ")
+			if f.needed {
+				state, code = "FAIL", 1
+			}
+		}
+		head := fmt.Sprintf("%-4s  %-13s  ", state, f.topic)
+		fmt.Fprintf(&b, "%s%s\n", head, strings.ReplaceAll(text, "\n", "\n"+strings.Repeat(" ", len(head))))
+	}
+	return b.String(), code
+}

@@ -1,0 +1,89 @@
+// Distrun starts a program as the ranks of one job, with no MPI.
+//
+//	distrun -n 4 ./app
+//	distrun --nnodes 2 --node-rank 0 --master-addr node1 --nproc-per-node gpu ./app
+//	distrun doctor
+//
+// It takes torchrun's flags and sets torchrun's variables. Its exit code is that of
+// the first rank to fail.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+
+	"github.com/lockstep/lockstep/dist/launch"
+	"github.com/lockstep/lockstep/internal/host"
+	"github.com/lockstep/lockstep/internal/supervise"
+)
+
+func main() {
+	if len(os.Args) > 1 && os.Args[1] == "doctor" {
+		os.Exit(doctor(os.Args[2:]))
+	}
+	cfg, command, err := parseArgs(os.Args[1:], os.Environ())
+	switch {
+	case errors.Is(err, flag.ErrHelp):
+		fmt.Print(usage)
+		return
+	case err != nil:
+		fmt.Fprintf(os.Stderr, "distrun: %v\nRun distrun -h for help.\n", err)
+		os.Exit(2)
+	}
+	if err := launch.Run(context.Background(), cfg, command[0], command[1:]...); err != nil {
+		fmt.Fprintf(os.Stderr, "distrun: %s%s\n", describe(err), hint(err, command[0]))
+		os.Exit(exitCode(err))
+	}
+}
+
+func describe(err error) string {
+	text := strings.TrimPrefix(err.Error(), "launch: ")
+	if f, ok := errors.AsType[*launch.RankError](err); ok && f.Log == "" && f.Host == host.Name() {
+		text, _, _ = strings.Cut(text, "\n") // the rank has printed all of its message above
+	}
+	return text
+}
+
+func hint(err error, program string) string {
+	if _, missing := errors.AsType[*exec.Error](err); !missing {
+		return ""
+	}
+	switch info, err := os.Stat(program); {
+	case err != nil || info.IsDir():
+		return ""
+	case strings.HasSuffix(program, ".py"):
+		return "; name its interpreter, as in python3 " + program
+	case info.Mode()&0o111 == 0:
+		return "; make it executable with chmod +x"
+	case !strings.Contains(program, "/"):
+		return "; for the one in this folder write ./" + program
+	}
+	return ""
+}
+
+// exitCode follows the shell's conventions.
+func exitCode(err error) int {
+	if failure, ok := errors.AsType[*launch.RankError](err); ok {
+		return failure.ExitCode
+	}
+	_, program := errors.AsType[*exec.Error](err)
+	_, setting := errors.AsType[*supervise.SettingError](err)
+	switch {
+	case setting:
+		return 2
+	case errors.Is(err, supervise.ErrKilled):
+		return 128 + int(syscall.SIGINT)
+	case program && (errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist)):
+		return 127
+	case program, supervise.NotRunnable(err):
+		return 126
+	}
+	return 1
+}

@@ -1,0 +1,70 @@
+package main
+
+import (
+	"image/png"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/lockstep/lockstep/internal/results"
+)
+
+const sample = "../../internal/results/testdata/version1.json"
+
+// changed saves the sample with a change.
+func changed(t *testing.T, change func(r *results.Run)) string {
+	r, err := results.Read(sample)
+	require.NoError(t, err)
+	change(r)
+	path := filepath.Join(t.TempDir(), "changed.json")
+	require.NoError(t, save(path, r.JSON))
+	return path
+}
+
+func TestCompare(t *testing.T) {
+	faster := changed(t, func(r *results.Run) {
+		r.Rows[0].Time /= 2
+		r.Rows[1].Time /= 8
+		r.Rows[2].Size++
+		r.Rows[3].Type = "half"
+	})
+	var out strings.Builder
+	require.NoError(t, compare(&out, []string{sample, faster}))
+	require.Regexp(t, `(?s)# allreduce float sum\n.* 8 +38\.175 +19\.087 +2\.00\n.* 8\.00\n# geometric mean 4\.00, from 2\.00 to 8\.00\n`, out.String())
+	require.Contains(t, out.String(), "broadcast float root all against broadcast half root all")
+	require.Contains(t, out.String(), "rows that only one run has: 2")
+
+	for want, args := range map[string][]string{
+		"takes two files":    {sample},
+		"no such file":       {sample, "absent.json"},
+		"gave wrong results": {sample, changed(t, func(r *results.Run) { r.Rows[1].Wrong = 1 })},
+		"no row in common":   {sample, changed(t, func(r *results.Run) { r.Rows = r.Rows[:1]; r.Rows[0].Size = 12 })},
+	} {
+		require.ErrorContains(t, compare(io.Discard, args), want)
+	}
+}
+
+func TestPlot(t *testing.T) {
+	image := filepath.Join(t.TempDir(), "image")
+	point := changed(t, func(r *results.Run) { r.Rows = r.Rows[:1]; r.Rows[0].Time, r.Rows[0].BusBW = 1, 0 })
+	require.NoError(t, plot(io.Discard, []string{sample, "-o", image + ".svg", point}))
+	text, err := os.ReadFile(image + ".svg")
+	require.NoError(t, err)
+	for _, want := range []string{"<svg", "allreduce: latency", "broadcast: bus bandwidth", "changed: float sum", "barrier 29.494 µs", "4 KiB"} {
+		require.Contains(t, string(text), want)
+	}
+
+	require.NoError(t, plot(io.Discard, []string{"-o", image + ".PNG", point}))
+	file, err := os.ReadFile(image + ".PNG")
+	require.NoError(t, err)
+	_, err = png.Decode(strings.NewReader(string(file)))
+	require.NoError(t, err)
+
+	require.ErrorContains(t, plot(io.Discard, []string{"-o", image + ".gif", sample}), ".svg or .png")
+	require.ErrorContains(t, plot(io.Discard, nil), "one or more files")
+	require.ErrorContains(t, plot(io.Discard, []string{changed(t, func(r *results.Run) { r.Rows = r.Rows[6:] })}), "no sizes to draw")
+}

@@ -1,0 +1,264 @@
+package dist_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/lockstep/lockstep/dist"
+	"github.com/lockstep/lockstep/internal/testjob"
+)
+
+// A site is three hosts, with all backends installed. In a rank it is empty.
+type site struct {
+	hosts    *testjob.Hosts
+	program  string // these tests, with Gloo
+	ucc      []string
+	launcher testjob.Launcher
+	counter  tally
+}
+
+func TestHosts(t *testing.T) {
+	var s site
+	if !testjob.IsRank() {
+		s = site{hosts: testjob.NewHosts(t, 3), ucc: testjob.UCCVariables(t), launcher: testjob.Launchers(t)[0], counter: buildTally(t)}
+		s.program = testjob.BuildTests(t, ".", noRace, testjob.GlooTag(t))
+	}
+	t.Run("traffic", s.testTraffic)
+	t.Run("subgroups", s.testSubgroups)
+	t.Run("containers", s.testContainers)
+	t.Run("auto", s.testAuto)
+	t.Run("interface", s.testInterface)
+	t.Run("wrong interface", s.testWrongInterface)
+}
+
+// job returns the current test as a job with rank r on host placement[r].
+func (s site) job(t *testing.T, placement []int, env ...string) testjob.Job {
+	job := testjob.Self(t, len(placement), slices.Concat(s.ucc, env)...)
+	job.Command[0] = s.program
+	if !testjob.IsRank() {
+		job = s.counter.watch(job, t.TempDir())
+	}
+	return job.On(s.hosts, placement...)
+}
+
+// joined returns the body of a rank that calls body between Init and Finalize.
+func joined(t *testing.T, body func(world *dist.Group)) func() {
+	return func() {
+		world, err := dist.Init(ctx)
+		require.NoError(t, err)
+		body(world)
+		require.NoError(t, dist.Finalize())
+	}
+}
+
+// through has the ranks start through a shell script, which gets their command as "$@".
+func through(script string, job testjob.Job) testjob.Job {
+	job.Command = slices.Concat([]string{"sh", "-c", script, "sh"}, job.Command)
+	return job
+}
+
+// sumOver all-reduces that many bytes, and checks the result.
+func sumOver(t *testing.T, g *dist.Group, bytes int) {
+	t.Helper()
+	buf, want, n := make([]int32, bytes/4), make([]int32, bytes/4), g.Size()
+	for i := range buf {
+		buf[i], want[i] = int32(i+g.Rank()), int32(n*i+n*(n-1)/2)
+	}
+	require.NoError(t, g.AllReduce(ctx, dist.Slice(buf), dist.Sum))
+	require.True(t, slices.Equal(want, buf), "the sum over %v", g.Ranks())
+}
+
+// A host sends a large all-reduce's data once, whichever ranks it has. The order of a
+// group's members is a placement too.
+func (s site) testTraffic(t *testing.T) {
+	const size = 16 << 20
+	for _, c := range []struct {
+		backend   string
+		placement []int
+	}{
+		{"mpi", []int{0, 0, 0, 0, 1, 1, 1, 1}},
+		{"mpi", []int{0, 1, 0, 1, 0, 1, 0, 1}},
+		{"gloo", []int{0, 1, 1, 0, 0, 0, 1, 1}},
+		{"ucc", []int{0, 1, 0, 1, 0, 1, 0, 1}},
+	} {
+		t.Run(fmt.Sprint(c.backend, c.placement), func(t *testing.T) {
+			l := testjob.Direct
+			if c.backend == "mpi" {
+				l = s.launcher
+			}
+			l.OnRanks(t, s.job(t, c.placement, "LOCKSTEP_BACKEND="+c.backend), joined(t, func(world *dist.Group) {
+				order := rand.New(rand.NewPCG(1, 2)).Perm(world.Size())
+				for _, members := range [][]int{world.Ranks(), order, order[:5]} {
+					g, err := world.NewGroup(ctx, members)
+					require.NoError(t, err)
+					before := sentByThisHost(t)
+					require.NoError(t, world.Barrier(ctx))
+					if g.Rank() >= 0 {
+						sumOver(t, g, size)
+					}
+					require.NoError(t, world.Barrier(ctx))
+					sent := float64(sentByThisHost(t)-before) / size
+					require.True(t, 1 <= sent && sent <= 1.05, "a host of %v sent %.3f times the data", members, sent)
+					require.NoError(t, g.Close())
+				}
+			}))
+		})
+	}
+}
+
+func sentByThisHost(t *testing.T) int {
+	text, err := os.ReadFile("/sys/class/net/eth0/statistics/tx_bytes")
+	require.NoError(t, err)
+	n, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	require.NoError(t, err)
+	return n
+}
+
+// carriedBy has the members of g move data, and checks that it is backend's library
+// that sends it, or none if backend is "shm". All of world call it.
+func carriedBy(t *testing.T, backend string, world, g *dist.Group) {
+	t.Helper()
+	const size = 1 << 20
+	before := carried(t, os.Getenv("TALLY"))
+	require.NoError(t, world.Barrier(ctx))
+	if g.Rank() >= 0 {
+		sumOver(t, g, size)
+		sumOver(t, g, 8)
+		ranks, err := dist.AllGatherConcat(ctx, g, []int{world.Rank()})
+		require.NoError(t, err)
+		require.Equal(t, g.Ranks(), ranks)
+		last := slices.Repeat([]int{world.Rank()}, 5000)
+		require.NoError(t, g.Broadcast(ctx, dist.Slice(last), g.Size()-1))
+		require.Equal(t, ranks[g.Size()-1], last[len(last)-1])
+	}
+	require.NoError(t, world.Barrier(ctx))
+	after := carried(t, os.Getenv("TALLY"))
+	for _, name := range []string{"mpi", "gloo", "ucc"} {
+		if sent := after[name] - before[name]; name == backend {
+			require.Greater(t, sent, int64(size), name)
+		} else {
+			require.Less(t, sent, int64(size/10), name)
+		}
+	}
+	require.NoError(t, world.Barrier(ctx))
+}
+
+func (s site) testSubgroups(t *testing.T) {
+	s.launcher.OnRanks(t, s.job(t, []int{0, 0, 1, 2, 0, 0, 1}), joined(t, func(world *dist.Group) {
+		require.Equal(t, "mpi", world.Backend())
+		require.Equal(t, 3, dist.NumNodes())
+		for _, backend := range []string{"gloo", "ucc", "mpi"} {
+			// All in reverse, one rank a node, and a node's ranks apart from each other.
+			for _, members := range [][]int{{6, 5, 4, 3, 2, 1, 0}, {3, 0, 2}, {6, 1, 3, 2, 4}} {
+				g, err := world.NewGroup(ctx, members, dist.WithBackend(backend))
+				require.NoError(t, err)
+				require.True(t, g.Rank() < 0 || g.Backend() == backend)
+				carriedBy(t, backend, world, g)
+				require.NoError(t, g.Close())
+			}
+		}
+		carriedBy(t, "shm", world, dist.NodeGroup())
+	}))
+}
+
+// Ranks 2 and 3 have the name of the host, but process ids of their own.
+func (s site) testContainers(t *testing.T) {
+	// A fresh /proc hides the testbed's boot id, so all get one.
+	job := through(`[ "$RANK" -lt 2 ] || set -- --pid --kill-child "$@"; exec unshare --mount-proc "$@"`,
+		s.job(t, []int{0, 0, 0, 0}))
+	out := testjob.Direct.OnRanks(t, job, joined(t, func(world *dist.Group) {
+		require.Equal(t, 1, dist.NumNodes())
+		require.Equal(t, "ucc", world.Backend(), "although both are process 1")
+		carriedBy(t, "ucc", world, world)
+		outside, err := world.NewGroup(ctx, []int{1, 0})
+		require.NoError(t, err)
+		carriedBy(t, "shm", world, outside)
+		inside, err := world.NewGroup(ctx, []int{2, 3}, dist.WithBackend("gloo"))
+		require.NoError(t, err)
+		carriedBy(t, "gloo", world, inside)
+	}))
+	if !testjob.IsRank() {
+		require.Contains(t, out, "ranks 0 and 2 on node1 cannot share memory")
+	}
+}
+
+func (s site) testAuto(t *testing.T) {
+	job := through(`[ "$RANK" != 2 ] || unset LOCKSTEP_UCC_LIBRARY; exec "$@"`, s.job(t, []int{0, 1, 2}))
+	testjob.Direct.OnRanks(t, job, joined(t, func(world *dist.Group) {
+		carriedBy(t, "gloo", world, world)
+		pair, err := world.NewGroup(ctx, []int{0, 1})
+		require.NoError(t, err)
+		carriedBy(t, "ucc", world, pair)
+
+		_, err = world.Split(ctx, 0, 0, dist.WithBackend("ucc"))
+		require.ErrorContains(t, err, "backend ucc is not available on rank 2: found no UCC library")
+		require.ErrorContains(t, err, "conda install -c conda-forge ucc) and set LOCKSTEP_UCC_LIBRARY")
+		sumOver(t, world, 8)
+	}))
+}
+
+func (s site) testInterface(t *testing.T) {
+	const variable = "GLOO_SOCKET_IFNAME"
+	job := s.job(t, []int{0, 0}, "LOCKSTEP_BACKEND=gloo", "LOCKSTEP_SHM=0")
+	testjob.Direct.OnRanks(t, job, joined(t, func(world *dist.Group) {
+		// Without the variable, two ranks of one host connect over loopback.
+		for i, value := range []string{"", "eth0,lo"} {
+			t.Setenv(variable, value)
+			before := socketsOnEth0(t, world)
+			_, err := world.NewGroup(ctx, []int{0, 1})
+			require.NoError(t, err)
+			require.Equal(t, 2*i, socketsOnEth0(t, world)-before)
+		}
+	}))
+}
+
+// socketsOnEth0 counts the ends of connections at the first host's own address.
+func socketsOnEth0(t *testing.T, world *dist.Group) int {
+	require.NoError(t, world.Barrier(ctx))
+	out, err := exec.CommandContext(t.Context(), "ss", "--no-header", "--tcp", "state", "established", "src", testjob.HostName(0)).Output()
+	require.NoError(t, err)
+	require.NoError(t, world.Barrier(ctx))
+	return strings.Count(string(out), "\n")
+}
+
+func (s site) testWrongInterface(t *testing.T) {
+	for name, want := range map[string]string{
+		"lo":   "GLOO_SOCKET_IFNAME names the loopback interface, which other hosts cannot reach",
+		"eth7": "GLOO_SOCKET_IFNAME=eth7 names no interface that is up and has an address; set it to one of lo, eth0",
+	} {
+		t.Run(name, func(t *testing.T) {
+			// Only one rank is wrong, and the other learns of it.
+			job := through(`[ "$RANK" = 0 ] || export GLOO_SOCKET_IFNAME=`+name+`; exec "$@"`, s.job(t, []int{0, 1}, "LOCKSTEP_BACKEND=gloo"))
+			testjob.Direct.OnRanks(t, job, func() {
+				_, err := dist.Init(ctx)
+				require.ErrorContains(t, err, want)
+				_ = dist.Finalize() // it may report the failure again
+			})
+		})
+	}
+}
+
+func TestMissingBackendsSayHowToGetThem(t *testing.T) {
+	hosts, program := testjob.NewHosts(t, 2), testjob.Build(t, "../examples/hello")
+	const getGloo, getUCC = "apt install libgloo-dev g++) and build with -tags gloo", "conda install -c conda-forge ucc"
+	for backend, wants := range map[string][]string{
+		"auto": {"no backend in common", "start the ranks with mpirun", getGloo, getUCC},
+		"gloo": {"backend gloo is not available", getGloo},
+		"ucc":  {"backend ucc is not available", getUCC},
+	} {
+		job := testjob.Job{Ranks: 2, Command: []string{program}, Env: []string{"LOCKSTEP_BACKEND=" + backend, "LOCKSTEP_UCC_LIBRARY="}}
+		r := testjob.Direct.Run(t, job.On(hosts))
+		require.Equal(t, 1, r.ExitCode, r.Output)
+		for _, want := range wants {
+			require.Contains(t, r.Output, want)
+		}
+	}
+}

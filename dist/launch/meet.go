@@ -1,0 +1,234 @@
+package launch
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/host"
+	"github.com/lockstep/lockstep/internal/mesh"
+	"github.com/lockstep/lockstep/internal/store"
+	"github.com/lockstep/lockstep/internal/supervise"
+)
+
+// The launchers meet at a store as ranks would. Each files a profile; node 0 answers
+// with an invitation to connect, and over that connection sends each node its welcome.
+// Node 0 also hosts the store at which the ranks meet, for the whole life of the job.
+
+// keyPrefix carries the version of these records, and of the reports.
+const keyPrefix = "launch/1/"
+
+type profile struct {
+	Host    string
+	Procs   int
+	Network host.ID
+}
+
+type invitation struct {
+	Token mesh.Token
+	Card  mesh.Card
+}
+
+type welcome struct {
+	Place supervise.Place
+	Hosts []string
+}
+
+// meet returns once the launchers of all nodes are in touch.
+func meet(ctx context.Context, cfg Config) (*nodes, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, cfg.initTimeout,
+		fmt.Errorf("%w after %v; if nodes are slow to start, raise LOCKSTEP_INIT_TIMEOUT", context.DeadlineExceeded, cfg.initTimeout))
+	defer cancel()
+	n := &nodes{
+		place: supervise.Place{
+			Count: cfg.ProcsPerNode, Size: cfg.ProcsPerNode, Node: cfg.NodeRank, Nodes: cfg.Nodes,
+			RunID: rand.Text(), MaxRestarts: cfg.MaxRestarts,
+		},
+		hosts: []string{host.Name()}, reports: make(chan report, 3*cfg.Nodes), closed: make(chan struct{}),
+	}
+	if err := n.meet(ctx, cfg); err != nil {
+		n.close()
+		return nil, err
+	}
+	return n, nil
+}
+
+func (n *nodes) meet(ctx context.Context, cfg Config) error {
+	at := store.Config{
+		URL: cmp.Or(cfg.InitMethod, "tcp://"+cfg.address()), Rank: cfg.NodeRank, Size: cfg.Nodes, ManyHosts: cfg.Nodes > 1,
+		Environ: slices.Concat([]string{"TORCHELASTIC_USE_AGENT_STORE=True", "TORCHELASTIC_RUN_ID=launchers", "MASTER_PORT="}, os.Environ()),
+	}
+	scheme, address, _ := strings.Cut(at.URL, "://")
+	inFile := strings.EqualFold(scheme, "file")
+	switch {
+	case cfg.Nodes == 1 && (inFile || cfg.InitMethod == "" && cfg.MasterPort == 0):
+		return n.hostStore(cfg.address())
+	case cfg.NodeRank == 0 && !inFile:
+		server, err := store.Host(ctx, at)
+		if err != nil {
+			return err
+		}
+		n.closers = append(n.closers, server)
+		n.place.MasterAddr, _, _ = net.SplitHostPort(address) // Host has checked it
+		n.place.MasterPort = int(server.Addr().Port())
+	}
+	if cfg.Nodes == 1 {
+		return nil
+	}
+
+	session, err := store.Join(ctx, at)
+	if missing, ok := errors.AsType[*store.MissingError](err); ok {
+		return fmt.Errorf("%s never came to %s: %w", strings.Replace(control.NameRanks(missing.Ranks), "rank", "node", 1), at.URL, missing.Unwrap())
+	} else if err != nil {
+		return fmt.Errorf("the nodes could not meet (a rank here is a node rank, and the world size the number of nodes): %w", err)
+	}
+	mine := profile{host.Name(), cfg.ProcsPerNode, host.Identify().Network}
+	if cfg.NodeRank == 0 {
+		err = n.invite(ctx, session, mine)
+	} else if err = n.attend(ctx, session, mine); err == nil && !inFile {
+		n.place.MasterAddr, _, _ = net.SplitHostPort(address) // the name that has worked from here
+	}
+	if err = errors.Join(err, session.Close()); err != nil {
+		return fmt.Errorf("the nodes met at %s, but did not connect: %w", at.URL, err)
+	}
+	return nil
+}
+
+// hostStore holds a free port from now on, so no other job can take it.
+func (n *nodes) hostStore(address string) error {
+	server, err := store.Listen(address, variable(store.TokenVariable))
+	if err != nil {
+		return err
+	}
+	n.closers = append(n.closers, server)
+	n.place.MasterAddr, n.place.MasterPort = server.Addr().Addr().String(), int(server.Addr().Port())
+	return nil
+}
+
+// invite is node 0's part.
+func (n *nodes) invite(ctx context.Context, session *store.Session, mine profile) error {
+	profiles, at := []profile{mine}, mesh.Loopback
+	for node := 1; node < n.place.Nodes; node++ {
+		p, err := get[profile](ctx, session, fmt.Sprint("profile/", node))
+		if err != nil {
+			return err
+		}
+		if p.Network != mine.Network {
+			at = session.LocalAddr()
+		}
+		profiles, n.hosts, n.place.Size = append(profiles, p), append(n.hosts, p.Host), n.place.Size+p.Procs
+	}
+	conns, err := n.accept(ctx, session, at)
+	if err != nil {
+		return err
+	}
+	if n.place.MasterPort == 0 { // they met in a file
+		reached := mesh.Loopback
+		for _, conn := range conns[1:] {
+			if addr := conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap(); !addr.IsLoopback() {
+				reached = addr
+			}
+		}
+		if err := n.hostStore(netip.AddrPortFrom(reached, 0).String()); err != nil {
+			return err
+		}
+	}
+	w := welcome{n.place, n.hosts}
+	for node := 1; node < n.place.Nodes; node++ {
+		w.Place.Node, w.Place.First, w.Place.Count = node, w.Place.First+w.Place.Count, profiles[node].Procs
+		if err := json.NewEncoder(conns[node]).Encode(w); err != nil {
+			return err
+		}
+	}
+	n.peers = conns[1:]
+	for i, conn := range n.peers {
+		limitSilence(conn)
+		go n.listen(i+1, json.NewDecoder(conn))
+	}
+	return nil
+}
+
+// accept returns a connection from each other node, at that node's index.
+func (n *nodes) accept(ctx context.Context, session *store.Session, at netip.Addr) ([]net.Conn, error) {
+	token := mesh.NewToken()
+	door, err := mesh.Listen(0, token, at)
+	if err != nil {
+		return nil, err
+	}
+	defer door.Close() //nolint:errcheck // the connections stay open
+	type arrival struct {
+		node int
+		conn net.Conn
+	}
+	arrivals := make(chan arrival, n.place.Nodes)
+	door.Handle(mesh.Control, func(node int, conn net.Conn) { arrivals <- arrival{node, conn} })
+	if err := set(ctx, session, "invitation", invitation{token, door.Card()}); err != nil {
+		return nil, err
+	}
+	conns := make([]net.Conn, n.place.Nodes)
+	for slices.Contains(conns[1:], nil) {
+		select {
+		case a := <-arrivals:
+			if n.closers = append(n.closers, a.conn); a.node < len(conns) {
+				conns[a.node] = a.conn
+			}
+		case <-ctx.Done():
+			return nil, fmt.Errorf("node %d is missing; is a firewall in the way? %w", 1+slices.Index(conns[1:], nil), context.Cause(ctx))
+		}
+	}
+	return conns, nil
+}
+
+// attend is the part of the other nodes.
+func (n *nodes) attend(ctx context.Context, session *store.Session, mine profile) error {
+	if err := set(ctx, session, fmt.Sprint("profile/", n.place.Node), mine); err != nil {
+		return err
+	}
+	invited, err := get[invitation](ctx, session, "invitation")
+	if err != nil {
+		return err
+	}
+	door, err := mesh.Listen(n.place.Node, invited.Token, mesh.Loopback)
+	if err != nil {
+		return err
+	}
+	defer door.Close() //nolint:errcheck // it only dials
+	door.Learn(0, invited.Card)
+	conn, err := door.Dial(ctx, 0, mesh.Control)
+	if err != nil {
+		return err
+	}
+	n.peers, n.closers = []net.Conn{conn}, append(n.closers, conn)
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	var w welcome
+	decoder := json.NewDecoder(conn)
+	if err := decoder.Decode(&w); err != nil {
+		return fmt.Errorf("node 0 gave no answer: %w", firstOf(context.Cause(ctx), err))
+	}
+	n.place, n.hosts = w.Place, w.Hosts
+	limitSilence(conn)
+	go n.listen(0, decoder)
+	return nil
+}
+
+func set[T profile | invitation](ctx context.Context, session *store.Session, key string, record T) error {
+	text, _ := json.Marshal(record) // these types cannot fail
+	return session.Set(ctx, keyPrefix+key, text)
+}
+
+func get[T profile | invitation](ctx context.Context, session *store.Session, key string) (record T, err error) {
+	text, err := session.Get(ctx, keyPrefix+key)
+	if err == nil {
+		err = json.Unmarshal(text, &record)
+	}
+	return record, err
+}

@@ -1,0 +1,169 @@
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/lockstep/lockstep/dist/cluster"
+	"github.com/lockstep/lockstep/internal/store"
+	"github.com/lockstep/lockstep/internal/supervise"
+)
+
+// A RankError describes the rank whose failure ended a job. Find it with errors.As.
+//
+//	Rank     int
+//	Host     string
+//	ExitCode int            // as a shell gives it: 128 plus the number for a signal
+//	Signal   syscall.Signal // 0 if the rank exited
+//	Message  string         // under Spawn, the text of its error or panic
+//	Lost     int            // a rank that it had lost before it failed, or -1
+//	Log      string         // the file with its output, under Config.LogDir
+type RankError = supervise.RankError
+
+// Run starts this node's ranks of a program, with the variables that torchrun would
+// give them, and returns when the job has ended on all nodes. Rank 0 gets the
+// standard input. If ctx ends, the job is stopped and the error is ctx's cause.
+func Run(ctx context.Context, cfg Config, program string, args ...string) error {
+	cfg, err := cfg.complete(nil)
+	if err != nil {
+		return named(&supervise.SettingError{Err: err})
+	}
+	if program, err = exec.LookPath(program); err == nil {
+		err = (&launcher{Config: cfg, command: append([]string{program}, args...)}).run(ctx)
+	}
+	return named(err)
+}
+
+func named(err error) error {
+	if err != nil {
+		return fmt.Errorf("launch: %w", err)
+	}
+	return nil
+}
+
+// A launcher is one node's part of a job, over all its attempts.
+type launcher struct {
+	Config
+	command []string
+	dir     string
+	env     []string // for the ranks, beside their places
+
+	signals chan os.Signal
+	ending  atomic.Bool // a signal has asked the job to end
+}
+
+func (l *launcher) run(ctx context.Context) error {
+	if l.LogDir != "" {
+		if err := os.MkdirAll(l.LogDir, 0o777); err != nil {
+			return fmt.Errorf("cannot make the folder for the logs: %w", err)
+		}
+	}
+	n, err := meet(ctx, l.Config)
+	if err != nil {
+		return err
+	}
+	defer n.close()
+	defer l.catchSignals()()
+
+	// Clean also drops the init method: the ranks meet at the store that node 0 now hosts.
+	l.env = slices.Concat(cluster.Clean(os.Environ()), l.env)
+	if token := os.Getenv(store.TokenVariable); token != "" {
+		l.env = append(l.env, store.TokenVariable+"="+token)
+	}
+	if limits := supervise.ThreadLimits(l.env, l.ProcsPerNode); len(limits) > 0 {
+		l.env = append(l.env, limits...)
+		if l.NodeRank == 0 {
+			l.say("each rank gets %s by default", strings.Join(limits, " and "))
+		}
+	}
+
+	for place := n.place; ; place.Restarts++ {
+		final, err := l.attempt(ctx, n, place)
+		if _, failed := errors.AsType[*RankError](err); !failed || final {
+			return err
+		}
+		l.say("%v", err)
+		l.say("restart %d of %d", place.Restarts+1, l.MaxRestarts)
+	}
+}
+
+// attempt runs the ranks once, and returns the outcome on which all nodes agree.
+// final says that a restart is not wanted or not possible.
+func (l *launcher) attempt(ctx context.Context, n *nodes, place supervise.Place) (final bool, err error) {
+	running, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	tallied := make(chan outcome, 1)
+	go func() { tallied <- n.tally(func() { stop(errElsewhere) }) }()
+
+	own := supervise.Run(running, supervise.Job{
+		Command: l.command, Dir: l.dir, First: place.First, Count: place.Count,
+		Env:   func(rank int) []string { return slices.Concat(l.env, place.Variables(rank)) },
+		Stdin: os.Stdin, Stdout: l.Stdout, Stderr: l.Stderr,
+		Tag: l.TagOutput, LogDir: l.LogDir, AppendLogs: place.Restarts > 0,
+		Grace: l.Grace, Signals: l.signals, Stopping: n.stopping,
+	})
+	if errors.Is(own, errElsewhere) {
+		own = nil
+	}
+	n.done(own, l.ending.Load() || ctx.Err() != nil || place.Restarts == l.MaxRestarts)
+	if l.Nodes == 1 {
+		return (<-tallied).final, own
+	}
+
+	for {
+		select {
+		case o := <-tallied:
+			if o.blamed == l.NodeRank {
+				return o.final, own // the error itself, of which the others have the text
+			}
+			return o.final, o.err
+		case <-ctx.Done():
+			return true, firstOf(own, context.Cause(ctx))
+		case sig := <-l.signals:
+			if supervise.Ends(sig) {
+				return true, firstOf(own, fmt.Errorf("%v while waiting for the other nodes to finish", sig))
+			}
+		}
+	}
+}
+
+var errElsewhere = errors.New("the job has failed on another node")
+
+func firstOf(err, otherwise error) error {
+	if err != nil {
+		return err
+	}
+	return otherwise
+}
+
+// catchSignals feeds l.signals until the function that it returns is called.
+func (l *launcher) catchSignals() (release func()) {
+	caught, stop := supervise.Notify()
+	l.signals = make(chan os.Signal, cap(caught))
+	go func() {
+		for sig := range caught {
+			if supervise.Ends(sig) {
+				l.ending.Store(true)
+			}
+			select {
+			case l.signals <- sig:
+			default: // signals merge, as they do in the kernel
+			}
+		}
+	}()
+	return func() {
+		stop()
+		close(caught)
+	}
+}
+
+func (l *launcher) say(format string, args ...any) {
+	_, _ = fmt.Fprintf(l.Stderr, "%s: %s\n", filepath.Base(os.Args[0]), fmt.Sprintf(format, args...)) // nobody is left to tell
+}

@@ -1,0 +1,64 @@
+package dist
+
+import (
+	"math"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/record"
+	"github.com/lockstep/lockstep/internal/testjob"
+)
+
+func TestTooManyRanks(t *testing.T) {
+	_, err := Init(t.Context(), WithRank(0, 1<<30), WithInitMethod("file://"+t.TempDir()+"/meet"))
+	require.ErrorContains(t, err, "the limit is 262144")
+	require.NoError(t, Finalize())
+}
+
+func TestLimitsAndCorruptLengths(t *testing.T) {
+	testjob.Direct.OnRanks(t, testjob.Self(t, 2), func() {
+		ctx := t.Context()
+		maxGroups, maxObject = 12, 1000
+		world, err := Init(ctx)
+		require.NoError(t, err)
+		var groups []*Group
+		for {
+			g, err := world.Split(ctx, 0, 0)
+			if err != nil {
+				require.ErrorContains(t, err, "12 open groups, which is the limit")
+				break
+			}
+			require.Less(t, len(groups), 12)
+			groups = append(groups, g)
+		}
+		require.NoError(t, groups[9].Close())
+		_, err = world.Split(ctx, 0, 0)
+		require.NoError(t, err, "a refusal by all leaves the group usable")
+
+		_, err = BroadcastObject(ctx, groups[0], strings.Repeat("x", 2000), 0)
+		require.ErrorContains(t, err, "the limit is 1000")
+
+		// Rank 0 sends what a damaged peer might.
+		for i, lengths := range [][]int{{500, 500}, {math.MaxInt, ^math.MaxInt}, {-1, 0}} {
+			if g := groups[1+i]; g.rank == 0 {
+				_ = g.call(ctx, &control.Header{Call: control.BroadcastObject}, nil, func() error { return g.engine.Broadcast(record.Bytes(lengths), 0) })
+			} else {
+				_, err := BroadcastObject(ctx, g, "", 0)
+				require.ErrorContains(t, err, "is corrupt")
+			}
+		}
+		for i, length := range []int{1 << 50, math.MaxInt, -1} {
+			if g, h := groups[4+i], anyLength[int](control.AllGatherConcat); g.rank == 0 {
+				_ = g.call(ctx, &h, nil, func() error { _, err := allGatherRecords(g, length); return err })
+			} else {
+				_, err := AllGatherConcat(ctx, g, []int{1})
+				require.ErrorContains(t, err, "elements from rank 0, the result cannot fit")
+			}
+		}
+		require.NoError(t, world.Barrier(ctx))
+		require.NoError(t, Finalize())
+	})
+}

@@ -1,0 +1,99 @@
+package dist
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/elem"
+)
+
+// AllReduceMany gives what [Group.AllReduce] would on each of bufs, but in one call that
+// takes about as long as that of a single buffer of their total size. The buffers have
+// one element type and do not overlap. All members pass the same lengths in the same
+// order.
+//
+// On NCCL a list in device memory is one launch. If one member's list has device memory,
+// every member's must.
+func (g *Group) AllReduceMany(ctx context.Context, bufs []Buffer, op Op) error {
+	h, onDevice, invalid := checkMany(bufs, op)
+	if onDevice {
+		return g.reduceManyOnDevice(ctx, h, invalid, bufs)
+	}
+	return g.call(ctx, &h, invalid, func() error {
+		pieces := slices.Grow(g.started.pieces[:0], len(bufs))[:len(bufs)]
+		g.started.pieces = pieces
+		defer clear(pieces) // do not keep the caller's buffers alive
+		for i, buf := range bufs {
+			pieces[i] = elem.Bytes(buf)
+		}
+		return g.engine.ReduceMany(pieces, h.Type, op)
+	})
+}
+
+// checkMany returns the header of an AllReduceMany. It has a few nanoseconds for each
+// buffer, and allocates only on failure.
+func checkMany(bufs []Buffer, op Op) (h control.Header, onDevice bool, err error) {
+	h = control.Header{Call: control.AllReduceMany, Op: op}
+	var digest uint64
+	for i, buf := range bufs {
+		if err := elem.Fault(buf); err != nil {
+			return h, false, fmt.Errorf("buffer %d: %w", i, err)
+		}
+		if t := elem.TypeIn(buf); t != h.Type && t != elem.None {
+			if h.Type != elem.None {
+				return h, false, fmt.Errorf("buffer %d holds %v but an earlier one holds %v; make one call for each element type", i, t, h.Type)
+			}
+			h.Type = t
+		}
+		h.Count += int64(buf.Len())
+		digest = digest*0x9e3779b97f4a7c15 + uint64(buf.Len()) + 1 // any large odd factor serves
+		onDevice = onDevice || elem.NeedsCUDA(buf)
+	}
+	if onDevice {
+		digest = ^digest
+	}
+	h.Digest = max(uint32(control.Mix(digest)), 1)
+	return h, onDevice, cmp.Or(h.Type.Check(op), checkDisjoint(bufs))
+}
+
+// orders holds lists of indices, each of which once sorted some buffers by address. A
+// program passes the same list again and again, so there is seldom more to sort.
+var orders = sync.Pool{New: func() any { return new([]int) }}
+
+func checkDisjoint(bufs []Buffer) error {
+	order := orders.Get().(*[]int)
+	defer orders.Put(order)
+	if len(*order) != len(bufs) {
+		*order = slices.Grow((*order)[:0], len(bufs))
+		for i := range bufs {
+			*order = append(*order, i)
+		}
+	}
+	if _, _, rising := rises(bufs, *order); rising {
+		return nil
+	}
+	slices.SortFunc(*order, func(a, b int) int { return cmp.Compare(elem.Address(bufs[a]), elem.Address(bufs[b])) })
+	if a, b, rising := rises(bufs, *order); !rising {
+		return fmt.Errorf("buffers %d and %d overlap; give each memory of its own", min(a, b), max(a, b))
+	}
+	return nil
+}
+
+// rises reports whether, in this order, each buffer starts at or after the end of the one
+// before. If not, it returns the first two that fail.
+func rises(bufs []Buffer, order []int) (previous, next int, ok bool) {
+	var end uintptr
+	for _, next = range order {
+		if buf := bufs[next]; buf.Len() > 0 {
+			if elem.Address(buf) < end {
+				return previous, next, false
+			}
+			previous, end = next, elem.Address(buf)+uintptr(elem.SizeOf(buf))
+		}
+	}
+	return 0, 0, true
+}

@@ -1,0 +1,102 @@
+package dist
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/lockstep/lockstep/internal/control"
+)
+
+// A Work is a call that has been started. It runs on another goroutine, in the order
+// in which the group's calls were made, started or not, so a blocking call first
+// waits for it. One rank may start a call that another makes in its blocking form.
+//
+// The call's buffers are its own until Wait has returned its result. The context
+// given to Start governs the call to its end. Close and Finalize cut short what has
+// not finished, so wait first.
+//
+// So that the call advances while the program computes, starting one raises a
+// GOMAXPROCS of 1 to 2.
+type Work struct {
+	call control.Call
+	run  func() error
+	done chan struct{}
+	err  error // set before done is closed
+}
+
+// Wait returns the call's result once it has one, and the same again after that. If
+// ctx ends first, Wait returns ctx's error and the call goes on: it still owns its
+// buffers, and Wait may be called again. Any goroutine may call Wait.
+func (w *Work) Wait(ctx context.Context) error {
+	if w == nil || w.done == nil {
+		return errors.New("dist: Wait was called on a Work that was never started; check the error of the call that returned it")
+	}
+	if err := w.await(ctx); err != nil {
+		return fmt.Errorf("dist: Wait gave up on %v, which goes on: %w", w.call, err)
+	}
+	return w.err
+}
+
+// await returns nil once the call has ended, in whatever way.
+func (w *Work) await(ctx context.Context) error {
+	if ctx != nil {
+		select {
+		case <-w.done:
+		case <-ctx.Done():
+		}
+	}
+	select {
+	case <-w.done:
+		return nil
+	default:
+		return control.ContextError(ctx)
+	}
+}
+
+// StartAllReduce starts [Group.AllReduce], and returns without waiting for any other
+// rank. Like the other calls that return a [Work], it reports a bad argument itself,
+// and leaves any later failure to Wait.
+func (g *Group) StartAllReduce(ctx context.Context, buf Buffer, op Op) (*Work, error) {
+	return g.start(ctx, control.AllReduce, checkReduction(buf, op), func(ctx context.Context) error {
+		return g.AllReduce(ctx, buf, op)
+	})
+}
+
+// StartAllReduceMany starts [Group.AllReduceMany]. It keeps a copy of the list.
+func (g *Group) StartAllReduceMany(ctx context.Context, bufs []Buffer, op Op) (*Work, error) {
+	bufs = slices.Clone(bufs)
+	_, _, invalid := checkMany(bufs, op)
+	return g.start(ctx, control.AllReduceMany, invalid, func(ctx context.Context) error {
+		return g.AllReduceMany(ctx, bufs, op)
+	})
+}
+
+// StartReduceScatter starts [Group.ReduceScatter].
+func (g *Group) StartReduceScatter(ctx context.Context, dst, src Buffer, op Op) (*Work, error) {
+	invalid := cmp.Or(commonType(dst, src).Check(op), g.checkWithShard("src", src, "dst", dst))
+	return g.start(ctx, control.ReduceScatter, cmp.Or(checkTypes(dst, src), invalid), func(ctx context.Context) error {
+		return g.ReduceScatter(ctx, dst, src, op)
+	})
+}
+
+// StartAllGather starts [Group.AllGather].
+func (g *Group) StartAllGather(ctx context.Context, dst, src Buffer) (*Work, error) {
+	invalid := cmp.Or(checkTypes(dst, src), g.checkWithShard("dst", dst, "src", src))
+	return g.start(ctx, control.AllGather, invalid, func(ctx context.Context) error { return g.AllGather(ctx, dst, src) })
+}
+
+// StartExchange starts [Group.Exchange]. A group's calls run one at a time, so
+// transfers that must go on together belong in one exchange.
+func (g *Group) StartExchange(ctx context.Context, transfers ...Transfer) (*Work, error) {
+	transfers = slices.Clone(transfers)
+	return g.start(ctx, control.Exchange, g.checkTransfers(transfers), func(ctx context.Context) error {
+		return g.Exchange(ctx, transfers...)
+	})
+}
+
+func (g *Group) checkWithShard(fullName string, full Buffer, shardName string, shard Buffer) error {
+	return cmp.Or(g.checkShards(fullName, full, shardName, shard), checkOwnShard(full, shard, g.Rank()*shard.Len()))
+}

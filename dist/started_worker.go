@@ -1,0 +1,118 @@
+package dist
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"runtime"
+	"sync"
+
+	"github.com/lockstep/lockstep/internal/control"
+)
+
+// A group with started calls is in the state working, and has one goroutine that makes
+// them through the blocking methods. It ends when none is left. So a blocking call pays
+// nothing for all this: it takes an idle group as always, and looks further only if it
+// cannot.
+
+// groupCalls is a group's record of its started calls.
+type groupCalls struct {
+	// mu guards queue, and the changes to and from the state working.
+	mu    sync.Mutex
+	queue []*Work // the first is running
+
+	pieces [][]byte // AllReduceMany's working memory
+}
+
+// last returns the latest call that has not ended, or nil.
+func (s *groupCalls) last() *Work {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.queue) == 0 {
+		return nil
+	}
+	return s.queue[len(s.queue)-1]
+}
+
+// workerOf marks the context of the calls that a group's worker makes.
+type workerOf struct{ group *Group }
+
+func (g *Group) isWorker(ctx context.Context) bool {
+	return ctx != nil && ctx.Value(workerOf{g}) != nil
+}
+
+// start has the worker make a call. invalid is the result of checking its arguments.
+func (g *Group) start(ctx context.Context, c control.Call, invalid error, run func(context.Context) error) (*Work, error) {
+	if g == nil || g.monitor == nil {
+		if err := g.unavailable(c); err != nil {
+			return nil, err
+		}
+		w := &Work{call: c, done: make(chan struct{})}
+		close(w.done) // a non-member has nothing to do
+		return w, nil
+	}
+	if invalid != nil || control.ContextError(ctx) != nil {
+		return nil, g.refuse(ctx, c, invalid)
+	}
+	return g.enqueue(ctx, c, run)
+}
+
+// refuse returns the error of a call that cannot begin, because it is invalid or ctx
+// has ended. The call still takes its number when its turn comes, so that the other
+// members never pair theirs with this rank's next.
+func (g *Group) refuse(ctx context.Context, c control.Call, invalid error) error {
+	reason := cmp.Or(invalid, control.ContextError(ctx))
+	if ctx == nil {
+		ctx, invalid = context.Background(), reason
+	}
+	// An ended context must not pass for a bad argument, which ends the wait of a message's peer.
+	refuse := func(ctx context.Context) error { return g.call(ctx, &control.Header{Call: c}, invalid, nil) }
+	if g.started.last() == nil {
+		return refuse(ctx)
+	}
+	if _, err := g.enqueue(ctx, c, refuse); err != nil {
+		return err
+	}
+	return fmt.Errorf("dist: %v on group %s, rank %d: %w", c, g.label, g.ranks[g.rank], reason)
+}
+
+func (g *Group) enqueue(ctx context.Context, c control.Call, run func(context.Context) error) (*Work, error) {
+	ctx = context.WithValue(ctx, workerOf{g}, true)
+	w := &Work{call: c, run: func() error { return run(ctx) }, done: make(chan struct{})}
+	s := &g.started
+	s.mu.Lock()
+	first := len(s.queue) == 0
+	if first && !g.state.CompareAndSwap(idle, working) {
+		s.mu.Unlock()
+		return nil, g.unavailable(c)
+	}
+	s.queue = append(s.queue, w)
+	s.mu.Unlock()
+	if first {
+		// Launchers leave a rank with one P. The worker would then get a turn only when
+		// the caller is preempted, and each wait for a peer would last 10 ms.
+		if runtime.GOMAXPROCS(0) == 1 {
+			runtime.GOMAXPROCS(2)
+		}
+		go g.work(w)
+	}
+	return w, nil
+}
+
+func (g *Group) work(w *Work) {
+	for s := &g.started; w != nil; {
+		ended := w
+		w.err = w.run()
+		w.run = nil // a Work that is kept must not keep buffers alive
+
+		s.mu.Lock()
+		s.queue[0], w = nil, nil
+		if s.queue = s.queue[1:]; len(s.queue) > 0 {
+			w = s.queue[0]
+		} else {
+			g.state.Store(idle) // before Wait returns, so that the next call finds it so
+		}
+		close(ended.done)
+		s.mu.Unlock()
+	}
+}

@@ -1,0 +1,276 @@
+package backend_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/lockstep/lockstep/internal/backend"
+	"github.com/lockstep/lockstep/internal/backend/gloo"
+	"github.com/lockstep/lockstep/internal/backend/link"
+	"github.com/lockstep/lockstep/internal/backend/ucc"
+	"github.com/lockstep/lockstep/internal/store"
+	"github.com/lockstep/lockstep/internal/testjob"
+)
+
+// A rank is a process with an open library.
+type rank struct {
+	*testing.T
+	backend.Backend
+	rank int
+}
+
+type comm interface {
+	backend.Comm
+	backend.Messenger
+}
+
+// onEachLibrary runs body on the ranks of a job for each library. The first survivors of
+// them must get to its end, where each closes the library without waiting for the others.
+func onEachLibrary(t *testing.T, ranks, survivors int, body func(r rank)) {
+	for name, open := range map[string]func(backend.Bootstrap) (backend.Backend, error){gloo.Name: gloo.Open, ucc.Name: ucc.Open} {
+		t.Run(name, func(t *testing.T) {
+			if testjob.IsRank() {
+				runRank(t, ranks, open, body)
+				return
+			}
+			job := testjob.Self(t, ranks, "STORE=file://"+filepath.Join(t.TempDir(), "store"), "UCX_NET_DEVICES=lo")
+			if name == ucc.Name {
+				job.Env = append(job.Env, testjob.UCCVariables(t)...)
+			} else if _, err := gloo.Probe(); err != nil {
+				job.Command[0] = withGloo(t)
+			}
+			job.Timeout = time.Minute
+			for _, p := range testjob.Start(t, job)[:survivors] {
+				assert.Zero(t, p.Wait(t).ExitCode)
+				assert.Contains(t, p.Output(), "closed\nPASS\n")
+			}
+		})
+	}
+}
+
+func runRank(t *testing.T, size int, open func(backend.Bootstrap) (backend.Backend, error), body func(r rank)) {
+	me, err := strconv.Atoi(os.Getenv("RANK"))
+	require.NoError(t, err)
+	boot, err := link.Open(t.Context(), store.Config{URL: os.Getenv("STORE"), Rank: me, Size: size})
+	require.NoError(t, err)
+	b, err := open(boot)
+	require.NoError(t, err)
+	body(rank{t, b, me})
+	require.NoError(t, errors.Join(b.Close(), boot.Close()))
+	runtime.GC() // a pin that was lost panics in its finalizer
+	fmt.Println("closed")
+}
+
+var glooProgram string
+
+// withGloo returns these tests, built with Gloo.
+func withGloo(t *testing.T) string {
+	if glooProgram == "" {
+		path := filepath.Join(programs, "gloo")
+		require.NoError(t, os.Rename(testjob.BuildTests(t, ".", testjob.GlooTag(t)), path))
+		glooProgram = path
+	}
+	return glooProgram
+}
+
+var programs string
+
+func TestMain(m *testing.M) {
+	if !testjob.IsRank() {
+		var err error
+		if programs, err = os.MkdirTemp("", "backend"); err != nil {
+			panic(err)
+		}
+		defer os.RemoveAll(programs) //nolint:errcheck // the tests are over
+	}
+	m.Run()
+}
+
+func (r rank) connect(id uint32, ranks ...int) comm {
+	c, err := r.Connect(r.Context(), ranks, id)
+	require.NoError(r, err)
+	return c.(comm)
+}
+
+func finish(op backend.Operation, err error) error {
+	for done := false; err == nil && !done; {
+		if done, err = op.Poll(); !done {
+			time.Sleep(50 * time.Microsecond)
+		}
+	}
+	return err
+}
+
+func (r rank) started(op backend.Operation, err error) backend.Operation {
+	require.NoError(r, err)
+	return op
+}
+
+func TestCollectives(t *testing.T) {
+	onEachLibrary(t, 5, 5, func(r rank) {
+		// The groups form and work side by side.
+		var groups sync.WaitGroup
+		for id, ranks := range [][]int{{0, 1, 2, 3, 4}, {4, 2, 0}, {3, 1}, {1, 3}, {2}} {
+			if me := slices.Index(ranks, r.rank); me >= 0 {
+				groups.Go(func() {
+					c := r.connect(uint32(id), ranks...)
+					for _, block := range []int{0, 1, 1000, 300_000} {
+						checkCollectives(r.T, c, me, len(ranks), block)
+					}
+					assert.NoError(r, c.Close())
+				})
+			}
+		}
+		groups.Wait()
+	})
+}
+
+func checkCollectives(t *testing.T, c comm, me, size, block int) {
+	part := func(from, to, n int) []byte { return bytes.Repeat([]byte{byte(1 + 16*from + to)}, n) }
+	check := func(name string, got, want []byte, err error) {
+		assert.NoError(t, err)
+		assert.True(t, bytes.Equal(want, got), "%s of %d bytes on member %d of %d", name, block, me, size)
+	}
+	var all []byte
+	for member := range size {
+		all = append(all, part(member, 0, block)...)
+	}
+	got := make([]byte, len(all))
+	check("AllGather", got, all, finish(c.AllGather(got, part(me, 0, block))))
+	clear(got)
+	own := got[me*block:][:block]
+	copy(own, part(me, 0, block))
+	check("AllGather in place", got, all, finish(c.AllGather(got, own)))
+
+	for root := range size {
+		buf := part(me, 1, block)
+		check("Broadcast", buf, part(root, 1, block), finish(c.Broadcast(buf, root)))
+	}
+
+	// Some blocks are empty, and those of src overlap.
+	length := func(from, to int) int { return block * ((from + 2*to) % 3) / 2 }
+	src := backend.Blocks{Data: part(me, 2, block), Offsets: make([]int, size)}
+	var dst backend.Blocks
+	var want []byte
+	for peer := range size {
+		src.Sizes = append(src.Sizes, length(me, peer))
+		dst.Offsets, dst.Sizes = append(dst.Offsets, len(want)), append(dst.Sizes, length(peer, me))
+		want = append(want, part(peer, 2, length(peer, me))...)
+	}
+	dst.Data = make([]byte, len(want))
+	check("AllToAll", dst.Data, want, finish(c.AllToAll(dst, src)))
+}
+
+func TestMessages(t *testing.T) {
+	sizes := []int{3, 0, 1 << 20, 1, 40_000, 0, 8}
+	content := func(group int, ch backend.Channel, i int) []byte {
+		return bytes.Repeat([]byte{byte(1 + 64*group + 8*int(ch) + i)}, sizes[i])
+	}
+	onEachLibrary(t, 2, 2, func(r rank) {
+		groups := []comm{r.connect(1, 0, 1), r.connect(2, 0, 1)}
+		var sends []backend.Operation
+		for g, c := range groups {
+			for ch := range backend.Collectives {
+				for i := range sizes {
+					sends = append(sends, r.started(c.Send(content(g, ch, i), 1-r.rank, ch)))
+				}
+			}
+		}
+		runtime.GC() // nothing but the library holds what is being sent
+		checkCollectives(r.T, groups[0], r.rank, 2, 5)
+		for g, c := range slices.Backward(groups) {
+			for ch := backend.Collectives; ch > 0; ch-- {
+				for i, size := range sizes {
+					buf := make([]byte, size+i%2*100) // some are longer than their message
+					require.NoError(r, finish(c.Recv(buf, 1-r.rank, ch-1)))
+					require.True(r, bytes.Equal(append(content(g, ch-1, i), make([]byte, i%2*100)...), buf), "message %d", i)
+				}
+			}
+		}
+		for _, op := range sends {
+			require.NoError(r, finish(op, nil))
+		}
+
+		// What a rank has sent arrives, although it closes and exits at once.
+		last := content(0, 0, 2)
+		if r.rank == 0 {
+			require.NoError(r, finish(groups[0].Send(last, 1, backend.Messages)))
+		} else {
+			buf := make([]byte, len(last))
+			require.NoError(r, finish(groups[0].Recv(buf, 0, backend.Messages)))
+			require.True(r, bytes.Equal(last, buf))
+		}
+		require.NoError(r, errors.Join(groups[0].Close(), groups[1].Close()))
+	})
+}
+
+func TestWaitingAndGivingUp(t *testing.T) {
+	onEachLibrary(t, 2, 2, func(r rank) {
+		c := r.connect(1, 0, 1)
+		unmatched := []backend.Operation{
+			r.started(c.Recv(make([]byte, 10), 1-r.rank, backend.Messages)),
+			r.started(c.Send(make([]byte, 8<<20), 1-r.rank, backend.Rounds)),
+		}
+		for range 100 {
+			left, err := backend.PollAll(unmatched)
+			require.NoError(r, err)
+			require.Len(r, left, 2)
+		}
+
+		// Nobody else comes to this group, and the wait for them costs little.
+		const wait = time.Second
+		ctx, cancel := context.WithTimeout(r.Context(), wait)
+		defer cancel()
+		before := cpuTime(r.T)
+		_, err := r.Connect(ctx, []int{0, 1}, uint32(10+r.rank))
+		require.ErrorIs(r, err, context.DeadlineExceeded)
+		require.Less(r, cpuTime(r.T)-before, wait/4)
+
+		next := r.connect(2, 0, 1)
+		require.NoError(r, c.Close())
+		checkCollectives(r.T, next, r.rank, 2, 100)
+		require.NoError(r, next.Close())
+		_, err = next.Send(nil, 1-r.rank, backend.Messages)
+		require.ErrorContains(r, err, "closed")
+	})
+}
+
+func cpuTime(t *testing.T) time.Duration {
+	var usage syscall.Rusage
+	require.NoError(t, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+// Half of the sender's memory cannot be read, so it gets no further than that.
+func TestAPeerThatDiesInMidMessage(t *testing.T) {
+	const size = 16 << 20
+	onEachLibrary(t, 2, 1, func(r rank) {
+		c := r.connect(1, 0, 1)
+		data, err := syscall.Mmap(-1, 0, size, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON)
+		require.NoError(r, err)
+		if r.rank == 1 {
+			data[0] = 1
+			require.NoError(r, syscall.Mprotect(data[size/2:], syscall.PROT_NONE))
+			_ = finish(c.Send(data, 0, backend.Messages)) // it fails or crashes
+			os.Exit(1)
+		}
+		require.Error(r, finish(c.Recv(data, 1, backend.Messages)))
+		require.EqualValues(r, 1, data[0], "the message had begun to arrive")
+		require.Error(r, finish(c.Send(data, 1, backend.Messages)))
+		require.NoError(r, c.Close())
+	})
+}

@@ -1,0 +1,17 @@
+//go:build !gloo
+
+package gloo
+
+import (
+	"errors"
+
+	"github.com/lockstep/lockstep/internal/backend"
+)
+
+var errAbsent = errors.New("this program was built without Gloo; install it (apt install libgloo-dev g++) and build with -tags gloo")
+
+// Probe says how to get Gloo.
+func Probe() (detail string, err error) { return "", errAbsent }
+
+// Open says how to get Gloo.
+func Open(backend.Bootstrap) (backend.Backend, error) { return nil, errAbsent }

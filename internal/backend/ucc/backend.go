@@ -1,0 +1,133 @@
+package ucc
+
+// #include "bridge.h"
+import "C"
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/lockstep/lockstep/internal/backend"
+	"github.com/lockstep/lockstep/internal/backend/meeting"
+	"github.com/lockstep/lockstep/internal/dl"
+	"github.com/lockstep/lockstep/internal/signals"
+)
+
+// engine is the process's context. It is never destroyed: that would wait, with no
+// limit, for each peer to answer.
+var engine struct {
+	sync.Mutex // held in every call to UCC
+	started    bool
+	teams      map[int]*team // by id: those that are open, and those closed with work unfinished
+}
+
+type library struct {
+	boot backend.Bootstrap
+	stop func()
+}
+
+// Open returns the backend. It involves no other rank.
+func Open(boot backend.Bootstrap) (backend.Backend, error) {
+	if _, err := Probe(); err != nil {
+		return nil, err
+	}
+	if err := signals.Keep(startEngine); err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	go keepMoving(ctx)
+	return &library{boot: boot, stop: stop}, nil
+}
+
+func startEngine() error {
+	engine.Lock()
+	defer engine.Unlock()
+	if engine.started {
+		return nil
+	}
+	// Go returns pages to the kernel without libc, so UCX would not see that a cached
+	// registration is stale. With this prefix the setting is for UCC's use of UCX alone.
+	const cache = "UCC_UCX_RCACHE_ENABLE"
+	if os.Getenv(cache) == "" {
+		if err := os.Setenv(cache, "n"); err != nil {
+			return err
+		}
+	}
+	if status := C.lockstep_ucc_open(C.uintptr_t(ambiguousHostHash()), C.uint64_t(rand.Uint64())); status != C.ABI_OK {
+		return fmt.Errorf("UCC did not start: %w; check UCX_TLS, UCX_NET_DEVICES and the UCC_ variables", statusError(status))
+	}
+	engine.started, engine.teams = true, map[int]*team{}
+	return nil
+}
+
+// ambiguousHostHash returns, in a container, the address of UCC's hash of the host's name.
+// UCC 1.2 to 1.9 tell processes apart by that and their pid, which in containers of one
+// host are both the same. Our context uses the hash for nothing else, so it can be random.
+func ambiguousHostHash() uintptr {
+	const outermost = "pid:[4026531836]" // fixed in the kernel
+	if namespace, _ := os.Readlink("/proc/self/ns/pid"); namespace == outermost {
+		return 0
+	}
+	return dl.Library{}.Symbol("ucc_local_proc") // it starts with the hash
+}
+
+// finished holds a value if an operation has finished since keepMoving last looked.
+var finished = make(chan struct{}, 1)
+
+// keepMoving serves peers while this rank polls nothing. UCX calls a send done when
+// the last bytes are still in its own buffer, and only progress moves them on. Waking
+// costs CPU, so the pauses grow with the time since an operation finished.
+func keepMoving(ctx context.Context) {
+	const shortest, longest = 20 * time.Millisecond, time.Second
+	for pause := longest; ; {
+		news := finished
+		if pause == shortest {
+			news = nil // or a busy rank would wake this goroutine for each operation
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-news:
+			pause = shortest
+		case <-time.After(pause):
+			progress()
+			pause = min(2*pause, longest)
+		}
+	}
+}
+
+func progress() {
+	engine.Lock()
+	defer engine.Unlock()
+	C.lockstep_ucc_progress()
+}
+
+func (*library) Name() string { return Name }
+
+func (l *library) Connect(ctx context.Context, ranks []int, id uint32) (backend.Comm, error) {
+	t := &team{pending: map[*operation]bool{}}
+	if err := meeting.Hold(ctx, l.boot, ranks, id, t.form); err != nil {
+		return nil, fmt.Errorf("ucc: %w", err)
+	}
+	return t, nil
+}
+
+func (l *library) Close() error {
+	l.stop()
+	progress()
+	return nil
+}
+
+// statusError describes a status. The caller holds engine.
+func statusError(status C.int) error {
+	text := C.GoString(C.lockstep_ucc_status_text(status))
+	if complaint := C.GoString(C.lockstep_ucc_take_complaint()); complaint != "" {
+		return fmt.Errorf("%s (%s)", text, complaint)
+	}
+	return errors.New(text)
+}

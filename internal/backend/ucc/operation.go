@@ -1,0 +1,123 @@
+package ucc
+
+/*
+#cgo nocallback lockstep_ucc_message
+#cgo nocallback lockstep_ucc_poll
+#include "bridge.h"
+*/
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"unsafe"
+
+	"github.com/lockstep/lockstep/internal/backend"
+)
+
+type result = C.struct_lockstep_ucc_result
+
+// An operation that fails stays pending, and its memory pinned, for good.
+type operation struct {
+	t      *team
+	last   result
+	before C.uint64_t // the failures of the process when it started
+	pinner runtime.Pinner
+}
+
+var errClosed = errors.New("ucc: the group is closed")
+
+func (t *team) AllGather(dst, src []byte) (backend.Operation, error) {
+	return t.start(func(o *operation) result {
+		return C.lockstep_ucc_allgather(t.handle, t.tag(backend.Collectives), o.pin(dst), C.size_t(t.size*len(src)), o.pin(src), C.size_t(len(src)))
+	})
+}
+
+func (t *team) Broadcast(buf []byte, root int) (backend.Operation, error) {
+	return t.start(func(o *operation) result {
+		return C.lockstep_ucc_broadcast(t.handle, t.tag(backend.Collectives), o.pin(buf), C.size_t(len(buf)), C.int(root))
+	})
+}
+
+func (t *team) AllToAll(dst, src backend.Blocks) (backend.Operation, error) {
+	layout := make([]C.uint64_t, 0, 4*t.size)
+	for _, list := range [][]int{dst.Sizes, dst.Offsets, src.Sizes, src.Offsets} {
+		for _, n := range list[:t.size] {
+			layout = append(layout, C.uint64_t(n))
+		}
+	}
+	return t.start(func(o *operation) result {
+		o.pinner.Pin(&layout[0])
+		return C.lockstep_ucc_alltoall(t.handle, t.tag(backend.Collectives), o.pin(dst.Data), o.pin(src.Data), &layout[0], C.int(t.size))
+	})
+}
+
+func (t *team) Send(data []byte, dest int, ch backend.Channel) (backend.Operation, error) {
+	return t.message(data, t.rank, dest, ch)
+}
+
+// Recv may set buf[0] to 0 if the message is empty.
+func (t *team) Recv(buf []byte, source int, ch backend.Channel) (backend.Operation, error) {
+	return t.message(buf, source, t.rank, ch)
+}
+
+func (t *team) message(data []byte, from, to int, ch backend.Channel) (backend.Operation, error) {
+	if from == to {
+		return nil, errors.New("ucc: a rank cannot send to itself")
+	}
+	if len(data) == 0 {
+		data = make([]byte, 1) // UCC skips an empty broadcast
+	}
+	return t.start(func(o *operation) result {
+		return C.lockstep_ucc_message(t.handle, t.tag(ch), o.pin(data), C.size_t(len(data)), C.int(from), C.int(to))
+	})
+}
+
+// tag serves for every collective too, since each starts after the previous one is done.
+func (t *team) tag(ch backend.Channel) C.int { return C.int(t.salt*int(backend.Channels) + int(ch)) }
+
+func (t *team) start(post func(o *operation) result) (backend.Operation, error) {
+	engine.Lock()
+	defer engine.Unlock()
+	if t.handle == nil {
+		return nil, errClosed
+	}
+	o := &operation{t: t, before: C.lockstep_ucc_failures()}
+	t.pending[o] = true
+	o.last = post(o)
+	return o, nil
+}
+
+// pin returns the address of data, which UCC may use until o is done.
+func (o *operation) pin(data []byte) unsafe.Pointer {
+	if len(data) == 0 {
+		return nil
+	}
+	o.pinner.Pin(&data[0])
+	return unsafe.Pointer(&data[0])
+}
+
+func (o *operation) Poll() (bool, error) {
+	engine.Lock()
+	defer engine.Unlock()
+	if o.last.status > C.ABI_OK {
+		o.last = C.lockstep_ucc_poll(o.last.request)
+	}
+	switch {
+	case o.last.status < C.ABI_OK:
+		return false, fmt.Errorf("ucc: %w; a peer has died or cannot be reached", statusError(o.last.status))
+	case o.last.failures != o.before:
+		// UCC does not say whose transfer it was, so all that were under way fail.
+		return false, fmt.Errorf("ucc: %s; a peer has died or cannot be reached", C.GoString(C.lockstep_ucc_last_failure()))
+	case o.last.status > C.ABI_OK:
+		return false, nil
+	}
+	o.pinner.Unpin()
+	delete(o.t.pending, o)
+	select {
+	case finished <- struct{}{}:
+	default:
+	}
+	return true, nil
+}

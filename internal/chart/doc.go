@@ -1,0 +1,3 @@
+// Package chart draws times and bandwidths against message sizes, for mpibench and
+// scripts/compare.
+package chart

@@ -1,2 +1,0 @@
-// Package launcher tells from the environment what started this process.
-package launcher

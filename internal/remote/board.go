@@ -1,0 +1,211 @@
+package remote
+
+import (
+	"time"
+
+	"github.com/lockstep/lockstep/internal/control"
+)
+
+const (
+	// never is the age of the status of a member that has not been heard from.
+	never = 1000 * time.Hour
+	// The time that data is given to arrive after its sender has gone.
+	lagOnHost, lagOnNetwork = 400 * time.Millisecond, 2 * time.Second
+)
+
+// A Board is a control.Board that reaches all members: those on its NodeBoard
+// through that, and the others through the Agent.
+type Board struct {
+	*control.NodeBoard
+	agent  *Agent
+	id     uint64
+	member int
+	ranks  []int // by member
+
+	left     bool
+	refusal  control.Refusal
+	balked   string
+	spread   bool // the failure has been passed on
+	watchers map[*line]struct{}
+	known    map[int]*knowledge // by world rank
+	watch    watch
+	surveyed time.Time
+}
+
+// knowledge is what this member has asked of another, and heard.
+type knowledge struct {
+	status           control.Status
+	heardAt, askedAt time.Time
+	askedOn          *line
+}
+
+// Open returns the board of a member in a new group, whose id is the same on all
+// members and unique in the job. node must stay mapped until Release.
+func (a *Agent) Open(id uint64, ranks []int, member int, node *control.NodeBoard) *Board {
+	b := &Board{NodeBoard: node, agent: a, id: id, member: member, ranks: ranks, watchers: map[*line]struct{}{}, known: map[int]*knowledge{}}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.boards[id] = b
+	return b
+}
+
+// Release leaves the group and lets go of the NodeBoard.
+func (b *Board) Release() {
+	b.Leave()
+	a := b.agent
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.closed[a.nextClosed] = b.news()
+	a.nextClosed = (a.nextClosed + 1) % len(a.closed)
+	delete(a.boards, b.id)
+}
+
+// Refuse implements control.Board.
+func (b *Board) Refuse(r control.Refusal) {
+	b.NodeBoard.Refuse(r)
+	b.agent.mu.Lock()
+	defer b.agent.mu.Unlock()
+	b.refusal = r
+	b.refusal.Reason = r.Reason[:min(len(r.Reason), 1024)]
+	b.tellWatchers()
+}
+
+// Balk implements control.Board.
+func (b *Board) Balk(reason string) {
+	b.NodeBoard.Balk(reason)
+	b.agent.mu.Lock()
+	defer b.agent.mu.Unlock()
+	b.balked = reason[:min(len(reason), 1024)]
+	b.tellWatchers()
+}
+
+// Leave implements control.Board.
+func (b *Board) Leave() {
+	b.NodeBoard.Leave()
+	b.agent.mu.Lock()
+	defer b.agent.mu.Unlock()
+	if !b.left {
+		b.left = true
+		b.tellWatchers()
+	}
+}
+
+// Post implements control.Board. It gives the failure a moment to leave, since the
+// program may exit as soon as it has the error.
+func (b *Board) Post(f *control.Failure) {
+	b.agent.mu.Lock()
+	b.post(f)
+	b.agent.mu.Unlock()
+	if f.Kind == control.Canceled {
+		b.agent.flush(10 * time.Millisecond)
+	} else {
+		b.agent.flush(100 * time.Millisecond)
+	}
+}
+
+func (b *Board) post(f *control.Failure) {
+	if b.NodeBoard.Post(f); b.spread {
+		return
+	}
+	b.spread = true
+	m := b.news()
+	if m.Failure == nil { // a rank on this node is just writing its own
+		m.Failure = f
+	}
+	text := m.encode()
+	for l := range b.watchers {
+		b.agent.send(l, text)
+	}
+	for step := 1; step < len(b.ranks); step *= 2 {
+		if member := (b.member + step) % len(b.ranks); !b.Reaches(member) {
+			b.agent.send(b.agent.lineTo(b.ranks[member]), text)
+		}
+	}
+}
+
+// Status implements control.Board.
+func (b *Board) Status(member int) control.Status {
+	if b.Reaches(member) {
+		return b.NodeBoard.Status(member)
+	}
+	b.agent.mu.Lock()
+	defer b.agent.mu.Unlock()
+	return b.statusOf(b.ranks[member])
+}
+
+// statusOf returns what has been heard of a world rank.
+func (b *Board) statusOf(rank int) control.Status {
+	a, s := b.agent, control.Status{Presence: control.Present, Silence: never, Age: never}
+	if rank == a.rank {
+		return b.own()
+	}
+	if k := b.known[rank]; k != nil && !k.heardAt.IsZero() {
+		s = k.status
+		s.Age = min(time.Since(k.heardAt)+1, never)
+	}
+	if a.gone[rank] && !s.Final {
+		s.Presence = control.Gone
+	}
+	if s.Presence == control.Present {
+		return s
+	}
+	// One that does not know the group may be about to.
+	if s.Lag = lagOnNetwork; a.hosts[rank] == a.hosts[a.rank] && (s.Final || s.Presence == control.Gone) {
+		s.Lag = lagOnHost
+	}
+	return s
+}
+
+func (b *Board) own() control.Status {
+	s := control.Status{Presence: control.Present, Refusal: b.refusal, Balked: b.balked}
+	if s.Position, s.Silence = b.Own(); b.left {
+		s.Presence, s.Final = control.Left, true
+	}
+	return s
+}
+
+func (b *Board) news() *message {
+	return &message{Kind: news, Group: b.id, Reports: []report{{b.agent.rank, b.own()}}, Failure: b.Failure()}
+}
+
+func (b *Board) tellWatchers() {
+	if len(b.watchers) > 0 {
+		text := b.news().encode()
+		for l := range b.watchers {
+			b.agent.send(l, text)
+		}
+	}
+}
+
+func (b *Board) hear(m *message) {
+	now := time.Now()
+	for _, r := range m.Reports {
+		// News can overtake older news on another line, or through a relay.
+		k, heardAt := b.of(r.Rank), now.Add(-r.Age)
+		newer := !heardAt.Before(k.heardAt) && (r.Position == k.status.Position || r.Presence != control.Present)
+		if !k.status.Final && (newer || r.Final || r.Position > k.status.Position) {
+			r.Position = max(r.Position, k.status.Position)
+			k.status, k.heardAt = r.Status, heardAt
+		}
+		if r.Presence == control.Gone {
+			b.agent.gone[r.Rank] = true
+		}
+	}
+	if m.Failure != nil {
+		b.post(m.Failure)
+	}
+}
+
+func (b *Board) of(rank int) *knowledge {
+	if b.known[rank] == nil {
+		b.known[rank] = new(knowledge)
+	}
+	return b.known[rank]
+}
+
+// ask asks a world rank for its news, and makes this member its watcher.
+func (b *Board) ask(rank int) {
+	k := b.of(rank)
+	k.askedAt, k.askedOn = time.Now(), b.agent.lineTo(rank)
+	b.agent.send(k.askedOn, (&message{Kind: ask, Group: b.id}).encode())
+}

@@ -1,0 +1,71 @@
+package remote
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/lockstep/lockstep/internal/control"
+)
+
+const (
+	// askDirectly is the most members that are asked without relays.
+	askDirectly = 16
+	// relayFor is how long a relay waits for its block.
+	relayFor = 200 * time.Millisecond
+	// reuseFor is how long a relay passes the same answer on to all who ask.
+	reuseFor = 100 * time.Millisecond
+	// surveyEvery spans a roll call, whose later rounds must not rely on relays.
+	surveyEvery = 1500 * time.Millisecond
+)
+
+// Ask implements control.Board.
+func (b *Board) Ask(members []int) {
+	members = slices.DeleteFunc(slices.Clone(members), b.Reaches)
+	b.agent.mu.Lock()
+	defer b.agent.mu.Unlock()
+	if len(members) <= askDirectly || time.Since(b.surveyed) < surveyEvery {
+		for _, member := range members {
+			b.ask(b.ranks[member])
+		}
+		return
+	}
+	// All members cut the group alike, and pick different relays in each block.
+	b.surveyed = time.Now()
+	width := int(math.Sqrt(float64(len(b.ranks)))) + 1
+	blocks := map[int][]int{}
+	for _, member := range members {
+		blocks[member/width] = append(blocks[member/width], b.ranks[member])
+	}
+	for _, block := range blocks {
+		b.agent.send(b.agent.lineTo(block[b.member%len(block)]), (&message{Kind: survey, Group: b.id, Ranks: block}).encode())
+	}
+}
+
+// relay asks the given world ranks, and sends what it has heard in time to l.
+func (b *Board) relay(l *line, ranks []int) {
+	a, start := b.agent, time.Now()
+	for _, rank := range ranks {
+		if rank != a.rank && time.Since(b.of(rank).askedAt) > reuseFor {
+			b.ask(rank)
+		}
+	}
+	a.tasks.Go(func() {
+		m := message{Kind: news, Group: b.id}
+		a.until(relayFor, func() bool {
+			if a.boards[b.id] != b {
+				return true // released, and its memory with it
+			}
+			m.Reports, m.Failure = m.Reports[:0], b.Failure()
+			for _, rank := range ranks {
+				if s := b.statusOf(rank); s.Age <= time.Since(start)+reuseFor || s.Presence != control.Present {
+					m.Reports = append(m.Reports, report{rank, s})
+				}
+			}
+			return len(m.Reports) == len(ranks)
+		})
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.send(l, m.encode())
+	})
+}

@@ -1,0 +1,3 @@
+// Package results is the format in which mpibench saves a run, and its notation
+// for sizes.
+package results

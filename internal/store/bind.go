@@ -1,0 +1,146 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/lockstep/lockstep/dist/cluster"
+)
+
+// Host starts the server for cfg's tcp:// URL, on the master's address alone. If
+// the job may have several hosts and the master's name stands for loopback here, as
+// Debian arranges, it also listens on the interface that reaches the others.
+func Host(ctx context.Context, cfg Config) (*Server, error) {
+	l, err := parseURL(cfg.URL)
+	if err != nil {
+		return nil, err
+	}
+	addrs, err := resolve(ctx, l.host)
+	if err != nil {
+		return nil, fmt.Errorf("cannot find the master's address; check its name: %w", err)
+	}
+	var listener net.Listener
+	for _, addr := range addrs { // clients try them all
+		if listener, err = bind(ctx, addr, l.port); err == nil || errors.Is(err, syscall.EADDRINUSE) {
+			break
+		}
+	}
+	if err != nil {
+		return nil, explainListen(l.address(), err)
+	}
+	listeners := []net.Listener{listener}
+	if cfg.ManyHosts && addrPort(listener.Addr()).Addr().IsLoopback() && !meansLoopback(l.host) {
+		for _, addr := range outward(ctx, cfg, l.host) {
+			more, err := bind(ctx, addr, l.port)
+			if errors.Is(err, syscall.EADDRINUSE) {
+				return nil, errors.Join(explainListen(l.address(), err), serve(listeners, "").Close())
+			}
+			if err == nil {
+				listeners = append(listeners, more)
+			}
+		}
+	}
+	return serve(listeners, cfg.getenv(TokenVariable)), nil
+}
+
+// resolve puts IPv4 first. It tries for a while, since a container's name is
+// published only after it has started.
+func resolve(ctx context.Context, host string) ([]netip.Addr, error) {
+	if addr, err := netip.ParseAddr(host); err == nil {
+		return []netip.Addr{addr}, nil
+	}
+	patience, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	for retry := (backoff{last: 100 * time.Millisecond}); ; {
+		addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+		if err == nil || retry.pause(patience) != nil {
+			for i := range addrs {
+				addrs[i] = addrs[i].Unmap()
+			}
+			slices.SortStableFunc(addrs, func(a, b netip.Addr) int { return a.BitLen() - b.BitLen() })
+			return addrs, err
+		}
+	}
+}
+
+// bind tries for a moment, since a child between fork and exec may still hold the
+// last session's listener.
+func bind(ctx context.Context, addr netip.Addr, port uint16) (net.Listener, error) {
+	ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+	defer cancel()
+	for retry := (backoff{}); ; {
+		listener, err := net.Listen("tcp", netip.AddrPortFrom(addr, port).String())
+		if !errors.Is(err, syscall.EADDRINUSE) || retry.pause(ctx) != nil {
+			return listener, err
+		}
+	}
+}
+
+func explainListen(address string, err error) error {
+	host, port, _ := net.SplitHostPort(address)
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return fmt.Errorf("port %s is in use, by another job or by a duplicate rank 0; end that, or choose another port: %w", port, err)
+	case errors.Is(err, syscall.EADDRNOTAVAIL):
+		return fmt.Errorf("%s is not this host; the master's address must be that of rank 0: %w", host, err)
+	}
+	return fmt.Errorf("cannot serve the store: %w", err)
+}
+
+// meansLoopback reports whether a host that resolves to loopback does so everywhere.
+func meansLoopback(host string) bool {
+	_, err := netip.ParseAddr(host)
+	return err == nil || slices.ContainsFunc(strings.Split(strings.ToLower(host), "."), func(label string) bool {
+		return slices.Contains([]string{"localhost", "localhost4", "localhost6", "ip6-localhost", "ip6-loopback"}, label)
+	})
+}
+
+// outward returns this host's addresses toward its peers: on the route to one that
+// Slurm names, or else on the default route's interface, or else on any.
+func outward(ctx context.Context, cfg Config, master string) []netip.Addr {
+	hosts, _ := cluster.ExpandHostlist(cfg.getenv("SLURM_STEP_NODELIST")) // none outside Slurm
+	if i := slices.IndexFunc(hosts, func(host string) bool { return host != master }); i >= 0 {
+		// Connecting a UDP socket looks up the route and sends nothing.
+		if conn, err := new(net.Dialer).DialContext(ctx, "udp", net.JoinHostPort(hosts[i], "9")); err == nil {
+			addr := conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap()
+			if conn.Close() == nil && !addr.IsLoopback() {
+				return []netip.Addr{addr}
+			}
+		}
+	}
+	routes, _ := os.ReadFile("/proc/net/route") // without it, any interface will do
+	preferred := defaultInterface(string(routes))
+	interfaces, _ := net.Interfaces() // without them, peers report that nothing answers
+	var found []netip.Addr
+	for _, nic := range interfaces {
+		if nic.Flags&net.FlagUp == 0 || preferred != "" && nic.Name != preferred {
+			continue
+		}
+		addrs, _ := nic.Addrs()
+		for _, addr := range addrs {
+			if prefix, err := netip.ParsePrefix(addr.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
+				found = append(found, prefix.Addr())
+			}
+		}
+	}
+	return found
+}
+
+// defaultInterface reads /proc/net/route, which lists the best default route first.
+func defaultInterface(routes string) string {
+	const name, destination, mask = 0, 1, 7
+	for line := range strings.Lines(routes) {
+		if f := strings.Fields(line); len(f) > mask && f[destination] == "00000000" && f[mask] == "00000000" && f[name] != "*" {
+			return f[name]
+		}
+	}
+	return ""
+}

@@ -1,0 +1,59 @@
+package store
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/lockstep/lockstep/dist/cluster"
+)
+
+const maxSize = 1 << 24
+
+// A Config tells a rank where to meet the others.
+type Config struct {
+	URL        string // tcp://host:port or file:///path
+	Rank, Size int
+	ManyHosts  bool     // the launcher says, or may mean, several hosts
+	Environ    []string // for the token, and for what torchrun and Slurm say
+}
+
+func (cfg Config) getenv(key string) string {
+	for _, entry := range cfg.Environ {
+		if k, value, _ := strings.Cut(entry, "="); k == key {
+			return strings.Trim(value, " \t\r\n\"'")
+		}
+	}
+	return ""
+}
+
+// agentServes reports whether torchrun or distrun already serves the store at l.
+func (cfg Config) agentServes(l location) bool {
+	port, err := strconv.Atoi(cfg.getenv("MASTER_PORT"))
+	serves, _ := strconv.ParseBool(cfg.getenv("TORCHELASTIC_USE_AGENT_STORE"))
+	return serves && (err != nil || port == int(l.port))
+}
+
+// prefix sets apart the keys of each attempt of a job, on a store that outlives it.
+func (cfg Config) prefix(l location) string {
+	const version = "lockstep/1/"
+	if l.path != "" || !cfg.agentServes(l) {
+		return version
+	}
+	return version + cfg.getenv("TORCHELASTIC_RUN_ID") + "/" + cfg.getenv("TORCHELASTIC_RESTART_COUNT") + "/"
+}
+
+// leader reports whether this rank leads the meeting at l, and whether it is certain that
+// rank 0 does. The master of a Slurm step is its first host, but an arbitrary
+// distribution or a heterogeneous job may put rank 0 on another. So there the first
+// rank on the master leads.
+func (cfg Config) leader(l location) (leads, isRankZero bool) {
+	node := cfg.getenv("SLURMD_NODENAME")
+	if node == "" || cfg.getenv("MASTER_ADDR") != "" || cfg.getenv("SLURM_DISTRIBUTION") != "arbitrary" && cfg.getenv("SLURM_HET_SIZE") == "" {
+		return cfg.Rank == 0, true
+	}
+	p, err := cluster.Detect(cfg.Environ)
+	if err != nil || p.Launcher != cluster.Slurm || p.MasterAddr != l.host || p.Size != cfg.Size {
+		return cfg.Rank == 0, true
+	}
+	return node == l.host && p.LocalRank == 0, false
+}

@@ -1,0 +1,175 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// lead is the leader's part. ctx bounds the waiting, and late all else.
+func (s *Session) lead(ctx, late context.Context, me entry) (verdict, error) {
+	if err := s.open(late, me); err != nil {
+		return verdict{}, err
+	}
+	r := roll{round: s.round, me: me, present: map[int]string{me.Rank: me.Process}, expected: me.Size}
+	err := r.call(ctx)
+	if err == nil && r.successor == "" && len(r.present) < r.expected {
+		err = r.sweep(late)
+	}
+	if err != nil {
+		return verdict{}, err
+	}
+	if r.successor != "" { // the ranks have gone there, and so the store is the other's to remove
+		s.leads = false
+		me.Leads = true
+		_, err := r.other(r.successor).file(late, me)
+		return verdict{}, errors.Join(conflictError(r.verdict.Conflict), err)
+	}
+
+	v := r.close()
+	if err := r.store.Set(late, r.key(verdictKey), encode(v)); err != nil {
+		return verdict{}, err
+	}
+	failure := v.err(ctx)
+	if failure != nil && v.Entries > 0 {
+		brief, cancel := context.WithTimeout(late, grace)
+		defer cancel()
+		_, _ = r.store.Get(brief, r.key(allToldKey)) // a rank that has died never answers
+	}
+	return v, failure
+}
+
+// open makes a new round the current one, and ends the one before it.
+func (s *Session) open(ctx context.Context, me entry) error {
+	s.id = rand.Text()
+	var previous []byte
+	for {
+		current, err := s.store.CompareSet(ctx, s.prefix+currentKey, previous, []byte(s.id))
+		if err != nil {
+			return err
+		}
+		if string(current) == s.id {
+			break
+		}
+		if string(current) == string(previous) { // the key has vanished
+			current = nil
+		}
+		previous = current
+	}
+	if len(previous) == 0 {
+		return nil
+	}
+	old := s.other(string(previous))
+	me.Leads, me.Opened = true, s.id
+	if _, err := old.file(ctx, me); err != nil { // if its leader lives, that will object
+		return err
+	}
+	if _, err := s.store.CompareSet(ctx, old.key(verdictKey), nil, encode(verdict{Superseded: true})); err != nil {
+		return err
+	}
+	return s.store.Set(ctx, old.key(nextKey), nil)
+}
+
+// A roll is what the leader knows of a round.
+type roll struct {
+	round
+	me        entry
+	present   map[int]string // each rank's process
+	expected  int            // the largest size that any gave
+	read      int64          // the last ticket that was read in order
+	gaveUp    bool
+	successor string
+	verdict   verdict
+}
+
+// call reads entries until all have come or somebody's time is up. After a conflict
+// it goes on while ranks keep coming, so that they all hear of it.
+func (r *roll) call(ctx context.Context) error {
+	for len(r.present) < r.expected && !r.gaveUp && r.successor == "" {
+		wait, cancel := ctx, func() {}
+		if r.verdict.Conflict != "" {
+			wait, cancel = context.WithTimeout(ctx, grace)
+		}
+		e, err := fetch[entry](wait, r.round, entryKey(r.read+1))
+		over := wait.Err() != nil
+		cancel()
+		switch {
+		case err == nil:
+			r.read++
+			r.note(e, r.read)
+		case over:
+			return nil //nolint:nilerr // the verdict says who was late
+		default:
+			return err
+		}
+	}
+	return nil
+}
+
+// sweep reads the entries that are left, past any ticket whose rank died holding it.
+func (r *roll) sweep(ctx context.Context) error {
+	last, err := r.store.Add(ctx, r.key(ticketsKey), 0)
+	for ticket := r.read + 1; ticket <= last && err == nil; ticket++ {
+		var filed bool
+		if filed, err = r.store.Check(ctx, r.key(entryKey(ticket))); filed {
+			var e entry
+			if e, err = fetch[entry](ctx, r.round, entryKey(ticket)); err == nil {
+				r.note(e, ticket)
+			}
+		}
+	}
+	return err
+}
+
+func (r *roll) note(e entry, ticket int64) {
+	r.verdict.Last = ticket
+	if e.GaveUp {
+		r.gaveUp = true
+		return
+	}
+	r.successor = cmp.Or(r.successor, e.Opened)
+	r.verdict.Outward = cmp.Or(r.verdict.Outward, e.Reached)
+	if !e.Leads {
+		r.verdict.Entries++
+	}
+	first, taken := r.present[e.Rank]
+	switch {
+	case r.verdict.Conflict != "":
+	case e.Size != r.me.Size:
+		r.verdict.Conflict = sizeConflict(r.me.Rank, r.me.Size, e)
+	case e.Rank < 0 || e.Rank >= e.Size:
+		r.verdict.Conflict = fmt.Sprintf("%s joined as rank %d of %d", e.Process, e.Rank, e.Size)
+	case taken:
+		r.verdict.Conflict = duplicateConflict(first, e)
+	}
+	r.present[e.Rank], r.expected = e.Process, max(r.expected, e.Size)
+}
+
+func sizeConflict(leader, size int, e entry) string {
+	return fmt.Sprintf("world sizes disagree: rank %d has %d, and rank %d (%s) has %d; give all ranks the same",
+		leader, size, e.Rank, e.Process, e.Size)
+}
+
+func duplicateConflict(first string, e entry) string {
+	return fmt.Sprintf("duplicate rank %d: both %s and %s have it; give each process its own rank, and each job its own place to meet",
+		e.Rank, first, e.Process)
+}
+
+func (r *roll) close() verdict {
+	v := r.verdict
+	if v.Leader, v.Size = r.me.Rank, r.me.Size; v.Conflict != "" {
+		return v
+	}
+	next := 0
+	for _, rank := range append(slices.Sorted(maps.Keys(r.present)), v.Size) {
+		if rank > next {
+			v.Missing = append(v.Missing, [2]int{next, rank})
+		}
+		next = rank + 1
+	}
+	return v
+}
