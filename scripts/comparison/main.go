@@ -1,0 +1,108 @@
+// Comparison is the program behind scripts/compare. It runs mpibench and the peers
+// under scripts/peers in turn, from the root of the checkout, and reports the
+// medians of the rounds' ratios.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+	"time"
+)
+
+func main() {
+	opts, err := parseOptions(os.Args[1:])
+	if errors.Is(err, flag.ErrHelp) {
+		fmt.Print(usage)
+		return
+	}
+	if err == nil {
+		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+		err = compare(ctx, opts)
+		stop()
+	}
+	if err != nil {
+		say("%v", err)
+		os.Exit(1)
+	}
+}
+
+func say(format string, args ...any) { fmt.Fprintf(os.Stderr, "compare: "+format+"\n", args...) }
+
+// A comparison is one run of the script.
+type comparison struct {
+	options
+	work    string // a temporary folder
+	home    *library
+	peers   []*peer
+	layouts []*layout
+	notes   []string // for the report
+	failed  []error
+}
+
+func compare(ctx context.Context, opts options) (err error) {
+	c := &comparison{options: opts, layouts: opts.layouts()}
+	if c.work, err = os.MkdirTemp("", "compare"); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(c.work)) }()
+	if err := c.findPeers(ctx); err != nil {
+		return err
+	}
+	if c.hosts {
+		if _, err := output(ctx, c.testbed("up", "2")...); err != nil {
+			return err
+		}
+		defer func() {
+			_, down := output(context.WithoutCancel(ctx), c.testbed("down")...)
+			err = errors.Join(err, down)
+		}()
+	}
+	for _, l := range c.layouts {
+		if err := c.measure(ctx, l); err != nil {
+			return err
+		}
+	}
+	fmt.Print(c.report())
+	return errors.Join(append(c.failed, c.saveTable(), c.savePlot())...)
+}
+
+// measure runs all rounds of a layout. A peer that fails is left out from then on,
+// and the report and the exit code say so.
+func (c *comparison) measure(ctx context.Context, l *layout) error {
+	turns, broken := slices.Clone(c.peers), map[*peer]bool{}
+	for round := range c.rounds {
+		took := ""
+		for _, p := range turns {
+			cells := c.cellsFor(p, l, round)
+			if len(cells) == 0 || broken[p] {
+				continue
+			}
+			start := time.Now()
+			times, err := p.run(ctx, l, cells)
+			if ctx.Err() != nil {
+				return errors.New("interrupted")
+			}
+			if err != nil {
+				broken[p] = true
+				c.failed = append(c.failed, fmt.Errorf("%s failed with %s: %w", p.title, l.title, err))
+				c.notes = append(c.notes, fmt.Sprintf("**%s failed** with %s in round %d.", p.title, l.title, round+1))
+			}
+			for at, micros := range times {
+				l.record(p, at, round, micros)
+			}
+			took += fmt.Sprintf(", %s %.1f s", p.name, time.Since(start).Seconds())
+		}
+		say("%s, round %d of %d%s", l.title, round+1, c.rounds, took)
+		slices.Reverse(turns) // so that a drift of the machine favours nobody
+	}
+	if l.hosts != nil && l.ranks > 2 && slices.Contains(c.collectives, "allreduce") {
+		return c.measureTraffic(ctx, l)
+	}
+	return nil
+}

@@ -1,0 +1,141 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// A peer is a program that times cells. Ours are peers too.
+type peer struct {
+	name, title  string
+	library      *library // if it is C on an MPI
+	python, gloo bool
+	run          func(ctx context.Context, l *layout, cells []cell) (micros map[cell]float64, err error)
+}
+
+func (c *comparison) peer(name string) *peer {
+	if i := slices.IndexFunc(c.peers, func(p *peer) bool { return p.name == name }); i >= 0 {
+		return c.peers[i]
+	}
+	return nil
+}
+
+func (c *comparison) libraries() []*peer {
+	return slices.DeleteFunc(slices.Clone(c.peers), func(p *peer) bool { return p.library == nil })
+}
+
+// findPeers builds the programs, and lists the peers in the order of their turns.
+func (c *comparison) findPeers(ctx context.Context) error {
+	libraries, err := findLibraries(ctx, c.work)
+	if err != nil {
+		return err
+	}
+	c.home = libraries[0]
+	if err := c.home.build(ctx); err != nil {
+		return err
+	}
+	names := cPeers
+	if os.Getenv("MPIRUN") != "" && c.peerNames == nil || !slices.Contains(cPeers, c.home.name) {
+		names = []string{c.home.name}
+	}
+	var found []*peer
+	for _, name := range slices.Concat(names, []string{"limit", "mpi4py", "gloo"}) {
+		asked := slices.Contains(c.peerNames, name) || slices.Contains(names, name) && slices.Contains(c.peerNames, "c")
+		if !asked && (c.peerNames != nil || c.hosts && name != c.home.name && name != "gloo") {
+			continue
+		}
+		switch p, err := c.newPeer(ctx, name, libraries); {
+		case err == nil:
+			found = append(found, p)
+		case asked:
+			return fmt.Errorf("%s: %w", name, err)
+		default:
+			say("leaving out %s: %v", name, err)
+			c.notes = append(c.notes, name+" is not installed, and was left out.")
+		}
+	}
+
+	tags := ""
+	ours := []*peer{c.ours("ours", "`"+c.api+"`", "-api", c.api)}
+	if c.hosts {
+		if c.api == "dist" {
+			ours[0] = c.ours("ours", "`dist`", "-backend", "mpi")
+		}
+		if slices.ContainsFunc(found, func(p *peer) bool { return p.gloo }) {
+			tags = "gloo"
+			found = append(found, c.ours("ours-gloo", "`dist` on `gloo`", "-backend", "gloo"))
+			found[len(found)-1].gloo = true
+		}
+	}
+	for _, p := range []*peer{
+		c.ours("shared", "`dist` on shared buffers", "-shared"),
+		c.ours("types", "`dist` on 16-bit floats", "-d", "float,bfloat16,half"),
+		c.ours("pieces", "`dist` on many buffers", "-pieces", fmt.Sprint("1,", pieces)),
+		c.ours("growth", "`dist` on large buffers"),
+	} {
+		if c.wants(p.name) && p.name == "shared" {
+			ours = append(ours, p)
+		} else if c.wants(p.name) {
+			found = append(found, p)
+		}
+	}
+	// Ours run in the midst of the C libraries, close in time to each.
+	c.peers = found // for libraries
+	c.peers = slices.Insert(found, (len(c.libraries())+1)/2, ours...)
+	_, err = output(ctx, "go", "build", "-tags", tags, "-o", filepath.Join(c.work, "mpibench"), "./cmd/mpibench")
+	return err
+}
+
+func (c *comparison) newPeer(ctx context.Context, name string, libraries []*library) (*peer, error) {
+	switch name {
+	case "limit":
+		return c.underMPI(&peer{name: name, title: "Copy"}, c.home, c.home.program), nil
+	case "mpi4py":
+		// The system's Python comes first: python3-mpi4py is built for the system's Open MPI.
+		python, version, err := findPython(ctx, "mpi4py", cmp.Or(os.Getenv("PYTHON"), "/usr/bin/python3"), cmp.Or(os.Getenv("PYTHON"), "python3"))
+		if err != nil {
+			return nil, fmt.Errorf("%w; install python3-mpi4py, or set PYTHON", err)
+		}
+		lib := c.home
+		if i := slices.IndexFunc(libraries, func(lib *library) bool { return strings.HasSuffix(lib.mpirun, ".openmpi") }); i >= 0 && os.Getenv("PYTHON") == "" {
+			lib = libraries[i]
+		}
+		return c.underMPI(&peer{name: name, title: "mpi4py " + version, python: true}, lib, python, "-B", "scripts/peers/on_mpi4py.py"), nil
+	case "gloo":
+		prefix := cmp.Or(os.Getenv("LOCKSTEP_TEST_TORCH"), filepath.Join(tools(), "torch"))
+		python, version, err := findPython(ctx, "torch", filepath.Join(prefix, "bin", "python"), "python3")
+		if err != nil {
+			return nil, fmt.Errorf("%w; set LOCKSTEP_TEST_TORCH to a prefix with PyTorch", err)
+		}
+		run := func(ctx context.Context, l *layout, cells []cell) (map[cell]float64, error) {
+			return c.runGloo(ctx, python, l, cells)
+		}
+		return &peer{name: name, title: "PyTorch " + version + " Gloo", python: true, gloo: true, run: run}, nil
+	}
+	i := slices.IndexFunc(libraries, func(lib *library) bool { return lib.name == name })
+	if i < 0 {
+		return nil, errors.New("its mpirun was not found; .ci/run installs it")
+	}
+	lib := libraries[i]
+	if c.hosts && !lib.open {
+		return nil, errors.New("it cannot yield when idle, which hosts that share CPUs need")
+	}
+	return c.underMPI(&peer{name: name, title: lib.title, library: lib}, lib, lib.program), lib.build(ctx)
+}
+
+// findPython returns the first of the programs that has a package, and its version.
+func findPython(ctx context.Context, pkg string, programs ...string) (python, version string, err error) {
+	for _, python := range programs {
+		// This is far quicker than to import it.
+		if version, err := output(ctx, python, "-c", "import importlib.metadata as m; print(m.version('"+pkg+"'))"); err == nil {
+			return python, strings.TrimSpace(version), nil
+		}
+	}
+	return "", "", fmt.Errorf("no Python has %s", pkg)
+}
