@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -44,6 +46,8 @@ type Mesh struct {
 	}
 	mu    sync.Mutex
 	cards map[int]Card
+	// routes holds, for the addresses of a host, the index of the endpoint that last led there.
+	routes map[[6][16]byte]int
 }
 
 // Listen starts a rank's end. at is the address by which the peers reach this host.
@@ -57,7 +61,7 @@ func Listen(rank int, token Token, at netip.Addr) (*Mesh, error) {
 	if len(addrs) == 1 {
 		bind = netip.AddrPortFrom(addrs[0], 0).String()
 	}
-	m := &Mesh{rank: rank, token: token, cards: map[int]Card{}}
+	m := &Mesh{rank: rank, token: token, cards: map[int]Card{}, routes: map[[6][16]byte]int{}}
 	if m.listener, err = net.Listen("tcp", bind); err != nil {
 		return nil, err
 	}
@@ -126,13 +130,20 @@ type attempt struct {
 	conn  net.Conn
 	proof proof
 	err   error
+	index int  // of its endpoint
+	mute  bool // the connection was taken, and then nothing was said
 }
 
 // Dial connects to a rank's service. ctx bounds only that. If the rank's host
 // refuses, because nothing listens any more, the error matches syscall.ECONNREFUSED.
+//
+// A firewall refuses too, and so does another host to which one of the rank's addresses
+// leads. So once an address has led to the host, only a refusal there counts. Before
+// that any does, unless some address acts as that of a frozen rank would.
 func (m *Mesh) Dial(ctx context.Context, rank int, s Service) (net.Conn, error) {
 	m.mu.Lock()
 	card := m.cards[rank]
+	route, proven := m.routes[card.Addrs]
 	m.mu.Unlock()
 	endpoints := card.endpoints(&m.card)
 	if endpoints == nil {
@@ -141,30 +152,47 @@ func (m *Mesh) Dial(ctx context.Context, rank int, s Service) (net.Conn, error) 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	attempts := make(chan attempt)
-	for i, endpoint := range endpoints {
+	for turn := range endpoints {
 		go func() {
-			attempts <- m.try(ctx, time.Duration(i)*headStart, endpoint, greeting{uint32(m.rank), uint32(rank), s, NewToken()})
+			i := (route + turn) % len(endpoints)
+			a := m.try(ctx, time.Duration(turn)*headStart, endpoints[i], greeting{uint32(m.rank), uint32(rank), s, NewToken()})
+			a.index = i
+			attempts <- a
 		}()
 	}
 	var conn net.Conn
-	var errs []error
+	var failed []attempt
 	for range endpoints {
 		a := <-attempts
 		if a.err == nil && conn == nil {
 			if _, a.err = a.conn.Write(a.proof[:]); a.err == nil {
 				conn = a.conn
 				cancel()
+				m.mu.Lock()
+				m.routes[card.Addrs] = a.index
+				m.mu.Unlock()
 				continue
 			}
 		}
-		if errs = append(errs, a.err); a.conn != nil {
+		if failed = append(failed, a); a.conn != nil {
 			_ = a.conn.Close()
 		}
+		if proven && a.index == route && errors.Is(a.err, syscall.ECONNREFUSED) {
+			cancel()
+		}
 	}
-	if conn == nil {
-		return nil, fmt.Errorf("cannot reach rank %d: %w", rank, errors.Join(errs...))
+	if conn != nil {
+		return conn, nil
 	}
-	return conn, nil
+	frozen := slices.ContainsFunc(failed, func(a attempt) bool { return a.mute })
+	var errs []error
+	for _, a := range failed {
+		if errors.Is(a.err, syscall.ECONNREFUSED) && (proven && a.index != route || !proven && frozen) {
+			a.err = errors.New(a.err.Error())
+		}
+		errs = append(errs, a.err)
+	}
+	return nil, fmt.Errorf("cannot reach rank %d: %w", rank, errors.Join(errs...))
 }
 
 func (m *Mesh) try(ctx context.Context, delay time.Duration, endpoint string, g greeting) (a attempt) {
@@ -179,7 +207,7 @@ func (m *Mesh) try(ctx context.Context, delay time.Duration, endpoint string, g 
 	conn := a.conn
 	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	if a.proof, a.err = m.token.greet(conn, g); !keep() {
-		a.err = ctx.Err()
+		a.err, a.mute = ctx.Err(), true
 	}
 	return a
 }

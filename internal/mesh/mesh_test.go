@@ -2,11 +2,13 @@ package mesh
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"net"
 	"net/netip"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -100,4 +102,52 @@ func FuzzNoBytesAreAdmittedWithoutTheToken(f *testing.F) {
 		}{bytes.NewReader(sent), io.Discard}, 0)
 		require.Error(t, err)
 	})
+}
+
+// twoAddresses gives the card of a rank that listens on 127.0.0.3 another address before that.
+func twoAddresses(port uint16) Card {
+	return Card{Port: port, Count: 2, Addrs: [6][16]byte{netip.MustParseAddr("127.0.0.2").As16(), netip.MustParseAddr("127.0.0.3").As16()}}
+}
+
+// frozenAt takes connections, as the kernel does for a stopped process, and never answers.
+func frozenAt(t *testing.T, address string) uint16 {
+	t.Helper()
+	l, err := net.Listen("tcp", address)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = l.Close() })
+	return l.Addr().(*net.TCPAddr).AddrPort().Port()
+}
+
+func dialBriefly(t *testing.T, m *Mesh, rank int, limit time.Duration) error {
+	ctx, cancel := context.WithTimeout(t.Context(), limit)
+	defer cancel()
+	conn, err := m.Dial(ctx, rank, Control)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
+func TestARefusalAtAnotherAddressDoesNotMakeAFrozenRankLost(t *testing.T) {
+	a := listen(t, 0, NewToken())
+	a.Learn(1, twoAddresses(frozenAt(t, "127.0.0.3:0")))
+	err := dialBriefly(t, a, 1, 3*headStart)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	require.NotErrorIs(t, err, syscall.ECONNREFUSED)
+}
+
+func TestTheAddressThatHasLedToAHostDecides(t *testing.T) {
+	token := NewToken()
+	a := listen(t, 0, token)
+	b, err := Listen(1, token, netip.MustParseAddr("127.0.0.3"))
+	require.NoError(t, err)
+	a.Learn(1, twoAddresses(b.Card().Port))
+	require.NoError(t, dialBriefly(t, a, 1, time.Minute))
+	require.NoError(t, b.Close())
+
+	// Another rank of that host has ended, and the first address now swallows connections.
+	a.Learn(2, twoAddresses(frozenAt(t, "127.0.0.2:0")))
+	start := time.Now()
+	require.ErrorIs(t, dialBriefly(t, a, 2, 5*time.Second), syscall.ECONNREFUSED)
+	require.Less(t, time.Since(start), 5*time.Second)
 }
