@@ -116,10 +116,10 @@ func (b *Board) post(f *control.Failure) {
 	for l := range b.watchers {
 		b.agent.send(l, text)
 	}
+	// Members on this node get it too. They can read it on the NodeBoard, but only their
+	// agents pass it on, and tell their watchers.
 	for step := 1; step < len(b.ranks); step *= 2 {
-		if member := (b.member + step) % len(b.ranks); !b.Reaches(member) {
-			b.agent.send(b.agent.lineTo(b.ranks[member]), text)
-		}
+		b.agent.send(b.agent.lineTo(b.ranks[(b.member+step)%len(b.ranks)]), text)
 	}
 }
 

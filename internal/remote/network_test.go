@@ -46,7 +46,14 @@ func (c cable) Write(p []byte) (int, error) {
 // play runs body on a job whose ranks are all in one group.
 func play(t *testing.T, size int, timeout time.Duration, body func(t *testing.T, all players)) {
 	t.Helper()
+	playSharing(t, size, 0, timeout, body)
+}
+
+// playSharing is play with the first so many ranks on one NodeBoard.
+func playSharing(t *testing.T, size, sharing int, timeout time.Duration, body func(t *testing.T, all players)) {
+	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
+		shared := make([]byte, control.NodeBoardSize(sharing))
 		all, hosts, ranks := make(players, size), make([]string, size), make([]int, size)
 		for rank := range all {
 			all[rank], hosts[rank], ranks[rank] = new(player), fmt.Sprint("node", rank), rank
@@ -64,7 +71,11 @@ func play(t *testing.T, size int, timeout time.Duration, body func(t *testing.T,
 				all[peer].agent.Serve(rank, cable{far, all[peer], p})
 				return cable{near, p, all[peer]}, nil
 			})
-			p.board = p.agent.Open(1, ranks, rank, control.NewPrivateBoard(rank, size))
+			node := control.NewPrivateBoard(rank, size)
+			if rank < sharing {
+				node = control.NewNodeBoard(shared, rank, size, ranks[:sharing], func(int) bool { return true })
+			}
+			p.board = p.agent.Open(1, ranks, rank, node)
 			p.monitor = control.NewMonitor(control.Config{Label: "g", Member: rank, Ranks: ranks, Hosts: hosts, Timeout: timeout}, p.board)
 		}
 		defer all.each(nil, func(p *player) error { p.kill(); return nil })

@@ -178,6 +178,18 @@ func TestARecvWatchesOnlyItsSource(t *testing.T) {
 	})
 }
 
+func TestAFailureLeavesItsNode(t *testing.T) {
+	// Ranks 1, 2, 4 and 8 are on the node of rank 0, and in no call.
+	playSharing(t, 10, 9, time.Minute/2, func(t *testing.T, all players) {
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(time.Second, cancel)
+		go func() { _ = all[0].call(ctx, control.Recv, inVain, 1) }()
+		start := time.Now()
+		require.ErrorContains(t, all[9].call(t.Context(), control.Recv, inVain, 3), "was given up by rank 0")
+		require.Less(t, time.Since(start), 1200*time.Millisecond)
+	})
+}
+
 func TestCostsStayLowInALargeJob(t *testing.T) {
 	const size = 100
 	play(t, size, 2*time.Second, func(t *testing.T, all players) {
