@@ -40,6 +40,7 @@ const (
 	groupRecord = "group" // Group, Name, Size, and on its first two members Ranks
 	beginRecord = "begin" // Group, Time, Name, Site, and for a collective Seq
 	endRecord   = "end"   // Group, Time, Failed
+	waitRecord  = "wait"  // Time, at which the calls that have begun had not ended
 	fullRecord  = "full"  // later calls were left out
 	doneRecord  = "done"  // the rank has finalized
 )

@@ -27,10 +27,7 @@ func Merge(dir string) (summary, timeline string, err error) {
 
 // merge does nothing if another process is merging, unless it is to wait for that one.
 func merge(dir string, job uint64, wait bool) error {
-	heads, err := readHeads(dir, job)
-	if err != nil {
-		return err
-	}
+	// The lock comes first, so that the ranks that give way do not each open every part.
 	if lock, err := os.Open(dir); err == nil {
 		defer lock.Close() //nolint:errcheck // it is only locked
 		how := unix.LOCK_EX
@@ -41,6 +38,10 @@ func merge(dir string, job uint64, wait bool) error {
 		if errors.Is(unix.Flock(int(lock.Fd()), how), unix.EWOULDBLOCK) {
 			return nil
 		}
+	}
+	heads, err := readHeads(dir, job)
+	if err != nil {
+		return err
 	}
 	m := newMerger(heads)
 	err = replace(filepath.Join(dir, timelineFile), func(out io.Writer) error {

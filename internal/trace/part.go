@@ -101,6 +101,8 @@ func (m *merger) readPart(part io.Reader, h head) (open []*call) {
 			delete(calls, r.Group)
 			delete(lanes, c.lane)
 			m.add(c)
+		case r.Kind == waitRecord:
+			m.end = max(m.end, at)
 		case r.Kind == fullRecord:
 			m.summary.full = true
 		}

@@ -115,6 +115,41 @@ func TestAKilledJobOverAnOlderOne(t *testing.T) {
 	})
 }
 
+func TestAHungJobNamesTheRankThatItWaitsFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		writers, tracers := begin(t, dir, 1, "a", "a", "a")
+		for _, tracer := range tracers {
+			time.Sleep(time.Second)
+			tracer.Begin(barrier, 1, "")
+		}
+		for _, tracer := range tracers {
+			tracer.End(false)
+		}
+		tracers[0].Begin(barrier, 2, "")
+		tracers[2].Begin(barrier, 2, "")
+		for range 3600 {
+			time.Sleep(time.Second)
+			for _, w := range writers {
+				require.NoError(t, w.Flush())
+			}
+		}
+		summary, _, err := Merge(dir)
+		require.NoError(t, err)
+		require.Regexp(t, `The others waited most for rank 1 \(a\): (2h|1h5)`, summary)
+		part, err := os.Stat(partPath(dir, 0))
+		require.NoError(t, err)
+		require.Less(t, part.Size(), int64(32<<10), "a long wait takes little room")
+
+		require.NoError(t, writers[0].Salvage())
+		require.InDelta(t, time.Hour.Microseconds(), calls(t, dir)[3].Duration, 1)
+		for _, w := range writers {
+			require.NoError(t, w.Close())
+			require.NoError(t, w.Salvage())
+		}
+	})
+}
+
 func TestMergeRefusesWhatItCannotRead(t *testing.T) {
 	dir := t.TempDir()
 	_, _, err := Merge(dir)

@@ -29,6 +29,9 @@ type Writer struct {
 	buffer  *bufio.Writer // keeps the first error for Flush
 	encoder *json.Encoder
 	calls   int
+	open    int   // recorded calls that have not ended
+	begunAt int64 // the time of the latest begin record
+	waitAt  int64 // and of the latest wait record
 }
 
 // Create starts a rank's part in dir, in place of any from an earlier job.
@@ -55,13 +58,29 @@ func Create(dir string, o Origin) (*Writer, error) {
 func (w *Writer) write(r *record) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	switch r.Kind {
+	case beginRecord:
+		w.open, w.begunAt = w.open+1, r.Time
+	case endRecord:
+		w.open--
+	case doneRecord:
+		w.open = 0 // nothing may follow it
+	}
 	_ = w.encoder.Encode(r) // Flush reports it
 }
 
 // Flush writes out what has been recorded.
-func (w *Writer) Flush() error {
+func (w *Writer) Flush() error { return w.flush(false) }
+
+// flush also records that a call still goes on, or the trace of a job that hangs would
+// end where the hang begins. Unless exact, it does so ever more seldom, to within 3%.
+func (w *Writer) flush(exact bool) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if now := int64(time.Since(w.start)); w.open > 0 && (exact || now-w.waitAt > (now-w.begunAt)/32) {
+		w.waitAt = now
+		_ = w.encoder.Encode(&record{Kind: waitRecord, Time: now}) // the buffer keeps the error
+	}
 	return w.buffer.Flush()
 }
 
@@ -108,7 +127,7 @@ func (t *tracer) End(failed bool) {
 // Salvage merges what the ranks have written so far. It is for a failure, after which
 // some may never call Close. In a large job it leaves that to a rank that is at it.
 func (w *Writer) Salvage() error {
-	return errors.Join(w.Flush(), merge(w.dir, w.origin.Job, w.origin.Size <= 16))
+	return errors.Join(w.flush(true), merge(w.dir, w.origin.Job, w.origin.Size <= 16))
 }
 
 // Close ends the part. The last rank to do so merges them.
