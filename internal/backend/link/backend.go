@@ -83,7 +83,7 @@ type comm struct {
 func (c comm) Changed() <-chan struct{} { return c.changed }
 
 func (b *Backend) connect(ranks []int, id uint32) comm {
-	m := messenger{b, ranks, uint64(control.Digest(ranks))<<32 | uint64(id), make(chan struct{}, 1)}
+	m := messenger{b, ranks, uint64(control.Digest(ranks))<<32 | uint64(id), make(chan struct{}, 1), map[int]int{}}
 	member := 0
 	for ranks[member] != b.place.Rank {
 		member++
@@ -96,10 +96,15 @@ type messenger struct {
 	ranks   []int
 	comm    uint64
 	changed chan struct{}
+	sent    map[int]int // the program's messages, by member; only the Comm's caller uses it
 }
 
 func (m messenger) Send(data []byte, dest int, ch backend.Channel) (backend.Operation, error) {
-	op := &operation{stream: stream{m.comm, ch}, data: data, changed: m.changed}
+	op := &operation{stream: stream{m.comm, ch}, data: data, receipt: len(data) > eagerLimit, changed: m.changed}
+	if ch == backend.Messages {
+		m.sent[dest]++
+		op.receipt = op.receipt || m.sent[dest]%backlog == 0
+	}
 	m.b.send(op, m.ranks[dest])
 	return op, nil
 }

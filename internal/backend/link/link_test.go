@@ -107,3 +107,43 @@ func TestMessages(t *testing.T) {
 	require.ErrorContains(t, finish(one[1].Recv(buf, 0, backend.Messages)), "the connection to rank 0 is broken")
 	require.ErrorContains(t, finish(one[1].Send(buf, 0, backend.Messages)), "the connection to rank 0 is broken")
 }
+
+func TestSmallMessagesDoNotPileUp(t *testing.T) {
+	pair := connect(t, linktest.Open(t, 2), 1, 0, 1)
+	ends := func(op backend.Operation, err error) bool {
+		require.NoError(t, err)
+		for limit := time.After(2 * time.Second); ; {
+			done, err := op.Poll()
+			if require.NoError(t, err); done {
+				return true
+			}
+			select {
+			case <-pair[0].(backend.Notifier).Changed():
+			case <-pair[1].(backend.Notifier).Changed():
+			case <-limit:
+				return false
+			}
+		}
+	}
+	buf := make([]byte, 1)
+
+	// While the receiver keeps up, no Send waits for its Recv.
+	for range 3000 {
+		require.True(t, ends(pair[0].Send(buf, 1, backend.Messages)))
+		require.True(t, ends(pair[1].Recv(buf, 0, backend.Messages)))
+	}
+
+	var last backend.Operation
+	var err error
+	sent := 0
+	for ok := true; ok; sent++ {
+		require.Less(t, sent, 3000, "the sender was never held back")
+		last, err = pair[0].Send([]byte{byte(sent)}, 1, backend.Messages)
+		ok = ends(last, err)
+	}
+	for i := range sent {
+		require.True(t, ends(pair[1].Recv(buf, 0, backend.Messages)))
+		require.Equal(t, byte(i), buf[0])
+	}
+	require.True(t, ends(last, nil))
+}

@@ -18,6 +18,7 @@ type stream struct {
 type operation struct {
 	stream
 	data    []byte
+	receipt bool // a send that ends only when the receiver has answered
 	changed chan struct{}
 	err     error
 	done    atomic.Bool // publishes err, and a received message
@@ -40,25 +41,35 @@ func (o *operation) finish(err error) {
 	}
 }
 
-// A message travels behind a label. The sender of one above eagerLimit waits until the
-// receiver has taken it and sent the label back, so unwanted data cannot pile up.
+// A message travels behind a label, which may ask for a receipt, so that unwanted data
+// cannot pile up. The sender then waits until the receiver has sent the label back.
+//
+// One above eagerLimit always asks, and is answered when it has been taken. Of the
+// program's smaller ones, every backlog-th asks. It is answered as soon as it arrives,
+// unless so many are still waiting before it.
 const (
 	labelSize  = 16
 	eagerLimit = 16 << 10
+	backlog    = 1024
+	receiptBit = 1 << 7 // in the byte of the channel
 	// sizeLimit is far above what the layers over a backend send at a time.
 	sizeLimit = 256 << 20
 )
 
-func (s stream) label(size int) []byte {
+func (s stream) label(size int, receipt bool) []byte {
+	rest := uint64(size)<<8 | uint64(s.channel)
+	if receipt {
+		rest |= receiptBit
+	}
 	b := binary.LittleEndian.AppendUint64(make([]byte, 0, labelSize), s.comm)
-	return binary.LittleEndian.AppendUint64(b, uint64(size)<<8|uint64(s.channel))
+	return binary.LittleEndian.AppendUint64(b, rest)
 }
 
-func readLabel(r io.Reader) (s stream, size int, err error) {
+func readLabel(r io.Reader) (s stream, size int, receipt bool, err error) {
 	var b [labelSize]byte
 	_, err = io.ReadFull(r, b[:])
 	rest := binary.LittleEndian.Uint64(b[8:])
-	return stream{binary.LittleEndian.Uint64(b[:]), backend.Channel(rest)}, int(rest >> 8), err
+	return stream{binary.LittleEndian.Uint64(b[:]), backend.Channel(rest &^ receiptBit)}, int(rest >> 8), rest&receiptBit != 0, err
 }
 
 // queues holds a line of things for each stream that has any.

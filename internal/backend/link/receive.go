@@ -12,15 +12,21 @@ import (
 // early messages or waiting receives, never both.
 type inbox struct {
 	conn    net.Conn
-	early   queues[[]byte]
+	early   queues[message]
 	waiting queues[*operation]
 	err     error
+}
+
+// A message is one that has arrived.
+type message struct {
+	data    []byte
+	receipt bool // its sender still waits for one
 }
 
 // inbox returns a peer's inbox. The caller holds b.mu.
 func (b *Backend) inbox(rank int) *inbox {
 	if b.inboxes[rank] == nil {
-		b.inboxes[rank] = &inbox{early: queues[[]byte]{}, waiting: queues[*operation]{}}
+		b.inboxes[rank] = &inbox{early: queues[message]{}, waiting: queues[*operation]{}}
 	}
 	return b.inboxes[rank]
 }
@@ -29,8 +35,8 @@ func (b *Backend) expect(op *operation, rank int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	in := b.inbox(rank)
-	if message, ok := in.early.pop(op.stream); ok {
-		in.deliver(op, copy(op.data, message), len(message))
+	if m, ok := in.early.pop(op.stream); ok {
+		in.deliver(op, copy(op.data, m.data), m)
 	} else if in.err != nil {
 		op.finish(in.err)
 	} else {
@@ -39,17 +45,19 @@ func (b *Backend) expect(op *operation, rank int) {
 }
 
 // deliver ends a receive that has taken some of a message's bytes.
-func (in *inbox) deliver(op *operation, taken, size int) {
-	if size > eagerLimit {
-		// Few receipts are under way, so this cannot block. If it fails, so does the sender.
-		_, _ = in.conn.Write(op.label(0))
+func (in *inbox) deliver(op *operation, taken int, m message) {
+	if m.receipt {
+		in.answer(op.stream)
 	}
-	if taken < size {
+	if size := len(m.data); taken < size {
 		op.finish(fmt.Errorf("a message of %d bytes came for a buffer of %d", size, taken))
 	} else {
 		op.finish(nil)
 	}
 }
+
+// answer sends a receipt. Few are under way, so it cannot block. If it fails, so does the sender.
+func (in *inbox) answer(s stream) { _, _ = in.conn.Write(s.label(0, false)) }
 
 // receive reads a peer's messages until its connection ends.
 func (b *Backend) receive(rank int, conn net.Conn) {
@@ -71,7 +79,7 @@ func (b *Backend) receive(rank int, conn net.Conn) {
 }
 
 func (b *Backend) receiveOne(in *inbox, r io.Reader) error {
-	stream, size, err := readLabel(r)
+	stream, size, receipt, err := readLabel(r)
 	if err != nil {
 		return err
 	}
@@ -79,17 +87,17 @@ func (b *Backend) receiveOne(in *inbox, r io.Reader) error {
 		return fmt.Errorf("it announced a message of %d bytes, and the limit is %d", size, sizeLimit)
 	}
 	// Only this goroutine ends a waiting receive, so it may fill one without the lock.
-	var message []byte
+	m := message{receipt: receipt}
 	b.mu.Lock()
 	line := in.waiting[stream]
 	direct := len(line) > 0 && size <= len(line[0].data)
 	b.mu.Unlock()
 	if direct {
-		message = line[0].data[:size]
+		m.data = line[0].data[:size]
 	} else {
-		message = make([]byte, size)
+		m.data = make([]byte, size)
 	}
-	if _, err := io.ReadFull(r, message); err != nil {
+	if _, err := io.ReadFull(r, m.data); err != nil {
 		return err
 	}
 
@@ -97,11 +105,15 @@ func (b *Backend) receiveOne(in *inbox, r io.Reader) error {
 	defer b.mu.Unlock()
 	switch op, ok := in.waiting.pop(stream); {
 	case !ok:
-		in.early.push(stream, message)
+		if m.receipt && size <= eagerLimit && len(in.early[stream]) < backlog {
+			m.receipt = false
+			in.answer(stream)
+		}
+		in.early.push(stream, m)
 	case direct:
-		in.deliver(op, size, size)
+		in.deliver(op, size, m)
 	default:
-		in.deliver(op, copy(op.data, message), size)
+		in.deliver(op, copy(op.data, m.data), m)
 	}
 	return nil
 }

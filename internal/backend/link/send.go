@@ -12,7 +12,7 @@ import (
 type sender struct {
 	queue   []*operation
 	wake    chan struct{}
-	untaken queues[*operation] // large messages that have been written
+	untaken queues[*operation] // written, and waiting for their receipts
 	err     error
 }
 
@@ -57,9 +57,9 @@ func (b *Backend) transmit(s *sender, rank int) error {
 		case <-s.wake:
 		}
 		for op := b.next(s); op != nil; op = b.next(s) {
-			parts := net.Buffers{op.label(len(op.data)), op.data}
+			parts := net.Buffers{op.label(len(op.data), op.receipt), op.data}
 			_, err := parts.WriteTo(conn)
-			if len(op.data) <= eagerLimit {
+			if !op.receipt {
 				op.finish(brokenTo(rank, err))
 			}
 			if err != nil {
@@ -78,7 +78,7 @@ func (b *Backend) next(s *sender) *operation {
 		return nil
 	}
 	op := s.queue[0]
-	if s.queue = s.queue[1:]; len(op.data) > eagerLimit {
+	if s.queue = s.queue[1:]; op.receipt {
 		s.untaken.push(op.stream, op)
 	}
 	return op
@@ -86,7 +86,7 @@ func (b *Backend) next(s *sender) *operation {
 
 func (b *Backend) readReceipts(s *sender, conn net.Conn) error {
 	for {
-		stream, _, err := readLabel(conn)
+		stream, _, _, err := readLabel(conn)
 		if err != nil {
 			return err
 		}
