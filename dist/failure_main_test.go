@@ -99,6 +99,29 @@ func TestMainSpeaksOnceAndEndsTheJob(t *testing.T) {
 	}
 }
 
+// A launcher such as srun leaves a rank running when the others exit.
+func TestMainEndsTheJobWhenItsFinalizeFails(t *testing.T) {
+	if testjob.IsRank() {
+		dist.Main(func(ctx context.Context, world *dist.Group) error {
+			if world.Rank() == 0 {
+				time.Sleep(40 * time.Second)
+				fmt.Println("left running")
+			}
+			_ = world.Barrier(ctx) // a program that drops the error
+			return nil
+		}, dist.WithTimeout(200*time.Millisecond))
+		return
+	}
+	hosts := testjob.NewHosts(t, 2)
+	hosts.StartSlurm(t)
+	result := testjob.Srun("pmi2").Run(t, testjob.Self(t, 4).On(hosts, 0, 1, 0, 1))
+	out := result.Output
+	require.NotZero(t, result.ExitCode, out)
+	require.Contains(t, out, "dist: Finalize: rank 0 did not call it within 5s of a failure")
+	require.Len(t, regexp.MustCompile(`(?m)^rank \d \(`).FindAllString(out, -1), 1, out)
+	require.NotContains(t, out, "left running")
+}
+
 type timelineEvent struct {
 	Ph, Name string
 	Pid      int

@@ -100,6 +100,9 @@ func TestFailures(t *testing.T) {
 			require.Equal(t, 4, strings.Count(out, survived), brief)
 			require.NotContains(t, brief, "DATA RACE")
 
+			if s.backend == "tcp" {
+				require.Equal(t, 1, strings.Count(out, "using the backend, which is slower"), brief)
+			}
 			warnings := 1
 			if s.hosts {
 				warnings = 2

@@ -28,7 +28,11 @@ const (
 // Deferred, in a goroutine that panics, it returns an error at once, so that the
 // panic prints its trace and ends the job. Without MPI it waits at most 3 s, and only
 // for ranks on other nodes.
-func Finalize() error {
+func Finalize() error { return finalize(nil) }
+
+// finalize is Finalize. If other ranks are missing it first calls giveUp, unless that is
+// nil, while the job can still reach them.
+func finalize(giveUp func(*job, error)) error {
 	lifecycle.Lock()
 	defer lifecycle.Unlock()
 	j := unfinalized
@@ -50,6 +54,9 @@ func Finalize() error {
 	}
 	// The groups stay mapped meanwhile, so that the world's board still shows who lives.
 	errs := []error{j.awaitOthers()}
+	if errs[0] != nil && giveUp != nil {
+		giveUp(j, errs[0])
+	}
 	for _, g := range groups {
 		errs = append(errs, g.release())
 	}

@@ -52,7 +52,7 @@ func Main(run func(ctx context.Context, world *Group) error, opts ...Option) {
 	err = run(ctx, world)
 	returned = true
 	if err == nil && World() != nil { // run may have finalized
-		err = Finalize()
+		err = finalize(abortJob)
 	}
 	if err != nil {
 		abort(err)
@@ -63,7 +63,12 @@ func Main(run func(ctx context.Context, world *Group) error, opts ...Option) {
 // abort prints why this rank has failed, unless another is first, and ends the job.
 func abort(cause error) {
 	lifecycle.Lock() // for good: nothing may unmap the board now
-	j, rank := unfinalized, launchedRank()
+	abortJob(unfinalized, cause)
+}
+
+// abortJob is abort for a caller that holds lifecycle. j is nil after Finalize.
+func abortJob(j *job, cause error) {
+	rank := launchedRank()
 	if j != nil && j.backend != nil {
 		rank = j.backend.Place().Rank
 	} else if last := latest.Load(); last != nil {
