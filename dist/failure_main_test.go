@@ -99,6 +99,23 @@ func TestMainSpeaksOnceAndEndsTheJob(t *testing.T) {
 	}
 }
 
+func TestMainPrintsTheCauseAfterASlowCleanUp(t *testing.T) {
+	if testjob.IsRank() {
+		dist.Main(func(ctx context.Context, world *dist.Group) error {
+			g := copyOf(t, world)
+			if world.Rank() == 0 {
+				return g.Barrier(ctx)
+			}
+			defer time.Sleep(700 * time.Millisecond)
+			return errors.Join(errDiskFull, g.Close())
+		})
+		return
+	}
+	out := testjob.Direct.Run(t, testjob.Self(t, 2)).Output
+	require.Regexp(t, `rank 1 \(.+\): disk full\n`, out)
+	require.NotContains(t, out, "cannot complete")
+}
+
 // A launcher such as srun leaves a rank running when the others exit.
 func TestMainEndsTheJobWhenItsFinalizeFails(t *testing.T) {
 	if testjob.IsRank() {

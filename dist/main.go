@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/epitaph"
 	"github.com/lockstep/lockstep/internal/host"
 )
@@ -16,6 +17,9 @@ import (
 const (
 	// giveWay is how long an error that only follows from another rank's lets that go first.
 	giveWay = 300 * time.Millisecond
+	// unwindFor is how long it does so for a rank that has closed a group but is still in the
+	// job. That may be running deferred calls, on the way out of run with the true cause.
+	unwindFor = 1500 * time.Millisecond
 	// lastWordsFor is how long ranks have to print their flight recorders. A launcher
 	// ends them all as soon as one exits.
 	lastWordsFor = 2 * roundEvery
@@ -76,7 +80,7 @@ func abortJob(j *job, cause error) {
 	}
 	message := fmt.Sprintf("rank %d (%s): %v", rank, host.Name(), cause)
 	epitaph.Leave(cause.Error())
-	_, secondary := errors.AsType[*PeerLostError](cause)
+	lost, secondary := errors.AsType[*PeerLostError](cause)
 	if j == nil { // it has finalized, and can no longer ask who is first
 		if secondary {
 			time.Sleep(3 * giveWay)
@@ -89,7 +93,7 @@ func abortJob(j *job, cause error) {
 	}
 
 	if secondary {
-		time.Sleep(giveWay)
+		j.giveWayTo(lost.Rank)
 	}
 	if !j.speakFirst() {
 		// The sentinel ends this wait, unless the speaker has died.
@@ -102,6 +106,16 @@ func abortJob(j *job, cause error) {
 	}
 	fmt.Fprintln(os.Stderr, message)
 	j.lead(rank)
+}
+
+// giveWayTo leaves time for a world rank that was lost to report its own error.
+func (j *job) giveWayTo(rank int) {
+	inJob := func() bool {
+		return j.world != nil && rank >= 0 && rank < j.world.Size() && j.world.monitor.Board().Status(rank).Presence == control.Present
+	}
+	for waited := time.Duration(0); waited == 0 || waited < unwindFor && inJob(); waited += giveWay {
+		time.Sleep(giveWay)
+	}
 }
 
 // speakFirst reports whether this rank is the first of the job to call it.
