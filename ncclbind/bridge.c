@@ -40,28 +40,49 @@ static _Thread_local ncclComm_t group_of;
 
 ncclComm_t grouped(void) { return group_of; }
 
-int start_group(ncclComm_t comm) {
-	if (group_of) return IN_GROUP;
-	int status = ncclGroupStart()();
-	if (status == ncclSuccess) group_of = comm;
-	return status;
+void mark_group(ncclComm_t comm) { group_of = comm; }
+
+static int start(ncclComm_t comm, const operation *o) {
+	switch (o->kind) {
+	case ALL_REDUCE: return call_ncclAllReduce(0, o->src, o->dst, o->count, o->type, o->op, comm, o->stream);
+	case REDUCE: return call_ncclReduce(0, o->src, o->dst, o->count, o->type, o->op, o->peer, comm, o->stream);
+	case REDUCE_SCATTER: return call_ncclReduceScatter(0, o->src, o->dst, o->count, o->type, o->op, comm, o->stream);
+	case BROADCAST: return call_ncclBroadcast(0, o->src, o->dst, o->count, o->type, o->peer, comm, o->stream);
+	case ALL_GATHER: return call_ncclAllGather(0, o->src, o->dst, o->count, o->type, comm, o->stream);
+	case ALL_TO_ALL: return call_ncclAlltoAll(0, o->src, o->dst, o->count, o->type, comm, o->stream);
+	case SEND: return call_ncclSend(0, o->src, o->count, o->type, o->peer, comm, o->stream);
+	default: return call_ncclRecv(0, o->dst, o->count, o->type, o->peer, comm, o->stream);
+	}
 }
 
-int end_group(CUcontext within) {
-	int entered = enter(within); // the group has to end even without its context
-	int status = ncclGroupEnd()();
-	group_of = 0;
-	return entered ? leave(within, status) : NO_CONTEXT;
+static int failed(int status) { return status != ncclSuccess && status != ncclInProgress; }
+
+outcome launch_group(CUcontext within, ncclComm_t comm, const operation *operations, int n) {
+	if (!enter(within)) return (outcome){NO_CONTEXT, 0};
+	outcome o = {ncclGroupStart()(), 0};
+	if (!failed(o.status)) {
+		for (int i = 0; i < n && !failed(o.status); i++) o = (outcome){start(comm, &operations[i]), i};
+		int ended = ncclGroupEnd()();
+		if (!failed(o.status)) o.status = ended;
+	}
+	leave(within, 0);
+	return o;
 }
 
 int init_comm(CUcontext within, ncclComm_t *comm, int size, ncclUniqueId *id, int rank) {
-	if (group_of) return IN_GROUP;
 	ncclConfig_t config = NONBLOCKING_CONFIG;
 	int status = call_ncclCommInitRankConfig(within, comm, size, *id, rank, &config);
 	// NCCL 2.29 and 2.32 return from inside a group of their own when they cannot get
 	// the device, and would then put off this thread's later calls for ever. Where no
 	// group is open, ending one only fails.
 	if (status == ncclUnhandledCudaError && !*comm) ncclGroupEnd()();
+	return status;
+}
+
+int destroy_comm(CUcontext within, ncclComm_t comm) {
+	int status = call_ncclCommDestroy(within, comm);
+	// From 2.24 on NCCL does the same here, if the communicator has just got an error.
+	if (status > 0 && failed(status)) ncclGroupEnd()();
 	return status;
 }
 

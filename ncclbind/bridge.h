@@ -31,13 +31,31 @@ CUDA_FUNCTIONS(BRIDGE_DECLARE)
 const char *nccl_error_string(ncclResult_t status);
 const char *nccl_last_error(void);
 
-// init_comm starts to make a nonblocking communicator.
+// init_comm starts to make a nonblocking communicator. comm must outlast the init.
 int init_comm(CUcontext within, ncclComm_t *comm, int size, ncclUniqueId *id, int rank);
+int destroy_comm(CUcontext within, ncclComm_t comm);
 
-// NCCL's groups belong to the thread too. Go holds the thread from start_group to
-// end_group, and grouped returns the communicator of the thread's group, or 0.
-int start_group(ncclComm_t comm);
-int end_group(CUcontext within);
+// An operation is a collective or a message. peer is its root, or the other end.
+enum { ALL_REDUCE, REDUCE, REDUCE_SCATTER, BROADCAST, ALL_GATHER, ALL_TO_ALL, SEND, RECV };
+typedef struct {
+	int kind, peer;
+	uintptr_t dst, src;
+	size_t count;
+	ncclDataType_t type;
+	ncclRedOp_t op;
+	cudaStream_t stream;
+} operation;
+
+// launch_group starts n operations as one of NCCL's groups. Those belong to the thread
+// too, so none stays open between calls. last is the last operation that NCCL was given.
+typedef struct {
+	int status, last;
+} outcome;
+outcome launch_group(CUcontext within, ncclComm_t comm, const operation *operations, int n);
+
+// While Go collects the operations of a group it holds its thread, and marks it with
+// the communicator. grouped returns the mark, or 0.
+void mark_group(ncclComm_t comm);
 ncclComm_t grouped(void);
 
 // comm_state returns a communicator's asynchronous status.

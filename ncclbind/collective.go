@@ -43,9 +43,8 @@ func AllReduce[T Element](ctx context.Context, c *Comm, dst, src Buffer[T], op O
 	const call = "ncclAllReduce"
 	r, err := reductionOf[T](op)
 	err = cmp.Or(err, checkLength(call, "dst", dst.n, src.n), checkPlace(call, dst.span, src.span, 0))
-	return c.run(ctx, launch{call, err, dst.span, src.span, s}, func(in C.CUcontext, comm C.ncclComm_t, stream C.cudaStream_t) C.int {
-		return C.call_ncclAllReduce(in, src.c(), dst.c(), C.size_t(src.n), r.typ, r.op, comm, stream)
-	})
+	return c.run(ctx, launch{call, err, dst.span, src.span, s},
+		C.operation{kind: C.ALL_REDUCE, count: C.size_t(src.n), _type: r.typ, op: r.op})
 }
 
 // Reduce is AllReduce with the result on root alone. The other ranks' dst is ignored.
@@ -58,9 +57,8 @@ func Reduce[T Element](ctx context.Context, c *Comm, dst, src Buffer[T], op Op, 
 	}
 	r, err := reductionOf[T](op)
 	err = cmp.Or(err, c.checkRank(call, "root", root), checkLength(call, "dst", dst.n, src.n), checkPlace(call, dst.span, src.span, 0))
-	return c.run(ctx, launch{call, err, dst.span, src.span, s}, func(in C.CUcontext, comm C.ncclComm_t, stream C.cudaStream_t) C.int {
-		return C.call_ncclReduce(in, src.c(), dst.c(), C.size_t(src.n), r.typ, r.op, C.int(root), comm, stream)
-	})
+	return c.run(ctx, launch{call, err, dst.span, src.span, s},
+		C.operation{kind: C.REDUCE, count: C.size_t(src.n), _type: r.typ, op: r.op, peer: C.int(root)})
 }
 
 // ReduceScatter combines src from every rank with op, and leaves the i-th of Size
@@ -72,9 +70,8 @@ func ReduceScatter[T Element](ctx context.Context, c *Comm, dst, src Buffer[T], 
 	rank, size := c.shape()
 	r, err := reductionOf[T](op)
 	err = cmp.Or(err, checkLength(call, "src", src.n, size*dst.n), checkPlace(call, src.span, dst.span, rank))
-	return c.run(ctx, launch{call, err, dst.span, src.span, s}, func(in C.CUcontext, comm C.ncclComm_t, stream C.cudaStream_t) C.int {
-		return C.call_ncclReduceScatter(in, src.c(), dst.c(), C.size_t(dst.n), r.typ, r.op, comm, stream)
-	})
+	return c.run(ctx, launch{call, err, dst.span, src.span, s},
+		C.operation{kind: C.REDUCE_SCATTER, count: C.size_t(dst.n), _type: r.typ, op: r.op})
 }
 
 // Broadcast copies root's src to every rank's dst, which may be the same buffer. The
@@ -87,9 +84,8 @@ func Broadcast[T Element](ctx context.Context, c *Comm, dst, src Buffer[T], root
 		src = dst
 	}
 	err := cmp.Or(c.checkRank(call, "root", root), checkLength(call, "dst", dst.n, src.n), checkPlace(call, dst.span, src.span, 0))
-	return c.run(ctx, launch{call, err, dst.span, src.span, s}, func(in C.CUcontext, comm C.ncclComm_t, stream C.cudaStream_t) C.int {
-		return C.call_ncclBroadcast(in, src.c(), dst.c(), C.size_t(dst.size), asBytes, C.int(root), comm, stream)
-	})
+	return c.run(ctx, launch{call, err, dst.span, src.span, s},
+		C.operation{kind: C.BROADCAST, count: C.size_t(dst.size), _type: asBytes, peer: C.int(root)})
 }
 
 // AllGather puts every rank's src in every rank's dst, in rank order. src may be this
@@ -100,9 +96,8 @@ func AllGather[T Element](ctx context.Context, c *Comm, dst, src Buffer[T], s St
 	const call = "ncclAllGather"
 	rank, size := c.shape()
 	err := cmp.Or(checkLength(call, "dst", dst.n, size*src.n), checkPlace(call, dst.span, src.span, rank))
-	return c.run(ctx, launch{call, err, dst.span, src.span, s}, func(in C.CUcontext, comm C.ncclComm_t, stream C.cudaStream_t) C.int {
-		return C.call_ncclAllGather(in, src.c(), dst.c(), C.size_t(src.size), asBytes, comm, stream)
-	})
+	return c.run(ctx, launch{call, err, dst.span, src.span, s},
+		C.operation{kind: C.ALL_GATHER, count: C.size_t(src.size), _type: asBytes})
 }
 
 // AllToAll cuts src and dst into Size equal parts, and puts part j of rank i's src in
@@ -118,9 +113,8 @@ func AllToAll[T Element](ctx context.Context, c *Comm, dst, src Buffer[T], s Str
 		err = fmt.Errorf("ncclbind: %s: dst and src overlap; give them separate memory", call)
 	}
 	if err != nil || hasAllToAll {
-		return c.run(ctx, launch{call, err, dst.span, src.span, s}, func(in C.CUcontext, comm C.ncclComm_t, stream C.cudaStream_t) C.int {
-			return C.call_ncclAlltoAll(in, src.c(), dst.c(), C.size_t(src.size/size), asBytes, comm, stream)
-		})
+		return c.run(ctx, launch{call, err, dst.span, src.span, s},
+			C.operation{kind: C.ALL_TO_ALL, count: C.size_t(src.size / size), _type: asBytes})
 	}
 	return c.Group(ctx, func() (err error) {
 		for peer := 0; peer < size && err == nil; peer++ {
@@ -136,9 +130,8 @@ func AllToAll[T Element](ctx context.Context, c *Comm, dst, src Buffer[T], s Str
 // It is ncclSend.
 func Send[T Element](ctx context.Context, c *Comm, buf Buffer[T], dest int, s Stream) error {
 	const call = "ncclSend"
-	return c.run(ctx, launch{call, c.checkRank(call, "dest", dest), span{}, buf.span, s}, func(in C.CUcontext, comm C.ncclComm_t, stream C.cudaStream_t) C.int {
-		return C.call_ncclSend(in, buf.c(), C.size_t(buf.size), asBytes, C.int(dest), comm, stream)
-	})
+	return c.run(ctx, launch{call, c.checkRank(call, "dest", dest), span{}, buf.span, s},
+		C.operation{kind: C.SEND, count: C.size_t(buf.size), _type: asBytes, peer: C.int(dest)})
 }
 
 // Recv fills buf with the next message from source.
@@ -146,9 +139,8 @@ func Send[T Element](ctx context.Context, c *Comm, buf Buffer[T], dest int, s St
 // It is ncclRecv.
 func Recv[T Element](ctx context.Context, c *Comm, buf Buffer[T], source int, s Stream) error {
 	const call = "ncclRecv"
-	return c.run(ctx, launch{call, c.checkRank(call, "source", source), buf.span, span{}, s}, func(in C.CUcontext, comm C.ncclComm_t, stream C.cudaStream_t) C.int {
-		return C.call_ncclRecv(in, buf.c(), C.size_t(buf.size), asBytes, C.int(source), comm, stream)
-	})
+	return c.run(ctx, launch{call, c.checkRank(call, "source", source), buf.span, span{}, s},
+		C.operation{kind: C.RECV, count: C.size_t(buf.size), _type: asBytes, peer: C.int(source)})
 }
 
 func (s span) c() C.uintptr_t { return C.uintptr_t(s.address) }

@@ -12,7 +12,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -34,7 +36,15 @@ func NewUniqueID() (UniqueID, error) {
 	if err := loadNCCL(); err != nil {
 		return id, err
 	}
-	err := ncclError("ncclGetUniqueId", C.call_ncclGetUniqueId(0, id.c()))
+	get := func() error { return ncclError("ncclGetUniqueId", C.call_ncclGetUniqueId(0, id.c())) }
+	guarding.Lock()
+	defer guarding.Unlock()
+	var err error
+	if pluginsGuarded.Load() {
+		err = get()
+	} else {
+		err = signals.Keep(get) // before 2.22 this call loads the plug-in too
+	}
 	return id, err
 }
 
@@ -53,6 +63,11 @@ type Comm struct {
 	latest     string // the latest C function, which an asynchronous error is about
 	grouping   bool
 	unsettled  bool // Start has returned, and Ready has not yet returned true
+	home       *home
+
+	// What the next launch holds, and the C function of each.
+	operations []C.operation
+	names      []string
 }
 
 // NewComm joins, with device d, the communicator of the given size that id stands
@@ -60,6 +75,7 @@ type Comm struct {
 //
 // It is ncclCommInitRankConfig.
 func NewComm(ctx context.Context, d *Device, id UniqueID, rank, size int) (*Comm, error) {
+	const call = "ncclCommInitRankConfig"
 	in, err := d.current()
 	if err = cmp.Or(loadNCCL(), err, contextError(ctx)); err != nil {
 		return nil, err
@@ -69,26 +85,41 @@ func NewComm(ctx context.Context, d *Device, id UniqueID, rank, size int) (*Comm
 		return nil, fmt.Errorf("ncclbind: NewComm: there is no rank %d of %d", rank, size)
 	case id == UniqueID{}:
 		return nil, errors.New("ncclbind: NewComm: the ID is zero; make it on one rank with NewUniqueID, and send it to the others")
+	case C.grouped() != 0:
+		return nil, bridgeError(call, C.IN_GROUP)
 	}
-	c := &Comm{device: d, rank: rank, size: size}
+	// C memory, since before 2.18 a thread of NCCL's reads it until the init has ended.
+	handle := (*C.ncclComm_t)(C.calloc(1, C.sizeof_ncclComm_t))
+	defer C.free(unsafe.Pointer(handle))
+	c := &Comm{device: d, rank: rank, size: size, home: newHome()}
 	if err := keepingSignals(func() error {
-		var handle C.ncclComm_t
-		status := C.init_comm(in, &handle, C.int(size), id.c(), C.int(rank))
-		c.handle = handle
-		return c.settle(ctx, "ncclCommInitRankConfig", status)
+		status := c.home.do(func() C.int { return C.init_comm(in, handle, C.int(size), id.c(), C.int(rank)) })
+		c.handle = *handle
+		if status == C.ncclSuccess && os.Getenv("NCCL_COMM_BLOCKING") == "1" {
+			c.leaveHome() // a blocking call leaves nothing in its thread
+		}
+		return c.settle(ctx, call, status)
 	}); err != nil {
+		c.leaveHome()
 		return nil, err
 	}
 	return c, nil
 }
 
-// pluginsGuarded says that an init has succeeded under signals.Keep, or is running there.
-var pluginsGuarded atomic.Bool
+var (
+	// pluginsGuarded says that an init has succeeded under signals.Keep, or is running there.
+	pluginsGuarded atomic.Bool
+	// guarding keeps an init from getting there ahead of a NewUniqueID that found none.
+	guarding sync.Mutex
+)
 
 // keepingSignals runs an init. The first loads NCCL's network plug-in, which may load
 // UCX. The others must not queue behind it, since it may be waiting for one of them.
 func keepingSignals(start func() error) error {
-	if pluginsGuarded.Swap(true) {
+	guarding.Lock()
+	guarded := pluginsGuarded.Swap(true)
+	guarding.Unlock()
+	if guarded {
 		return start()
 	}
 	err := signals.Keep(start)
@@ -142,12 +173,18 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 	handle := (*C.ncclComm_t)(C.calloc(1, C.sizeof_ncclComm_t))
 	defer C.free(unsafe.Pointer(handle))
 	// With no configuration the child inherits c's.
-	status := C.call_ncclCommSplit(in, c.handle, C.int(max(color, C.NCCL_SPLIT_NOCOLOR)), C.int(key), handle, nil)
+	status := c.home.do(func() C.int {
+		return C.call_ncclCommSplit(in, c.handle, C.int(max(color, C.NCCL_SPLIT_NOCOLOR)), C.int(key), handle, nil)
+	})
 	if status == C.MISSING {
 		return nil, ncclError(call, status)
 	}
+	needsHome := c.home != nil
 	err = c.settle(ctx, call, status)
 	child := &Comm{device: c.device, handle: *handle}
+	if needsHome && child.handle != 0 {
+		child.home = newHome()
+	}
 	if err != nil || child.handle == 0 {
 		return nil, errors.Join(err, child.Abort()) // NCCL hands out a child that failed, too
 	}
@@ -251,12 +288,19 @@ func (c *Comm) Finalize(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := c.settle(ctx, "ncclCommFinalize", C.call_ncclCommFinalize(in, c.handle)); err != nil {
+	status := c.home.do(func() C.int { return C.call_ncclCommFinalize(in, c.handle) })
+	if err := c.settle(ctx, "ncclCommFinalize", status); err != nil {
 		return err
 	}
-	handle := c.handle
+	return c.release("ncclCommDestroy", func() C.int { return C.destroy_comm(in, c.handle) })
+}
+
+// release makes c's last call.
+func (c *Comm) release(name string, call func() C.int) error {
+	status := c.home.do(call)
 	c.handle = 0
-	return ncclError("ncclCommDestroy", C.call_ncclCommDestroy(in, handle))
+	c.leaveHome()
+	return ncclError(name, status)
 }
 
 // Abort ends c's work on the device, finished or not, and releases c. The other ranks
@@ -274,7 +318,5 @@ func (c *Comm) Abort() error {
 	if C.grouped() != 0 {
 		return bridgeError("ncclCommAbort", C.IN_GROUP)
 	}
-	handle := c.handle
-	c.handle = 0
-	return ncclError("ncclCommAbort", C.call_ncclCommAbort(in, handle))
+	return c.release("ncclCommAbort", func() C.int { return C.call_ncclCommAbort(in, c.handle) })
 }

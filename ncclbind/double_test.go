@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"os/signal"
 	"runtime"
 	"testing"
 	"time"
@@ -19,6 +20,10 @@ import (
 // internal/gpusuite has the tests that a real GPU can run too. These need the double's
 // faults, or show that it is as strict as they count on.
 
+func connect(ctx context.Context, d *ncclbind.Device, size int) (*ncclbind.Comm, error) {
+	return ncclbind.NewComm(ctx, d, must(ncclbind.NewUniqueID()), 0, size)
+}
+
 func TestOnTheDouble(t *testing.T) {
 	double := gpudouble.Build(t)
 	run := func(name string, body func(t *testing.T, d *ncclbind.Device, s ncclbind.Stream, b ncclbind.Buffer[byte])) {
@@ -30,9 +35,6 @@ func TestOnTheDouble(t *testing.T) {
 				require.NoError(t, errors.Join(b.Free(), s.Close(), d.Close()))
 			})
 		})
-	}
-	connect := func(ctx context.Context, d *ncclbind.Device, size int) (*ncclbind.Comm, error) {
-		return ncclbind.NewComm(ctx, d, must(ncclbind.NewUniqueID()), 0, size)
 	}
 
 	run("device memory is out of the host's reach", func(t *testing.T, _ *ncclbind.Device, _ ncclbind.Stream, b ncclbind.Buffer[byte]) {
@@ -65,6 +67,19 @@ func TestOnTheDouble(t *testing.T) {
 		_, err := connect(ctx, d, 1)
 		require.ErrorContains(t, err, "cannot get the device")
 		require.NoError(t, must(connect(ctx, d, 1)).Finalize(ctx))
+	})
+	run("so does a failed end", func(t *testing.T, d *ncclbind.Device, _ ncclbind.Stream, _ ncclbind.Buffer[byte]) {
+		runtime.LockOSThread()
+		t.Setenv("LOCKSTEP_DOUBLE_FAIL_DESTROY", "1")
+		require.ErrorContains(t, must(connect(ctx, d, 1)).Finalize(ctx), "cannot destroy")
+		require.NoError(t, must(connect(ctx, d, 1)).Abort())
+	})
+	run("a group that fails launches nothing", func(t *testing.T, d *ncclbind.Device, s ncclbind.Stream, b ncclbind.Buffer[byte]) {
+		c := must(connect(ctx, d, 1))
+		require.ErrorContains(t, c.Group(ctx, func() error {
+			return errors.Join(ncclbind.AllReduce(ctx, c, b, b, ncclbind.Sum, s), ncclbind.Send(ctx, c, b, 1, s))
+		}), "out of range")
+		require.Zero(t, gpudouble.Launches())
 	})
 	run("a panic ends the group", func(t *testing.T, d *ncclbind.Device, _ ncclbind.Stream, _ ncclbind.Buffer[byte]) {
 		runtime.LockOSThread()
@@ -107,5 +122,71 @@ func TestOnTheDouble(t *testing.T) {
 		r := testjob.Launcher{}.Run(t, testjob.Self(t, 1, double.LeakyEnv(t, 1)...))
 		require.Equal(t, 70, r.ExitCode)
 		require.Contains(t, r.Output, "leak: an event outlives its context")
+	})
+}
+
+func TestEarlierVersions(t *testing.T) {
+	for _, version := range []string{"21403", "22105"} {
+		t.Run(version, func(t *testing.T) { testEarlierVersion(t, gpudouble.Build(t, "-DVERSION="+version)) })
+	}
+}
+
+func testEarlierVersion(t *testing.T, double gpudouble.Library) {
+	run := func(name string, body func(t *testing.T, d *ncclbind.Device), env ...string) {
+		t.Run(name, func(t *testing.T) {
+			alone(t, append(double.Env(t, 1), env...), func() {
+				d, before := must(ncclbind.OpenDevice(0)), runtime.NumGoroutine()
+				body(t, d)
+				require.NoError(t, d.Close())
+				for start := time.Now(); runtime.NumGoroutine() > before; time.Sleep(time.Millisecond) {
+					require.Less(t, time.Since(start), 10*time.Second, "a Comm's thread outlives it")
+				}
+			})
+		})
+	}
+	inTurns := func(t *testing.T, d *ncclbind.Device) {
+		runtime.LockOSThread()
+		b, s := must(ncclbind.Alloc[byte](d, 1)), d.DefaultStream()
+		first, second := must(connect(ctx, d, 1)), must(connect(ctx, d, 1))
+		for _, c := range []*ncclbind.Comm{first, second, first} {
+			require.NoError(t, ncclbind.AllReduce(ctx, c, b, b, ncclbind.Sum, s))
+			require.NoError(t, c.Group(ctx, func() error { return nil }))
+			require.NoError(t, c.Wait(ctx, s))
+		}
+		require.NoError(t, second.Start(func() error { return ncclbind.AllReduce(ctx, second, b, b, ncclbind.Sum, s) }))
+		aborted := make(chan error)
+		go func() { aborted <- second.Abort() }()
+		require.NoError(t, errors.Join(<-aborted, first.Finalize(ctx), b.Free()))
+	}
+	run("two Comms and two threads", inTurns)
+	run("the same, blocking", inTurns, "NCCL_COMM_BLOCKING=1")
+	run("an init that fails at once", func(t *testing.T, d *ncclbind.Device) {
+		_, err := connect(ctx, d, 1)
+		require.ErrorContains(t, err, "cannot get the device")
+	}, "LOCKSTEP_DOUBLE_FAIL_EARLY=1")
+	run("an init outlasts the collector", func(t *testing.T, d *ncclbind.Device) {
+		short, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+		defer cancel()
+		go func() {
+			for short.Err() == nil {
+				runtime.GC()
+			}
+		}()
+		_, err := connect(short, d, 2)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+	}, "GODEBUG=clobberfree=1")
+
+	t.Run("an ID leaves signals alone", func(t *testing.T) {
+		alone(t, double.Env(t, 1), func() {
+			hangUps := make(chan os.Signal, 1)
+			signal.Notify(hangUps, unix.SIGHUP)
+			must(ncclbind.NewUniqueID())
+			require.NoError(t, unix.Kill(os.Getpid(), unix.SIGHUP))
+			select {
+			case <-hangUps:
+			case <-time.After(10 * time.Second):
+				t.Fatal("NCCL's plug-in has kept the signal")
+			}
+		})
 	})
 }

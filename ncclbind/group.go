@@ -14,7 +14,7 @@ import (
 // ranks that send to each other cannot deadlock. They reach their streams only when
 // Group returns. calls must make them on its own goroutine. Groups may nest.
 //
-// If the outermost group fails, c is aborted: it may hold half of what its peers expect.
+// If the outermost group fails, c is aborted, since its peers expect those calls.
 //
 // It is ncclGroupStart and ncclGroupEnd.
 func (c *Comm) Group(ctx context.Context, calls func() error) error {
@@ -36,22 +36,48 @@ func (c *Comm) Group(ctx context.Context, calls func() error) error {
 // Start is [Comm.Group] for a caller that does its own waiting. Until [Comm.Ready]
 // has returned true the calls are not on their streams, and c takes no other call
 // but Wait and Abort. After an error, abort c.
-func (c *Comm) Start(calls func() error) (err error) {
+func (c *Comm) Start(calls func() error) error {
 	in, err := c.idle("ncclGroupStart")
 	if err != nil {
 		return err
 	}
-	runtime.LockOSThread() // the group is the thread's
-	defer runtime.UnlockOSThread()
-	if err := ncclError("ncclGroupStart", C.start_group(c.handle)); err != nil {
+	if err := c.collect(calls); err != nil {
 		return err
 	}
-	c.grouping = true
-	defer func() { // also in a panic, or the thread would stay in the group
-		c.grouping, c.unsettled = false, true
-		err = cmp.Or(err, ncclError("ncclGroupEnd", C.end_group(in)))
+	c.unsettled = true
+	status := c.flush(in)
+	return ncclError(c.latest, status)
+}
+
+// collect leaves the operations that calls makes in c.operations.
+func (c *Comm) collect(calls func() error) error {
+	runtime.LockOSThread() // so that the mark tells this goroutine from the others
+	defer runtime.UnlockOSThread()
+	C.mark_group(c.handle)
+	c.grouping, c.operations, c.names = true, c.operations[:0], c.names[:0]
+	defer func() { // also in a panic
+		c.grouping = false
+		C.mark_group(0)
 	}()
 	return calls()
+}
+
+// flush gives NCCL the operations, as one group.
+func (c *Comm) flush(in C.CUcontext) C.int {
+	// After an empty group NCCL 2.19 to 2.25 would launch the thread's previous one again.
+	if len(c.operations) == 0 {
+		return C.ncclSuccess
+	}
+	if c.home == nil {
+		return c.launchGroup(in) // with no closure to allocate
+	}
+	return c.home.do(func() C.int { return c.launchGroup(in) })
+}
+
+func (c *Comm) launchGroup(in C.CUcontext) C.int {
+	o := C.launch_group(in, c.handle, &c.operations[0], C.int(len(c.operations)))
+	c.latest = c.names[o.last]
+	return o.status
 }
 
 // A launch is one collective or message, with what has to hold for it.
@@ -62,8 +88,9 @@ type launch struct {
 	stream   Stream
 }
 
-// run makes the call, and unless that is inside a group waits until it is on its stream.
-func (c *Comm) run(ctx context.Context, l launch, call func(in C.CUcontext, comm C.ncclComm_t, stream C.cudaStream_t) C.int) error {
+// run adds o, with l's buffers and stream, to the open group. If there is none it
+// starts o, and waits until it is on its stream.
+func (c *Comm) run(ctx context.Context, l launch, o C.operation) error {
 	in, err := c.current()
 	if err == nil && !c.grouping {
 		_, err = c.idle(l.call)
@@ -78,11 +105,14 @@ func (c *Comm) run(ctx context.Context, l launch, call func(in C.CUcontext, comm
 		}
 	}
 	if !c.grouping {
-		return c.settle(ctx, l.call, call(in, c.handle, l.stream.handle))
-	}
-	if C.grouped() != c.handle {
+		c.operations, c.names = c.operations[:0], c.names[:0]
+	} else if C.grouped() != c.handle {
 		return errors.New("ncclbind: " + l.call + " was called while another goroutine has the Comm in a group")
 	}
-	c.latest = l.call
-	return ncclError(l.call, call(in, c.handle, l.stream.handle))
+	o.dst, o.src, o.stream = l.dst.c(), l.src.c(), l.stream.handle
+	c.operations, c.names = append(c.operations, o), append(c.names, l.call)
+	if c.grouping {
+		return nil
+	}
+	return c.settle(ctx, l.call, c.flush(in))
 }

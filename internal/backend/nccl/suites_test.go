@@ -30,6 +30,9 @@ func TestSuitesOnTheDouble(t *testing.T) {
 	t.Run("the GPU suite on NCCL 2.14", func(t *testing.T) {
 		runSuite(t, testjob.Launchers(t)[0], testjob.Job{Ranks: 2, Command: suite, Env: append(oldest.Env(t, 2), "LOCKSTEP_SHM=0")})
 	})
+	t.Run("the GPU suite on NCCL 2.21", func(t *testing.T) {
+		runSuite(t, testjob.Direct, testjob.Job{Ranks: 3, Command: suite, Env: gpudouble.Build(t, "-DVERSION=22105").Env(t, 3)})
+	})
 	t.Run("the GPU suite on one rank", func(t *testing.T) {
 		runSuite(t, testjob.Launcher{}, testjob.Job{Ranks: 1, Command: suite, Env: append(latest.Env(t, 1), "NCCL_COMM_BLOCKING=1")})
 	})

@@ -1,6 +1,8 @@
 #include "double.h"
 
 #include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <sys/random.h>
 
@@ -36,7 +38,15 @@ static ncclUniqueId id_from(uint64_t seed) {
 	return id;
 }
 
+static void load_plugin(void) {
+	static bool loaded;
+	if (!loaded) signal(SIGHUP, SIG_IGN);
+	loaded = true;
+}
+
 int ncclGetUniqueId(ncclUniqueId *id) {
+	LOCKED;
+	if (VERSION < 22200) load_plugin();
 	uint64_t seed;
 	if (getrandom(&seed, sizeof seed, 0) != sizeof seed) return ncclSystemError;
 	*id = id_from(seed);
@@ -55,7 +65,28 @@ int check_ready(comm *c) {
 	return c->finalized ? fail(ncclInvalidArgument, "the communicator was finalized") : c->state;
 }
 
+static pthread_key_t tenant; // the communicator whose work is in the thread's variables
+
+static void end_thread(void *c) {
+	LOCKED;
+	if (find(COMM, (uintptr_t)c)) die("a thread ends with a communicator's work in its variables");
+}
+
+__attribute__((constructor)) static void make_tenant(void) { pthread_key_create(&tenant, end_thread); }
+
+static comm *tenant_here(void) { return find(COMM, (uintptr_t)pthread_getspecific(tenant)); }
+bool holds_work(void) { return tenant_here(); }
+
+static void check_thread(comm *c) {
+	comm *here = tenant_here();
+	if (VERSION >= 22700 || here == c) return;
+	if (here) die("a call is made on a thread that holds another communicator's work");
+	if (c->housed) die("a call is made away from the thread that holds its communicator's work");
+	if ((c->housed = !c->blocking)) pthread_setspecific(tenant, c);
+}
+
 static int poll_comm(comm *c) {
+	if (VERSION < 21800 && c->handle && *c->handle != (ncclComm_t)c) die("an init reads its handle again, from memory that was freed");
 	if (c->state == ncclSuccess && setting("BREAK", 0)) c->state = fail(ncclRemoteError, "the double broke a connection");
 	if (c->state != ncclInProgress || c->polls++ < 2) return c->state;
 	if (c->meeting && (c->stalled || !advance_task(c->meeting))) return c->state;
@@ -71,6 +102,7 @@ static int poll_comm(comm *c) {
 
 // begin_progress returns what the call that gave c something to do has to return.
 int begin_progress(comm *c) {
+	check_thread(c);
 	c->state = ncclInProgress;
 	c->polls = 0;
 	while (c->blocking && poll_comm(c) == ncclInProgress)
@@ -94,6 +126,7 @@ int ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t *state) {
 }
 
 static void conclude_init(comm *c) {
+	c->handle = NULL;
 	for (int a = 0; a < c->party.size; a++)
 		for (int b = 0; b < a; b++) {
 			if (c->all[a].size != c->all[b].size) die("ranks %d and %d disagree about the size", b, a);
@@ -106,6 +139,7 @@ int ncclCommInitRankConfig(ncclComm_t *handle, int size, ncclUniqueId id, int ra
 	LOCKED;
 	static int inits, early_failures;
 	if (current_device() < 0) die("with no context NCCL would take device 0 without a word");
+	load_plugin();
 	if (early_failures < setting("FAIL_EARLY", 0)) {
 		early_failures++;
 		group_depth++; // NCCL forgets to end its own group
@@ -134,6 +168,7 @@ int ncclCommInitRankConfig(ncclComm_t *handle, int size, ncclUniqueId id, int ra
 		c->state = fail(ncclSystemError, "the double failed init %d", inits);
 		return c->blocking ? c->state : ncclInProgress;
 	}
+	c->handle = handle;
 	c->stalled = setting("STALL_INIT", 0);
 	return meet(c, conclude_init);
 }
@@ -193,14 +228,18 @@ int ncclCommDestroy(ncclComm_t handle) {
 	LOCKED;
 	comm *c = find_comm(handle);
 	if (c->state != ncclSuccess || !c->finalized) die("a communicator is destroyed before it is finalized, which may block");
+	check_thread(c);
 	destroy(&c->object);
-	return ncclSuccess;
+	if (!setting("FAIL_DESTROY", 0)) return ncclSuccess;
+	group_depth++; // NCCL forgets to end its own group
+	return fail(ncclRemoteError, "the double cannot destroy the communicator");
 }
 
 int ncclCommAbort(ncclComm_t handle) {
 	LOCKED;
 	comm *c = find_comm(handle);
 	if (group_depth) die("inside a group, an abort would wait for the group's end");
+	check_thread(c);
 	c->aborted = true;
 	submit_pending(c);
 	if (c->meeting) free_task(c->meeting);

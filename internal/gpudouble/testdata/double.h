@@ -5,6 +5,8 @@
 //   - Work on a stream happens only while that stream is queried or synchronised.
 //   - The current context and NCCL's groups belong to the thread.
 //   - A nonblocking communicator puts nothing on a stream until it has been polled.
+//     Before version 2.27 it needs a thread to itself, for as long as it lives.
+//   - The first init takes SIGHUP, as a plug-in may. Before 2.22 the first ID does so too.
 //   - What they reject it rejects, and what they would hang or corrupt on ends the process.
 //
 // ../doc.go lists the variables that control it.
@@ -133,11 +135,14 @@ typedef struct comm {
 		char host[64];
 	} mine, all[MAX_RANKS];
 	ncclComm_t *child;
+	const ncclComm_t *handle; // where an init that has not ended put it
+	bool housed;              // it has a thread
 } comm;
 comm *find_comm(ncclComm_t handle);
 int fail(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
 int check_ready(comm *c);
 int begin_progress(comm *c);
+bool holds_work(void); // this thread does, for a communicator that lives
 
 // launch.c
 

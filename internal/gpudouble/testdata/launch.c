@@ -54,6 +54,7 @@ static int end_group(void) {
 	int status = group_status;
 	open_launch = NULL;
 	group_status = ncclSuccess;
+	if (!l && VERSION >= 21900 && VERSION < 22600 && status == ncclSuccess && holds_work()) die("an empty group launches the thread's previous one again");
 	if (!l) return status;
 	comm *c = find_comm((ncclComm_t)l->comm);
 	if (status == ncclSuccess && !is_paired(l)) status = fail(ncclInvalidUsage, "a message to oneself lacks its other half");
