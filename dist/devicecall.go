@@ -98,7 +98,12 @@ func (g *Group) launch(viaNCCL func() error, bufs ...Buffer) error {
 	if err := g.device.queue.Follow(bufs...); err != nil {
 		return err
 	}
-	return viaNCCL()
+	if err := viaNCCL(); err != nil {
+		return err
+	}
+	// A kernel that is aborted runs through its steps without data, so its peers' kernels
+	// can end with a wrong result and no error. A member that aborted never gets here.
+	return g.engine.Barrier()
 }
 
 // settle waits for the work that the buffers follow.

@@ -244,7 +244,9 @@ func TestFailuresOnTheDevice(t *testing.T) {
 				t.Setenv(variable, strconv.Itoa(rank))
 				err = g.AllReduce(ctx, buf, dist.Sum)
 				t.Setenv(variable, "0")
-				require.Equal(t, 1, read(), "the aborted work must not go on")
+				if rank == 1 {
+					require.Equal(t, 1, read(), "the aborted work must not go on")
+				}
 				require.ErrorContains(t, g.AllReduce(context.Background(), buf, dist.Sum), "unusable")
 				require.NoError(t, world.Barrier(context.Background()))
 				require.NoError(t, g.Close())
@@ -257,6 +259,27 @@ func TestFailuresOnTheDevice(t *testing.T) {
 			require.ErrorIs(t, fails(canceled, "LOCKSTEP_DOUBLE_STALL"), context.Canceled)
 
 			require.ErrorContains(t, fails(ctx, "LOCKSTEP_DOUBLE_BREAK"), "the double broke a connection")
+		})
+	})
+	t.Run("an abort is no result for the others", func(t *testing.T) {
+		onDouble(t, double, 2, 2, func(rank int) {
+			world := join(t, askNCCL)
+			buf, _ := one(t)
+			t.Setenv("LOCKSTEP_DOUBLE_STALL", strconv.Itoa(rank))
+			for _, call := range []func(context.Context, *dist.Group) error{
+				func(ctx context.Context, g *dist.Group) error { return g.AllReduce(ctx, buf, dist.Sum) },
+				func(ctx context.Context, g *dist.Group) error { return g.Broadcast(ctx, buf, 1) },
+				func(ctx context.Context, g *dist.Group) error {
+					return g.Exchange(ctx, []dist.Transfer{dist.From(1, buf), dist.To(0, buf)}[rank])
+				},
+			} {
+				g, err := world.NewGroup(ctx, world.Ranks())
+				require.NoError(t, err)
+				short, cancel := context.WithTimeout(ctx, []time.Duration{time.Minute, 200 * time.Millisecond}[rank])
+				require.ErrorAs(t, call(short, g), new(*dist.TimeoutError))
+				cancel()
+				require.NoError(t, errors.Join(world.Barrier(ctx), g.Close()))
+			}
 		})
 	})
 	t.Run("a rank ends", func(t *testing.T) {

@@ -3,6 +3,7 @@ package nccl
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/lockstep/lockstep/internal/elem"
 	"github.com/lockstep/lockstep/ncclbind"
@@ -80,7 +81,7 @@ type Message struct {
 
 // Exchange completes the messages, which are with the given peers.
 func (q *Queue) Exchange(messages []Message, peers []int) error {
-	return q.run(peers, func() error {
+	err := q.run(peers, func() error {
 		for _, m := range messages {
 			call := ncclbind.Recv[byte]
 			if m.Send {
@@ -96,4 +97,10 @@ func (q *Queue) Exchange(messages []Message, peers []int) error {
 		}
 		return nil
 	})
+	// An aborted send can end its receive without the data. A member posts its failure
+	// before it aborts.
+	if err == nil && q.monitor.Failed() {
+		return q.fail(errors.New("a member gave up while the messages were under way"))
+	}
+	return err
 }

@@ -241,6 +241,7 @@ int ncclCommAbort(ncclComm_t handle) {
 	if (group_depth) die("inside a group, an abort would wait for the group's end");
 	check_thread(c);
 	c->aborted = true;
+	abandon_launches(c);
 	submit_pending(c);
 	if (c->meeting) free_task(c->meeting);
 	destroy(&c->object);

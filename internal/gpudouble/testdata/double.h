@@ -6,6 +6,7 @@
 //   - The current context and NCCL's groups belong to the thread.
 //   - A nonblocking communicator puts nothing on a stream until it has been polled.
 //     Before version 2.27 it needs a thread to itself, for as long as it lives.
+//   - Aborted work tells its peers that it has sent its data, and sends zeros.
 //   - The first init takes SIGHUP, as a plug-in may. Before 2.22 the first ID does so too.
 //   - What they reject it rejects, and what they would hang or corrupt on ends the process.
 //
@@ -111,6 +112,7 @@ typedef struct task {
 size_t source_size(const task *t);
 size_t target_size(const task *t);
 bool advance_task(task *t);
+void abandon_task(task *t);
 void free_task(task *t);
 
 // fold.c
@@ -128,6 +130,7 @@ typedef struct comm {
 	int state, polls;
 	unsigned long collectives, sent[MAX_RANKS], received[MAX_RANKS];
 	launch *pending; // not yet on its stream
+	launch *running; // a list of those that are
 	task *meeting;
 	void (*conclude)(struct comm *);
 	struct record {
@@ -148,5 +151,6 @@ bool holds_work(void); // this thread does, for a communicator that lives
 
 extern _Thread_local int group_depth;
 void submit_pending(comm *c);
+void abandon_launches(comm *c);
 
 #endif

@@ -6,6 +6,7 @@ struct launch {
 	comm *comm;
 	stream *stream;
 	task *tasks;
+	launch *earlier; // among the running ones
 };
 
 _Thread_local int group_depth;
@@ -24,12 +25,23 @@ static bool advance_launch(step *s) {
 		next = t->next;
 		free_task(t);
 	}
+	launch **link = &l->comm->running;
+	while (*link != l) link = &(*link)->earlier;
+	*link = l->earlier;
 	return true;
 }
 
 void submit_pending(comm *c) {
-	if (c->pending) enqueue(c->pending->stream, &c->pending->step);
+	if (!c->pending) return;
+	enqueue(c->pending->stream, &c->pending->step);
+	c->pending->earlier = c->running;
+	c->running = c->pending;
 	c->pending = NULL;
+}
+
+void abandon_launches(comm *c) {
+	for (launch *l = c->running; l; l = l->earlier)
+		for (task *t = l->tasks; t; t = t->next) abandon_task(t);
 }
 
 // A message to oneself needs its other half in the same group.
@@ -98,7 +110,7 @@ static int append(comm *c, task t, cudaStream_t handle) {
 	t.number = call == SEND ? c->sent[t.peer]++ : call == RECV ? c->received[t.peer]++ : c->collectives++;
 	check_overlap(&t);
 
-	if (!open_launch) *(open_launch = malloc(sizeof(launch))) = (launch){{NULL, advance_launch}, c, s, NULL};
+	if (!open_launch) *(open_launch = malloc(sizeof(launch))) = (launch){{NULL, advance_launch}, c, s, NULL, NULL};
 	if (open_launch->comm != c || open_launch->stream != s) die("a group of several communicators or streams is not modelled");
 	t.next = open_launch->tasks;
 	open_launch->tasks = memcpy(malloc(sizeof t), &t, sizeof t);

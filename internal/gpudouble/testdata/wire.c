@@ -35,9 +35,8 @@ static shape shape_on_wire(const task *t) {
 	return s;
 }
 
-static void post(const task *t) {
+static void post(const task *t, const char *src) {
 	int me = t->party->rank;
-	const char *src = locate(t, t->src, source_size(t));
 	size_t size = source_size(t) ? unit(t) : 0;
 	shape s = shape_on_wire(t);
 	char draft[PATH_SIZE], path[PATH_SIZE];
@@ -88,13 +87,20 @@ static void deliver(const task *t) {
 bool advance_task(task *t) {
 	char path[PATH_SIZE];
 	if (t->done) return true;
-	if (!t->posted && t->shape.call != RECV) post(t);
+	if (!t->posted && t->shape.call != RECV) post(t, locate(t, t->src, source_size(t)));
 	t->posted = true;
 	if (t->shape.call == SEND) return t->done = access(file_of(path, t, t->party->rank, t->peer), F_OK) != 0;
 	for (int from = 0; from < t->party->size; from++)
 		if ((!is_message(t) || from == t->peer) && !collect(t, from)) return false;
 	deliver(t);
 	return t->done = true;
+}
+
+void abandon_task(task *t) {
+	if (t->posted || t->shape.call == RECV) return;
+	char *zeros = calloc(1, source_size(t) + 1);
+	post(t, zeros);
+	free(zeros);
 }
 
 void free_task(task *t) {
