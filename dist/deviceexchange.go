@@ -17,17 +17,16 @@ import (
 // exchangeOnDevice is the body of a call in which a transfer needs CUDA.
 func (g *Group) exchangeOnDevice(transfers []Transfer) error {
 	defer g.abortIfFailed()
-	q, onHost := g.device.queue, false
+	q := g.device.queue
 	for _, t := range transfers {
 		if err := q.Follow(t.buf); err != nil {
 			return err
 		}
-		onHost = onHost || t.peer == g.rank || elem.NeedsCUDA(t.buf) && !offHost(t.buf)
 	}
-	if onHost || !q.Connected() {
-		if err := q.Wait(nil); err != nil {
-			return err
-		}
+	// This waits for no peer. One whose short message is buffered may leave meanwhile,
+	// which a later wait would take for a loss.
+	if err := q.Wait([]int{}); err != nil {
+		return err
 	}
 	if !q.Connected() {
 		return g.exchangeStaged(transfers)

@@ -2,7 +2,7 @@
 // the project's own tests. It moves data between processes through files, and is no
 // backend: nothing but a test may import this package.
 //
-// The double reads these variables. It reads the last two at every call.
+// The double reads these variables. It reads the last three at every call.
 //
 //	LOCKSTEP_DOUBLE_FOLDER        a folder that all ranks share
 //	LOCKSTEP_DOUBLE_GPUS          how many GPUs a host has; CUDA_VISIBLE_DEVICES picks among them
@@ -12,4 +12,5 @@
 //	LOCKSTEP_DOUBLE_STALL_INIT    1: an init never ends
 //	LOCKSTEP_DOUBLE_STALL         1: NCCL's work on a stream does not advance
 //	LOCKSTEP_DOUBLE_BREAK         1: communicators get an asynchronous error
+//	LOCKSTEP_DOUBLE_EAGER         1: a send ends before it is received, as a short one may
 package gpudouble

@@ -345,3 +345,46 @@ func TestEnvironment(t *testing.T) {
 		require.Equal(t, 1, strings.Count(out, `joined NCCL for group "world" on cuda:0`), out)
 	}
 }
+
+// A message that has left its sender arrives, however long the receiver's stream is busy.
+func TestAReceiverWaitsForItsOwnStream(t *testing.T) {
+	onDouble(t, gpudouble.Build(t), 2, 2, func(rank int) {
+		t.Setenv("LOCKSTEP_DOUBLE_EAGER", "1")
+		t.Setenv("LOCKSTEP_DOUBLE_STALL", "0")
+		world := join(t, askNCCL)
+		buf, _ := one(t)
+		d, err := ncclbind.OpenDevice(dist.DeviceIndex())
+		require.NoError(t, err)
+		memory, err := ncclbind.Alloc[int](d, 1)
+		require.NoError(t, err)
+		id, err := ncclbind.NewUniqueID()
+		require.NoError(t, err)
+		own, err := ncclbind.NewComm(ctx, d, id, 0, 1)
+		require.NoError(t, err)
+
+		receive := func(ctx context.Context, backend string, busy time.Duration) error {
+			g, err := world.NewGroup(context.Background(), world.Ranks(), dist.WithBackend(backend))
+			require.NoError(t, err)
+			if rank == 1 {
+				require.NoError(t, g.Send(context.Background(), buf, 0))
+			} else {
+				t.Setenv("LOCKSTEP_DOUBLE_STALL", "1")
+				require.NoError(t, ncclbind.AllReduce(context.Background(), own, memory, memory, ncclbind.Sum, d.DefaultStream()))
+				defer time.AfterFunc(busy, func() { _ = os.Setenv("LOCKSTEP_DOUBLE_STALL", "0") }).Stop()
+				err = g.Recv(ctx, buf, 1)
+				t.Setenv("LOCKSTEP_DOUBLE_STALL", "0")
+			}
+			require.NoError(t, errors.Join(g.Close(), world.Barrier(context.Background())))
+			return err
+		}
+		for _, backend := range []string{"shm", "nccl"} {
+			require.NoError(t, receive(ctx, backend, 700*time.Millisecond), backend)
+		}
+		short, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
+		defer cancel()
+		if err := receive(short, "nccl", time.Minute); rank == 0 {
+			require.ErrorAs(t, err, new(*dist.TimeoutError))
+		}
+		require.NoError(t, errors.Join(own.Finalize(ctx), memory.Free(), d.Close()))
+	})
+}

@@ -89,7 +89,7 @@ bool advance_task(task *t) {
 	if (t->done) return true;
 	if (!t->posted && t->shape.call != RECV) post(t, locate(t, t->src, source_size(t)));
 	t->posted = true;
-	if (t->shape.call == SEND) return t->done = access(file_of(path, t, t->party->rank, t->peer), F_OK) != 0;
+	if (t->shape.call == SEND) return t->done = setting("EAGER", 0) || access(file_of(path, t, t->party->rank, t->peer), F_OK) != 0;
 	for (int from = 0; from < t->party->size; from++)
 		if ((!is_message(t) || from == t->peer) && !collect(t, from)) return false;
 	deliver(t);
