@@ -362,29 +362,50 @@ func TestAReceiverWaitsForItsOwnStream(t *testing.T) {
 		own, err := ncclbind.NewComm(ctx, d, id, 0, 1)
 		require.NoError(t, err)
 
-		receive := func(ctx context.Context, backend string, busy time.Duration) error {
-			g, err := world.NewGroup(context.Background(), world.Ranks(), dist.WithBackend(backend))
+		receive := func(backend string, busy, limit time.Duration) error {
+			g, err := world.NewGroup(ctx, world.Ranks(), dist.WithBackend(backend))
 			require.NoError(t, err)
 			if rank == 1 {
-				require.NoError(t, g.Send(context.Background(), buf, 0))
+				require.NoError(t, g.Send(ctx, buf, 0))
 			} else {
 				t.Setenv("LOCKSTEP_DOUBLE_STALL", "1")
-				require.NoError(t, ncclbind.AllReduce(context.Background(), own, memory, memory, ncclbind.Sum, d.DefaultStream()))
+				require.NoError(t, ncclbind.AllReduce(ctx, own, memory, memory, ncclbind.Sum, d.DefaultStream()))
 				defer time.AfterFunc(busy, func() { _ = os.Setenv("LOCKSTEP_DOUBLE_STALL", "0") }).Stop()
-				err = g.Recv(ctx, buf, 1)
+				short, cancel := context.WithTimeout(ctx, limit)
+				defer cancel()
+				err = g.Recv(short, buf, 1)
 				t.Setenv("LOCKSTEP_DOUBLE_STALL", "0")
 			}
-			require.NoError(t, errors.Join(g.Close(), world.Barrier(context.Background())))
+			require.NoError(t, errors.Join(g.Close(), world.Barrier(ctx)))
 			return err
 		}
 		for _, backend := range []string{"shm", "nccl"} {
-			require.NoError(t, receive(ctx, backend, 700*time.Millisecond), backend)
+			require.NoError(t, receive(backend, 700*time.Millisecond, time.Minute), backend)
 		}
-		short, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
-		defer cancel()
-		if err := receive(short, "nccl", time.Minute); rank == 0 {
+		if err := receive("nccl", time.Minute, 2*time.Second); rank == 0 {
 			require.ErrorAs(t, err, new(*dist.TimeoutError))
 		}
 		require.NoError(t, errors.Join(own.Finalize(ctx), memory.Free(), d.Close()))
+	})
+}
+
+func TestAPeerMayLeaveAnExchangeFirst(t *testing.T) {
+	onDouble(t, gpudouble.Build(t), 3, 3, func(rank int) {
+		world := join(t, askNCCL)
+		buf, _ := one(t)
+		for _, received := range []bool{true, false} {
+			g, err := world.NewGroup(ctx, world.Ranks())
+			require.NoError(t, err)
+			switch {
+			case rank == 0 && received:
+				require.NoError(t, g.Exchange(ctx, dist.To(1, buf), dist.To(2, buf)))
+			case rank == 0:
+				require.ErrorAs(t, g.Exchange(ctx, dist.To(1, buf), dist.To(2, buf)), new(*dist.PeerLostError))
+			case received:
+				time.Sleep(time.Duration(rank-1) * 700 * time.Millisecond)
+				require.NoError(t, g.Recv(ctx, buf, 0))
+			}
+			require.NoError(t, errors.Join(g.Close(), world.Barrier(ctx)))
+		}
 	})
 }

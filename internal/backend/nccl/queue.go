@@ -3,6 +3,7 @@ package nccl
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/lockstep/lockstep/internal/control"
@@ -109,10 +110,44 @@ func (q *Queue) Wait(peers []int) error {
 		return nil
 	}
 	q.launched, q.trouble = q.comm == nil, nil
-	if err := q.monitor.Await(q.poll, q.bed, peers); err != nil {
+	var err error
+	if len(peers) > 1 {
+		err = q.awaitSeveral(peers)
+	} else {
+		err = q.monitor.Await(q.poll, q.bed, peers)
+	}
+	if err != nil {
 		return err
 	}
 	return q.fail(q.trouble)
+}
+
+// lookEvery is well below the time after which the monitor takes a departure for a loss.
+const lookEvery = 20 * time.Millisecond
+
+// awaitSeveral waits for messages with several peers. NCCL does not say which are
+// complete, so one that has closed the group counts as served while another has not.
+func (q *Queue) awaitSeveral(peers []int) error {
+	left := func(member int) bool {
+		s := q.monitor.Board().Status(member)
+		return s.Presence == control.Left && s.Final
+	}
+	for watched, done := peers, false; ; {
+		lookedAt, allLeft := time.Now(), len(watched) == 0
+		if allLeft {
+			watched = peers
+		}
+		if err := q.monitor.Await(func() bool {
+			if done = q.finished(); done || allLeft || time.Since(lookedAt) < lookEvery {
+				return done
+			}
+			lookedAt = time.Now()
+			return slices.ContainsFunc(watched, left)
+		}, q.bed, watched); err != nil || done {
+			return err
+		}
+		watched = slices.DeleteFunc(slices.Clone(watched), left)
+	}
 }
 
 func (q *Queue) finished() (done bool) {
