@@ -26,6 +26,9 @@ type operation struct {
 	pinner runtime.Pinner
 }
 
+// UCX connects in a team's first operations, and may pick a device such as docker0.
+const unreachable = "a peer has died or cannot be reached; if it lives, set UCX_NET_DEVICES to a device that all hosts can reach, and check UCX_TLS"
+
 var errClosed = errors.New("ucc: the group is closed")
 
 func (t *team) AllGather(dst, src []byte) (backend.Operation, error) {
@@ -106,10 +109,10 @@ func (o *operation) Poll() (bool, error) {
 	}
 	switch {
 	case o.last.status < C.ABI_OK:
-		return false, fmt.Errorf("ucc: %w; a peer has died or cannot be reached", statusError(o.last.status))
+		return false, fmt.Errorf("ucc: %w; %s", statusError(o.last.status), unreachable)
 	case o.last.failures != o.before:
 		// UCC does not say whose transfer it was, so all that were under way fail.
-		return false, fmt.Errorf("ucc: %s; a peer has died or cannot be reached", C.GoString(C.lockstep_ucc_last_failure()))
+		return false, fmt.Errorf("ucc: %s; %s", C.GoString(C.lockstep_ucc_last_failure()), unreachable)
 	case o.last.status > C.ABI_OK:
 		return false, nil
 	}
