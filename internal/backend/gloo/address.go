@@ -33,7 +33,17 @@ func listeningAddress(oneNetwork bool) (netip.Addr, error) {
 	if err != nil {
 		return netip.Addr{}, err
 	}
-	own := slices.DeleteFunc(addressesOf(interfaces...), netip.Addr.IsLoopback)
+	// The loopback interface may have further addresses, such as a load balancer's or that
+	// of WSL's resolver. They are usually the same on every host.
+	var outer, inner []net.Interface
+	for _, candidate := range interfaces {
+		if candidate.Flags&net.FlagLoopback == 0 {
+			outer = append(outer, candidate)
+		} else {
+			inner = append(inner, candidate)
+		}
+	}
+	own := slices.DeleteFunc(append(addressesOf(outer...), addressesOf(inner...)...), netip.Addr.IsLoopback)
 	if len(own) == 0 {
 		return netip.Addr{}, errors.New("the group spans hosts, but this one has no network besides loopback")
 	}
@@ -70,9 +80,10 @@ func chosenAddress() (netip.Addr, error) {
 		interfaceVariable, value, strings.Join(usable, ", "))
 }
 
-// addressesOf returns the addresses that can be listened on, those of IPv4 first.
+// addressesOf returns the addresses that can be listened on, those of IPv4 first. Link-local
+// ones come last: on a server they tend to lead to its management controller.
 func addressesOf(interfaces ...net.Interface) []netip.Addr {
-	var v4, v6 []netip.Addr
+	var v4, v6, linkLocal []netip.Addr
 	for _, candidate := range interfaces {
 		addresses, err := candidate.Addrs()
 		if err != nil || candidate.Flags&net.FlagRunning == 0 {
@@ -81,6 +92,8 @@ func addressesOf(interfaces ...net.Interface) []netip.Addr {
 		for _, address := range addresses {
 			switch prefix, err := netip.ParsePrefix(address.String()); {
 			case err != nil:
+			case prefix.Addr().Is4() && prefix.Addr().IsLinkLocalUnicast():
+				linkLocal = append(linkLocal, prefix.Addr())
 			case prefix.Addr().Is4():
 				v4 = append(v4, prefix.Addr())
 			case !prefix.Addr().IsLinkLocalUnicast():
@@ -88,7 +101,7 @@ func addressesOf(interfaces ...net.Interface) []netip.Addr {
 			}
 		}
 	}
-	return append(v4, v6...)
+	return slices.Concat(v4, v6, linkLocal)
 }
 
 // hostAddresses returns what this host's name resolves to, if anything.

@@ -75,6 +75,7 @@ func (l *library) Connect(ctx context.Context, ranks []int, id uint32) (backend.
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("gloo: %w", err), c.close())
 	}
+	unclosed.Store(c, l) // only now, since connect uses the mesh without its lock
 	return pairwise.New(c, c.rank, len(ranks), c.close), nil
 }
 
@@ -102,7 +103,6 @@ func (l *library) listen(c *messenger, addresses []byte, oneNetwork bool) error 
 		return fmt.Errorf("cannot open a socket for each of %d peers: %w; check ulimit -n", len(c.ranks)-1, err)
 	}
 	c.mesh = mesh
-	unclosed.Store(c, true)
 	return nil
 }
 
@@ -133,14 +133,23 @@ func (c *messenger) connect(ctx context.Context, addresses []byte) error {
 	return err
 }
 
+// Close also closes the groups that a failure has left with unfinished messages. They
+// would keep their sockets and buffers, and the device its thread.
 func (l *library) Close() error {
+	var errs []error
+	unclosed.Range(func(c, owner any) bool {
+		if owner == l {
+			errs = append(errs, c.(*messenger).close())
+		}
+		return true
+	})
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, device := range l.devices {
 		C.lockstep_gloo_release(device)
 	}
 	clear(l.devices)
-	return nil
+	return errors.Join(errs...)
 }
 
 // sourceLine is the place in Gloo's source with which its errors begin.

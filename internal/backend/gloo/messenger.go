@@ -37,8 +37,8 @@ type message struct {
 	pinner runtime.Pinner
 }
 
-// unclosed holds each messenger until it is closed. One that is abandoned may still
-// have memory pinned, and Gloo may still write to it.
+// unclosed maps each messenger to its library, until either is closed. One that is
+// abandoned may still have memory pinned, and Gloo may still write to it.
 var unclosed sync.Map
 
 var errClosed = errors.New("gloo: the group is closed")
