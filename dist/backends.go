@@ -67,7 +67,8 @@ var carriers = [...]carrier{
 // libraries are the carriers that a job has opened.
 type libraries struct {
 	sync.Mutex
-	open map[string]backend.Backend
+	open   map[string]backend.Backend
+	broken map[string]error // why one did not start; each attempt would leak and log
 }
 
 // library returns the named host backend, and opens it if this is its first use. In a
@@ -85,31 +86,31 @@ func (j *job) library(name string) (backend.Backend, error) {
 	l.Lock()
 	defer l.Unlock()
 	for _, c := range carriers {
-		if c.name != name || l.open[name] != nil {
+		if c.name != name || l.open[name] != nil || l.broken[name] != nil {
 			continue
 		}
 		if _, err := c.probe(); err != nil || j.backend == nil {
 			return nil, err
 		}
-		b, err := c.open(j.backend)
-		if err != nil {
-			return nil, err
-		}
 		if l.open == nil {
-			l.open = map[string]backend.Backend{}
+			l.open, l.broken = map[string]backend.Backend{}, map[string]error{}
 		}
-		l.open[name] = b
+		if b, err := c.open(j.backend); err != nil {
+			l.broken[name] = err
+		} else {
+			l.open[name] = b
+		}
 	}
-	return l.open[name], nil
+	return l.open[name], l.broken[name]
 }
 
 // errNoCarrier says what to install, given for each carrier a rank that lacks it.
-func errNoCarrier(lacking [len(carriers)]int) error {
+func (j *job) errNoCarrier(lacking [len(carriers)]int) error {
 	var text strings.Builder
 	text.WriteString("its ranks are on several hosts, and have no backend in common. Do one of these on all hosts:" +
 		"\n\tmpi: install Open MPI or MPICH, and start the ranks with mpirun, or with srun --mpi=pmix or --mpi=pmi2")
 	for i, c := range carriers {
-		if _, err := c.probe(); err != nil {
+		if _, err := j.library(c.name); err != nil {
 			fmt.Fprintf(&text, "\n\t%s: %v", c.name, err)
 		} else {
 			fmt.Fprintf(&text, "\n\t%s: this rank has it, but rank %d does not", c.name, lacking[i])

@@ -41,9 +41,10 @@ func (p *plan) report(noMemory error) (r report) {
 	case shmBackend:
 	case autoBackend, ncclBackend:
 		// A library is slow to load, so none is tried unless it is sure to be of use.
+		// It is started too: one that failed after the choice would leave the others waiting.
 		if child.Size() > 1 && (r.shmOff || !p.oneNode()) && j.backend.Name() != mpiBackend {
 			for i, c := range carriers {
-				_, err := c.probe()
+				_, err := j.library(c.name)
 				r.has[i] = err == nil
 			}
 		}
@@ -164,5 +165,5 @@ func (p *plan) bestCarrier(reports []report) (string, error) {
 	if j.backend.Name() == mpiBackend || oneMachine || child.settings.backend == ncclBackend || child.takesNCCL() {
 		return j.backend.Name(), nil
 	}
-	return "", errNoCarrier(lacking)
+	return "", j.errNoCarrier(lacking)
 }

@@ -5,10 +5,12 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -35,8 +37,12 @@ func TestHosts(t *testing.T) {
 	t.Run("subgroups", s.testSubgroups)
 	t.Run("containers", s.testContainers)
 	t.Run("auto", s.testAuto)
+	t.Run("auto with a library that cannot start", s.testAutoWithBrokenLibrary)
+	t.Run("default address", s.testDefaultAddress)
 	t.Run("interface", s.testInterface)
 	t.Run("wrong interface", s.testWrongInterface)
+	t.Run("wrong device", s.testWrongDevice)
+	t.Run("sockets after a failure", s.testSocketsAfterFailure)
 }
 
 // job returns the current test as a job with rank r on host placement[r].
@@ -203,6 +209,72 @@ func (s site) testAuto(t *testing.T) {
 		require.ErrorContains(t, err, "conda install -c conda-forge ucc) and set LOCKSTEP_UCC_LIBRARY")
 		sumOver(t, world, 8)
 	}))
+}
+
+// UCC loads on both ranks, and starts on only one.
+func (s site) testAutoWithBrokenLibrary(t *testing.T) {
+	job := through(`[ "$RANK" = 0 ] || export UCX_TLS=nothing; exec "$@"`, s.job(t, []int{0, 1}))
+	testjob.Direct.OnRanks(t, job, joined(t, func(world *dist.Group) {
+		carriedBy(t, "gloo", world, world)
+		_, err := world.Split(ctx, 0, 0, dist.WithBackend("ucc"))
+		require.ErrorContains(t, err, "backend ucc is not available on rank 1: UCC did not start")
+		sumOver(t, world, 8)
+	}))
+}
+
+// The hosts' names are of no help, and an address that leads nowhere comes first.
+func (s site) testDefaultAddress(t *testing.T) {
+	for name, c := range map[string]struct{ setUp, undo string }{
+		"on loopback": {"ip address add 10.255.255.254/32 dev lo", "ip address delete 10.255.255.254/32 dev lo"},
+		"link-local":  {"ip address add 169.254.1.2/32 dev eth0 scope link", "ip address delete 169.254.1.2/32 dev eth0"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			script := c.setUp + ` && unshare --uts sh -c 'hostname localhost && exec "$@"' sh "$@"; code=$?; ` + c.undo + `; exit $code`
+			testjob.Direct.OnRanks(t, through(script, s.job(t, []int{0, 1}, "LOCKSTEP_BACKEND=gloo")), joined(t, func(world *dist.Group) {
+				sumOver(t, world, 8)
+			}))
+		})
+	}
+}
+
+// UCX connects in the first call, and only then finds that it cannot.
+func (s site) testWrongDevice(t *testing.T) {
+	testjob.Direct.OnRanks(t, s.job(t, []int{0, 1}, "LOCKSTEP_BACKEND=ucc", "UCX_NET_DEVICES=lo"), func() {
+		world, err := dist.Init(ctx)
+		if err == nil {
+			err = world.Barrier(ctx)
+		}
+		require.ErrorContains(t, err, "set UCX_NET_DEVICES")
+		_ = dist.Finalize() // it may report the failure again
+	})
+}
+
+// Each rank is left with a receive that Gloo could still write to.
+func (s site) testSocketsAfterFailure(t *testing.T) {
+	job := s.job(t, []int{0, 1}, "LOCKSTEP_BACKEND=gloo")
+	testjob.Direct.OnRanks(t, job, func() {
+		before := openSockets(t)
+		world, err := dist.Init(ctx)
+		require.NoError(t, err)
+		g, err := world.NewGroup(ctx, []int{0, 1}, dist.WithTimeout(200*time.Millisecond))
+		require.NoError(t, err)
+		require.Error(t, g.Recv(ctx, dist.Slice(make([]byte, 1)), 1-g.Rank()))
+		_ = dist.Finalize() // it may report the failure again
+		for start := time.Now(); openSockets(t) != before; time.Sleep(10 * time.Millisecond) {
+			require.Less(t, time.Since(start), 10*time.Second, "Finalize has left sockets open")
+		}
+	})
+}
+
+func openSockets(t *testing.T) (n int) {
+	files, err := filepath.Glob("/proc/self/fd/*")
+	require.NoError(t, err)
+	for _, file := range files {
+		if target, _ := os.Readlink(file); strings.HasPrefix(target, "socket:") { // one that has just closed has none
+			n++
+		}
+	}
+	return n
 }
 
 func (s site) testInterface(t *testing.T) {
