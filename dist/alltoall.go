@@ -16,7 +16,7 @@ import (
 // in part i of rank j's dst.
 func (g *Group) AllToAll(ctx context.Context, dst, src Buffer) error {
 	h := control.Header{Call: control.AllToAll, Type: commonType(dst, src), Count: int64(src.Len())}
-	invalid := cmp.Or(checkTypes(dst, src), checkApart(dst, src))
+	invalid := firstError(checkTypes(dst, src), checkApart(dst, src))
 	if invalid == nil && (dst.Len() != src.Len() || src.Len()%max(g.Size(), 1) != 0) {
 		invalid = fmt.Errorf("dst has %d elements and src has %d; their lengths must be equal, and a multiple of the %d ranks",
 			dst.Len(), src.Len(), g.Size())
@@ -38,7 +38,7 @@ func (g *Group) allToAllEqual(dst, src Buffer) error {
 func (g *Group) AllToAllV(ctx context.Context, dst Buffer, dstCounts []int, src Buffer, srcCounts []int) error {
 	// An idle rank's buffers may have no type, so the types are compared with the counts.
 	h := control.Header{Call: control.AllToAllV, Count: control.AnyCount}
-	invalid := cmp.Or(checkTypes(dst, src), checkApart(dst, src),
+	invalid := firstError(checkTypes(dst, src), checkApart(dst, src),
 		g.checkCounts("dstCounts", dstCounts, "dst", dst), g.checkCounts("srcCounts", srcCounts, "src", src))
 	if needCUDA(dst, src) {
 		invalid = g.checkOnDevice(invalid, dst, src)

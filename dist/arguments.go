@@ -11,6 +11,16 @@ import (
 // These checks run before a call knows whether its group is usable, so they accept
 // a nil group. They allocate only on failure.
 
+// firstError is cmp.Or without that function's call into the runtime for each error.
+func firstError(errs ...error) error {
+	for _, err := range errs {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // checkRank checks a root or a peer.
 func (g *Group) checkRank(role string, rank int) error {
 	if rank < 0 || rank >= g.Size() {
@@ -34,7 +44,7 @@ func checkTypes(dst, src Buffer) error {
 	if d, s := elem.TypeIn(dst), elem.TypeIn(src); d != s && d != elem.None && s != elem.None {
 		return fmt.Errorf("dst holds %v but src holds %v; they must have the same element type", d, s)
 	}
-	return cmp.Or(elem.Fault(dst), elem.Fault(src))
+	return firstError(elem.Fault(dst), elem.Fault(src))
 }
 
 // checkShards checks that full has room for exactly one shard from each member.

@@ -1,7 +1,6 @@
 package dist
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/lockstep/lockstep/internal/control"
@@ -16,7 +15,7 @@ func (g *Group) Barrier(ctx context.Context) error {
 // Broadcast copies root's buf into every other member's.
 func (g *Group) Broadcast(ctx context.Context, buf Buffer, root int) error {
 	h := control.Header{Call: control.Broadcast, Type: elem.TypeIn(buf), Count: int64(buf.Len()), Root: int32(root)}
-	invalid := cmp.Or(g.checkRank("root", root), elem.Fault(buf))
+	invalid := firstError(g.checkRank("root", root), elem.Fault(buf))
 	if elem.NeedsCUDA(buf) {
 		return g.broadcastOnDevice(ctx, h, invalid, buf, root)
 	}

@@ -96,11 +96,11 @@ func (g *Group) checkTransfers(transfers []Transfer) error {
 		if !t.made {
 			return errors.New("a transfer is the zero Transfer; make each with To or From")
 		}
-		if err := cmp.Or(g.checkRank(role, t.peer), elem.Fault(t.buf)); err != nil {
+		if err := firstError(g.checkRank(role, t.peer), elem.Fault(t.buf)); err != nil {
 			return err
 		}
 	}
-	return cmp.Or(checkReceivesApart(transfers), pairWithSelf(transfers, g.Rank(), func(to, from Transfer) error {
+	return firstError(checkReceivesApart(transfers), pairWithSelf(transfers, g.Rank(), func(to, from Transfer) error {
 		if sent, expected := to.shape(), from.shape(); !sent.Fits(expected) {
 			return fmt.Errorf("this rank sends itself %v×%d but expects %v×%d; give both the same type and length",
 				sent.Type, sent.Count, expected.Type, expected.Count)

@@ -1,7 +1,6 @@
 package dist
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
@@ -14,7 +13,7 @@ import (
 // Size times as long as src. src may be this rank's own part of dst.
 func (g *Group) AllGather(ctx context.Context, dst, src Buffer) error {
 	h := control.Header{Call: control.AllGather, Type: commonType(dst, src), Count: int64(src.Len())}
-	invalid := cmp.Or(checkTypes(dst, src), g.checkShards("dst", dst, "src", src), checkOwnShard(dst, src, g.Rank()*src.Len()))
+	invalid := firstError(checkTypes(dst, src), g.checkShards("dst", dst, "src", src), checkOwnShard(dst, src, g.Rank()*src.Len()))
 	if needCUDA(dst, src) {
 		return g.allGatherOnDevice(ctx, h, invalid, dst, src)
 	}
@@ -25,9 +24,9 @@ func (g *Group) AllGather(ctx context.Context, dst, src Buffer) error {
 // as long as src; the other members' dst is ignored.
 func (g *Group) Gather(ctx context.Context, dst, src Buffer, root int) error {
 	h := control.Header{Call: control.Gather, Type: elem.TypeIn(src), Count: int64(src.Len()), Root: int32(root)}
-	invalid := cmp.Or(g.checkRank("root", root), elem.Fault(src))
+	invalid := firstError(g.checkRank("root", root), elem.Fault(src))
 	if g.Rank() == root {
-		invalid = cmp.Or(invalid, checkTypes(dst, src), g.checkShards("dst", dst, "src", src), checkApart(dst, src))
+		invalid = firstError(invalid, checkTypes(dst, src), g.checkShards("dst", dst, "src", src), checkApart(dst, src))
 	}
 	if needCUDA(dst, src) {
 		return g.gatherOnDevice(ctx, h, invalid, dst, src, root)
@@ -44,9 +43,9 @@ func (g *Group) gatherEqual(dst, src Buffer, root int) error {
 // other members' src is ignored.
 func (g *Group) Scatter(ctx context.Context, dst, src Buffer, root int) error {
 	h := control.Header{Call: control.Scatter, Type: elem.TypeIn(dst), Count: int64(dst.Len()), Root: int32(root)}
-	invalid := cmp.Or(g.checkRank("root", root), elem.Fault(dst))
+	invalid := firstError(g.checkRank("root", root), elem.Fault(dst))
 	if g.Rank() == root {
-		invalid = cmp.Or(invalid, checkTypes(dst, src), g.checkShards("src", src, "dst", dst), checkApart(dst, src))
+		invalid = firstError(invalid, checkTypes(dst, src), g.checkShards("src", src, "dst", dst), checkApart(dst, src))
 	}
 	if needCUDA(dst, src) {
 		return g.scatterOnDevice(ctx, h, invalid, dst, src, root)
@@ -58,7 +57,7 @@ func (g *Group) Scatter(ctx context.Context, dst, src Buffer, root int) error {
 // the same counts, and dst is as long as their sum.
 func (g *Group) AllGatherV(ctx context.Context, dst Buffer, counts []int, src Buffer) error {
 	h := control.Header{Call: control.AllGatherV, Type: commonType(dst, src), Count: int64(dst.Len()), Digest: control.Digest(counts)}
-	invalid := cmp.Or(checkTypes(dst, src), g.checkCounts("counts", counts, "dst", dst))
+	invalid := firstError(checkTypes(dst, src), g.checkCounts("counts", counts, "dst", dst))
 	if rank := g.Rank(); invalid == nil && rank >= 0 {
 		if invalid = checkOwnShard(dst, src, sum(counts[:rank])); src.Len() != counts[rank] {
 			invalid = fmt.Errorf("src has %d elements, but its length must be counts[%d], %d", src.Len(), rank, counts[rank])

@@ -57,7 +57,7 @@ func checkMany(bufs []Buffer, op Op) (h control.Header, onDevice bool, err error
 		digest = ^digest
 	}
 	h.Digest = max(uint32(control.Mix(digest)), 1)
-	return h, onDevice, cmp.Or(h.Type.Check(op), checkDisjoint(bufs))
+	return h, onDevice, firstError(h.Type.Check(op), checkDisjoint(bufs))
 }
 
 // orders holds lists of indices, each of which once sorted some buffers by address. A

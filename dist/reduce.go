@@ -1,7 +1,6 @@
 package dist
 
 import (
-	"cmp"
 	"context"
 	"unsafe"
 
@@ -27,7 +26,7 @@ func (g *Group) AllReduce(ctx context.Context, buf Buffer, op Op) error {
 // are left as they are.
 func (g *Group) Reduce(ctx context.Context, buf Buffer, op Op, root int) error {
 	h := control.Header{Call: control.Reduce, Type: elem.TypeIn(buf), Count: int64(buf.Len()), Op: op, Root: int32(root)}
-	invalid := cmp.Or(g.checkRank("root", root), checkReduction(buf, op))
+	invalid := firstError(g.checkRank("root", root), checkReduction(buf, op))
 	if elem.NeedsCUDA(buf) {
 		return g.reduceOnDevice(ctx, h, invalid, buf, root)
 	}
@@ -40,7 +39,7 @@ func (g *Group) Reduce(ctx context.Context, buf Buffer, op Op, root int) error {
 // Size equal parts of the result in rank i's dst. dst may be that very part of src.
 func (g *Group) ReduceScatter(ctx context.Context, dst, src Buffer, op Op) error {
 	h := control.Header{Call: control.ReduceScatter, Type: commonType(dst, src), Count: int64(dst.Len()), Op: op}
-	invalid := cmp.Or(checkTypes(dst, src), h.Type.Check(op),
+	invalid := firstError(checkTypes(dst, src), h.Type.Check(op),
 		g.checkShards("src", src, "dst", dst), checkOwnShard(src, dst, g.Rank()*dst.Len()))
 	if needCUDA(dst, src) {
 		return g.reduceScatterOnDevice(ctx, h, invalid, dst, src)

@@ -100,6 +100,9 @@ func newPlan(child *Group) *plan {
 	if p.tuning = shm.Tune(len(p.local), t.crowded, t.hardware); !p.oneNode() {
 		p.tuning = p.tuning.ForRounds(twolevel.Slot(child.Size()))
 	}
+	if len(p.local) < t.sharers { // a rank outside the group may need the CPU
+		p.tuning.Linger = 0
+	}
 	p.boardSize = segment.PageAlign(control.NodeBoardSize(len(p.local)))
 	p.size = p.boardSize + shm.Size(len(p.local), p.tuning)
 	return p

@@ -19,6 +19,7 @@ type topology struct {
 	hosts      []string // by world rank
 	machines   []int    // by world rank
 	shares     []int    // by world rank: whose memory it shares; a container has its own
+	sharers    int      // the ranks that share our memory, this one too
 	oneNetwork bool     // all ranks have the same loopback interface
 	crowded    bool     // this machine has more ranks than CPUs for them
 	anyCrowded bool
@@ -82,6 +83,7 @@ func newTopology(all []whereabouts, rank int, s jobSettings) topology {
 		launcherSays = launcherSays && all[r].launcherNode >= 0
 		if t.shares[r] == t.shares[rank] {
 			t.hardware = all[r].hardware
+			t.sharers++
 		}
 	}
 	t.crowded, t.anyCrowded = crowding(all, rank)

@@ -42,7 +42,7 @@ func (m *Monitor) Await(ready func() bool, bed Bed, peers []int) error {
 	}
 	patience, sharedAt := bed.Patience(), time.Duration(0)
 	for turn := 0; turn < quickTurns && patience > 0; turn++ {
-		if yield(); ready() {
+		if Yield(); ready() {
 			return nil
 		}
 	}
@@ -83,11 +83,11 @@ func (m *Monitor) Await(ready func() bool, bed Bed, peers []int) error {
 			runtime.Gosched()
 			sharedAt = waited
 		}
-		yield()
+		Yield()
 	}
 	return nil
 }
 
-// yield offers the CPU to another process. The raw form hides the call from Go's
+// Yield offers the CPU to another process. The raw form hides the call from Go's
 // scheduler, which would otherwise start a thread to stand in for this one.
-func yield() { _, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+func Yield() { _, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }

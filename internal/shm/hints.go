@@ -10,3 +10,6 @@ func relax()
 //
 //go:noescape
 func prefetchToWrite(p *byte, size int)
+
+// currentCPU returns a number that differs between CPUs, or zero if the system does not tell.
+func currentCPU() uint32

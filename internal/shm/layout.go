@@ -51,7 +51,7 @@ func (r area) part(i, n int) area { return area{r.offset + i*(r.size/n), r.size 
 
 // A shape is a type that is laid over the segment.
 type shape interface {
-	cell | counter | desk | channel
+	cell | counter | desk | channel | atomic.Uint32
 }
 
 // records lays a slice of T over an area. Areas are aligned to lines, and no T
@@ -69,6 +69,7 @@ func sizeOf[T shape]() int {
 // memory. Those from slots on are bulk memory, which an idle group gives back.
 type layout struct {
 	sleepers, desks area
+	seats           area
 	cells, trays    [2]area
 	channels        area // one for each ordered pair of ranks
 	slots           area // two for each rank
@@ -84,8 +85,10 @@ func newLayout(ranks int, t Tuning) layout {
 		l.size += size
 		return area{l.size - size, size}
 	}
-	l.sleepers = next(sizeOf[counter]())
 	l.desks = next(ranks * sizeOf[desk]())
+	// What every round touches lies together, as a turn on a shared CPU starts with no page in the TLB.
+	l.sleepers = next(sizeOf[counter]())
+	l.seats = next(alignUp(ranks*sizeOf[atomic.Uint32](), line))
 	for i := range l.cells {
 		l.cells[i] = next(ranks * sizeOf[cell]())
 	}

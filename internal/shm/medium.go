@@ -2,6 +2,7 @@ package shm
 
 import (
 	"math/rand/v2"
+	"sync/atomic"
 
 	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/control"
@@ -35,6 +36,7 @@ type Medium struct {
 
 	cells [2][]cell
 	desks []desk
+	seats []atomic.Uint32
 	step  uint64
 	rows  elem.Rows
 	// traysSwapped is 1 while the ranks of a pair have each other's trays.
@@ -61,7 +63,7 @@ func New(mem []byte, t Tuning, party control.Party) *Medium {
 	m := &Medium{
 		rank: rank, size: size, monitor: party, tuning: t, limits: t.Limits(size), mem: mem, layout: l,
 		cells: [2][]cell{records[cell](mem, l.cells[0]), records[cell](mem, l.cells[1])},
-		desks: records[desk](mem, l.desks),
+		desks: records[desk](mem, l.desks), seats: records[atomic.Uint32](mem, l.seats),
 	}
 	m.bell = bell{sleepers: &records[counter](mem, l.sleepers)[0], desks: m.desks, rank: rank, patience: t.Patience}
 	m.messages = messages{channels: records[channel](mem, l.channels)}
@@ -143,6 +145,9 @@ func (m *Medium) meet() error {
 		return m.meetInTree()
 	}
 	cells, agree := m.cells[m.step&1], true
+	if m.tuning.Linger > 0 {
+		m.takeTurns(cells)
+	}
 	for i := range cells {
 		if i == m.rank {
 			continue

@@ -47,6 +47,7 @@ var pulling = func() Tuning {
 func drawTuning(t *rapid.T) Tuning {
 	tuning := pulling
 	tuning.Spins = rapid.SampledFrom([]int{0, 20}).Draw(t, "spins")
+	tuning.Linger = rapid.SampledFrom([]int{0, 20}).Draw(t, "linger")
 	tuning.FirstTouch = rapid.Bool().Draw(t, "first touch")
 	tuning.Fan = rapid.SampledFrom([]int{0, 0, 2, 3}).Draw(t, "fan")
 	tuning.Slot = rapid.SampledFrom([]int{1024, 8192}).Draw(t, "slot")

@@ -13,6 +13,7 @@ import (
 // same. Sizes are multiples of collective.BlockAlign.
 type Tuning struct {
 	Spins      int           // polls before a waiter yields its CPU
+	Linger     int           // the same on a shared CPU that no awaited rank needs; zero to yield at once
 	Patience   time.Duration // how long it then yields, before it sleeps
 	Fan        int           // children of a rank in the tree of flags; zero for no tree
 	FirstTouch bool          // a rank claims the pages of its slots before it uses them
@@ -74,7 +75,7 @@ func Tune(ranks int, crowded bool, machine Machine) Tuning {
 		t.Fan = 8
 	}
 	if crowded {
-		t.Spins = 0
+		t.Spins, t.Linger = 0, 2000
 	}
 	if machine.NoSingleCopy {
 		t.PullFrom = 0
@@ -88,7 +89,7 @@ func fit(size, least, most int) int { return 1 << (bits.Len(uint(min(max(size, l
 // ForRounds returns the tuning of a medium that is used only through Stage and
 // Deliver, with outboxes of up to slot bytes.
 func (t Tuning) ForRounds(slot int) Tuning {
-	t.Slot, t.Spread, t.Ring, t.Chunk, t.ChainDepth = slot, 0, 0, 0, 0
+	t.Slot, t.Spread, t.Ring, t.Chunk, t.ChainDepth, t.Linger = slot, 0, 0, 0, 0, 0
 	if t.Spins == 0 { // the others mostly wait for one rank, which needs their CPU
 		t.Patience = 100 * time.Microsecond
 	}
