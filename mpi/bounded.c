@@ -10,16 +10,30 @@
 #include <string.h>
 
 typedef uintptr_t word;
-enum { SHORT = LOCKSTEP_MPI_SHORT };
+enum { SHORT = LOCKSTEP_MPI_SHORT, GAPPED_COUNT = LOCKSTEP_MPI_GAPPED_COUNT, LANDING = LOCKSTEP_MPI_LANDING };
 
 static struct lockstep_mpi_bounds lib; // written before the first call is let in
 
 void lockstep_mpi_set_bounds(struct lockstep_mpi_bounds bounds) { lib = bounds; }
 
+// Open MPI makes and destroys a mutex and a condition for every wait, which costs more
+// than the gap does. So a message that comes within some microseconds is only tested for.
+static int finish(word *request, struct lockstep_mpi_status *status) {
+	enum { TESTS = 128 };
+	for (int i = 0, done = 0; i < TESTS; i++) {
+		int code = ((int (*)(word *, int *, void *))lib.test)(request, &done, status);
+		if (code || done) {
+			return code;
+		}
+	}
+	return ((int (*)(word *, void *))lib.wait)(request, status);
+}
+
 static int recv_short(char *buf, int room, int source, int tag, word comm, struct lockstep_mpi_status *status) {
-	char landing[SHORT + 2];
-	int code = ((lockstep_mpi_seven *)lib.recv)((word)landing, 1, lib.gapped, source, tag, comm, (word)status);
-	if (code || (code = lockstep_mpi_measure(status))) {
+	char landing[LANDING];
+	word request = 0;
+	int code = ((lockstep_mpi_seven *)lib.irecv)((word)landing, GAPPED_COUNT, lib.gapped, source, tag, comm, (word)&request);
+	if (code || (code = finish(&request, status)) || (code = lockstep_mpi_measure(status))) {
 		return code;
 	}
 	if (status->bytes > room) {
@@ -47,8 +61,8 @@ int lockstep_mpi_bounded_recv(char *buf, int count, word type, int source, int t
 	if (status->bytes <= size * count) {
 		return mrecv((word)buf, count, type, (word)&message, (word)status);
 	}
-	char landing[SHORT + 2];
-	code = mrecv((word)landing, 1, lib.gapped, (word)&message, (word)status);
+	char landing[LANDING];
+	code = mrecv((word)landing, GAPPED_COUNT, lib.gapped, (word)&message, (word)status);
 	return code ? code : lib.truncated;
 }
 
@@ -62,7 +76,7 @@ int lockstep_mpi_bounded_sendrecv(char *src, int src_count, word src_type, int d
 	}
 	code = lockstep_mpi_bounded_recv(dst, dst_count, dst_type, source, recv_tag, comm, status);
 	struct lockstep_mpi_status unused;
-	int sent = ((int (*)(word *, void *))lib.wait)(&request, &unused);
+	int sent = finish(&request, &unused);
 	return code ? code : sent;
 }
 

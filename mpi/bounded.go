@@ -8,10 +8,15 @@ import (
 	"sync"
 )
 
-var mpiTypeSize = declare("MPI_Type_size_x")
+var (
+	mpiTypeSize    = declare("MPI_Type_size_x")
+	mpiTypeResized = declare("MPI_Type_create_resized")
+)
 
-// A landing is the memory of one element of the datatype gapped. See bounded.c.
-type landing [C.LOCKSTEP_MPI_SHORT + 2]byte
+// A landing is the memory of gappedCount elements of the datatype gapped. See bounded.c.
+type landing [C.LOCKSTEP_MPI_LANDING]byte
+
+const gappedCount = C.LOCKSTEP_MPI_GAPPED_COUNT
 
 var (
 	gapped   handle // 0 unless the library is Open MPI
@@ -20,18 +25,19 @@ var (
 
 // boundReceives puts the functions of bounded.c in the place of Open MPI's blocking receives.
 func boundReceives() error {
-	lengths, offsets := [2]int32{C.LOCKSTEP_MPI_SHORT, 1}, [2]int{0, C.LOCKSTEP_MPI_SHORT + 1}
-	parts := [2]handle{typeByte.handle(), typeByte.handle()}
+	var short handle
 	err := errors.Join(
-		mpiTypeCreateStruct.ungated(word(2), ref(&lengths), ref(&offsets), ref(&parts), ref(&gapped)),
-		mpiTypeCommit.ungated(ref(&gapped)))
+		mpiTypeContiguous.ungated(word(C.LOCKSTEP_MPI_SHORT), typeByte.arg(), ref(&short)),
+		mpiTypeResized.ungated(word(short), word(0), word(C.LOCKSTEP_MPI_SHORT+1), ref(&gapped)),
+		mpiTypeCommit.ungated(ref(&gapped)),
+		mpiTypeFree.ungated(ref(&short)))
 	if err != nil {
 		return err
 	}
 	liveTypes.Store(gapped, nil)
 	C.lockstep_mpi_set_bounds(C.struct_lockstep_mpi_bounds{
-		recv: mpiRecv.blocking.entry(), mprobe: mpiMprobe.entry(), mrecv: mpiMrecv.blocking.entry(),
-		isend: mpiSend.started.entry(), wait: mpiWait.entry(), replace: mpiSendrecvReplace.entry(),
+		irecv: mpiRecv.started.entry(), mprobe: mpiMprobe.entry(), mrecv: mpiMrecv.blocking.entry(),
+		isend: mpiSend.started.entry(), test: mpiTest.entry(), wait: mpiWait.entry(), replace: mpiSendrecvReplace.entry(),
 		type_size: mpiTypeSize.entry(), get_elements: mpiGetElements.entry(),
 		byte: C.uintptr_t(typeByte.value), gapped: C.uintptr_t(gapped), truncated: C.int(classTruncate.value),
 	})

@@ -122,30 +122,30 @@ int lockstep_mpi_shut(void) {
 	return idle;
 }
 
-int lockstep_mpi_send(char *data, word comm, int bytes, int dest, int tag) {
+void lockstep_mpi_send(char *data, word comm, int bytes, int dest, int tag, int *result) {
 	int code = come_in();
 	if (code == 0) {
 		code = ((lockstep_mpi_six *)lib.send)((word)data, bytes, lib.byte, dest, tag, comm);
 	}
-	return go_out(code);
+	*result = go_out(code);
 }
 
-int64_t lockstep_mpi_recv(char *buf, word comm, int bytes, int source, int tag) {
+void lockstep_mpi_recv(char *buf, word comm, int *bytes, int source, int tag, int *result) {
 	struct lockstep_mpi_status status;
 	int code = come_in();
 	if (code == 0) {
-		code = ((lockstep_mpi_seven *)lib.recv)((word)buf, bytes, lib.byte, source, tag, comm, (word)&status);
+		code = ((lockstep_mpi_seven *)lib.recv)((word)buf, *bytes, lib.byte, source, tag, comm, (word)&status);
 	}
-	code = go_out(code ? code : measure(&status));
-	return code ? code * (INT64_C(1) << 32) : status.bytes;
+	*result = go_out(code ? code : measure(&status));
+	*bytes = *result ? 0 : status.bytes;
 }
 
-int lockstep_mpi_allreduce(char *src, char *dst, word type, word op, word comm, int count) {
+void lockstep_mpi_allreduce(char *src, char *dst, word type, word op, word comm, int count, int *result) {
 	int code = come_in();
 	if (code == 0) {
 		code = ((lockstep_mpi_six *)lib.allreduce)(src == dst ? lib.in_place : (word)src, (word)dst, count, type, op, comm);
 	}
-	return go_out(code);
+	*result = go_out(code);
 }
 
 // Sends go first, to be under way sooner.

@@ -29,11 +29,12 @@ struct lockstep_mpi_status {
 int lockstep_mpi_call(struct lockstep_mpi_frame *frame, struct lockstep_mpi_status *status, char *p0, char *p1,
                       char *p2, char *p3, char *p4, char *p5, char *p6, char *p7, char *p8);
 
-// The same for the calls whose latency matters most, with no frame to fill. The result
-// of a receive has the code in its upper half, and the message's size in its lower.
-int lockstep_mpi_send(char *data, uintptr_t comm, int bytes, int dest, int tag);
-int64_t lockstep_mpi_recv(char *buf, uintptr_t comm, int bytes, int source, int tag);
-int lockstep_mpi_allreduce(char *src, char *dst, uintptr_t type, uintptr_t op, uintptr_t comm, int count);
+// The same for the calls whose latency matters most, with no frame to fill. They return
+// nothing, because for a result cgo looks up the goroutine's stack twice. A receive
+// replaces bytes by the message's size.
+void lockstep_mpi_send(char *data, uintptr_t comm, int bytes, int dest, int tag, int *result);
+void lockstep_mpi_recv(char *buf, uintptr_t comm, int *bytes, int source, int tag, int *result);
+void lockstep_mpi_allreduce(char *src, char *dst, uintptr_t type, uintptr_t op, uintptr_t comm, int count, int *result);
 
 // A trade is a message to and from every other rank. See trade.go.
 enum { LOCKSTEP_MPI_TRADERS = 8 };
@@ -71,10 +72,15 @@ typedef int lockstep_mpi_six(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr
 typedef int lockstep_mpi_seven(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
 
 // What bounded.c needs of the library. The datatype gapped is LOCKSTEP_MPI_SHORT
-// bytes, a gap of one, and one more.
-enum { LOCKSTEP_MPI_SHORT = 4096 };
+// bytes and a gap of one. The library heeds the gap only between two elements, which
+// make a landing.
+enum {
+	LOCKSTEP_MPI_SHORT = 4096,
+	LOCKSTEP_MPI_GAPPED_COUNT = 2,
+	LOCKSTEP_MPI_LANDING = LOCKSTEP_MPI_GAPPED_COUNT * (LOCKSTEP_MPI_SHORT + 1),
+};
 struct lockstep_mpi_bounds {
-	uintptr_t recv, mprobe, mrecv, isend, wait, replace, type_size, get_elements, byte, gapped;
+	uintptr_t irecv, mprobe, mrecv, isend, test, wait, replace, type_size, get_elements, byte, gapped;
 	int truncated;
 };
 void lockstep_mpi_set_bounds(struct lockstep_mpi_bounds bounds);

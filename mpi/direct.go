@@ -68,7 +68,9 @@ func (c *Comm) sendDirect(data *C.char, size, dest, tag int) (taken bool, err er
 		return false, nil
 	}
 	pace.Call(size)
-	if code := C.lockstep_mpi_send(data, C.uintptr_t(c.handle), C.int(size), C.int(dest), C.int(tag)); code != 0 {
+	var code C.int
+	C.lockstep_mpi_send(data, C.uintptr_t(c.handle), C.int(size), C.int(dest), C.int(tag), &code)
+	if code != 0 {
 		return true, leaveFailed("Send", mpiSend.blocking, code)
 	}
 	leaveDirect()
@@ -81,12 +83,13 @@ func (c *Comm) recvDirect(buf *C.char, size, source, tag int) (got int, taken bo
 		return 0, false, nil
 	}
 	pace.Call(size)
-	result := C.lockstep_mpi_recv(buf, C.uintptr_t(c.handle), C.int(size), C.int(source), C.int(tag))
-	if code := C.int(result >> 32); code != 0 {
+	bytes, code := C.int(size), C.int(0)
+	C.lockstep_mpi_recv(buf, C.uintptr_t(c.handle), &bytes, C.int(source), C.int(tag), &code)
+	if code != 0 {
 		return 0, true, leaveFailed("Recv", mpiRecv.blocking, code)
 	}
 	leaveDirect()
-	return int(result), true, nil
+	return int(bytes), true, nil
 }
 
 // A plan is the library's datatype and operation for a reduction that it is trusted with.
@@ -120,7 +123,8 @@ func (c *Comm) allreduceDirect(dst, src *C.char, size, count int, p *plan) (take
 		return false, nil
 	}
 	pace.Call(size)
-	code := C.lockstep_mpi_allreduce(src, dst, C.uintptr_t(p.datatype.value), C.uintptr_t(p.op.value), C.uintptr_t(c.handle), C.int(count))
+	var code C.int
+	C.lockstep_mpi_allreduce(src, dst, C.uintptr_t(p.datatype.value), C.uintptr_t(p.op.value), C.uintptr_t(c.handle), C.int(count), &code)
 	if code != 0 {
 		return true, leaveFailed("Allreduce", mpiReductions[reachAll].blocking, code)
 	}

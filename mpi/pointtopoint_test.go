@@ -284,6 +284,23 @@ func TestLongMessageStaysOutOfTheMemoryBeyond(t *testing.T) {
 	}
 }
 
+// On Open MPI a short receive has room for more than its buffer, in two parts.
+func TestMessageJustTooLongIsTruncated(t *testing.T) {
+	world, _, _, left, right := place()
+	for _, size := range []int{4097, 8192, 8193} {
+		for _, recv := range []func(buf []byte) (mpi.Status, error){
+			func(buf []byte) (mpi.Status, error) { return mpi.Recv(world, buf, left, 0) },
+			func(buf []byte) (mpi.Status, error) { return get(mpi.Irecv(world, buf, left, 0)).Wait() },
+		} {
+			buf, sent := make([]byte, size), get(mpi.Isend(world, slices.Repeat([]byte{7}, size), right, 0))
+			_, err := recv(buf[:4096])
+			require.ErrorIs(t, err, mpi.ErrTruncated, size)
+			require.Equal(t, -1, bytes.IndexByte(buf[4096:], 7), size)
+			get(sent.Wait())
+		}
+	}
+}
+
 func TestReceiveOfEverySizeClass(t *testing.T) {
 	world, rank, _, left, right := place()
 	for _, n := range []int{1, 1023, 1024, 1025, 20000} {
