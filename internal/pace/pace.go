@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"sync/atomic"
 	"time"
+	_ "unsafe" // for go:linkname
 )
 
 const (
@@ -56,6 +57,12 @@ func SpareProc() {
 func lookUp() {
 	if now := time.Since(epoch); now-time.Duration(yielded.Load()) >= period {
 		yielded.Store(int64(now))
-		runtime.Gosched()
+		goyield()
 	}
 }
+
+// goyield is runtime.Gosched without the waking of a second thread, which on the same
+// core costs a rank tens of microseconds. The runtime promises to keep this name.
+//
+//go:linkname goyield runtime.goyield
+func goyield()
