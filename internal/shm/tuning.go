@@ -68,7 +68,7 @@ func Tune(ranks int, crowded bool, machine Machine) Tuning {
 	case ranks == 2: // slots and chunks stay in a core's own cache
 		t.Slot, t.LargeFrom = t.Chunk, 32<<10
 	case crowded: // each round costs every rank a turn on a CPU, so have few
-		t.Slot, t.Piece, t.SharedFrom = fit(last/8/ranks, 256<<10, 512<<10), 128<<10, 64<<10
+		t.Slot, t.Piece, t.SharedFrom = fit(last/8/ranks, 128<<10, 512<<10), 128<<10, 64<<10
 		t.LargeFrom, t.ScatterChainFrom = 512<<10, 512<<10
 		t.Chunk, t.ChainDepth = fit(core/4, 64<<10, 128<<10), min(max(ranks, 8), 16)
 	case ranks > treeAbove:
