@@ -86,9 +86,16 @@ func (s *Span) Pack(dst []byte, way memcopy.Way) {
 // Unpack fills what is left of s from src.
 func (s *Span) Unpack(src []byte, way memcopy.Way) {
 	for n := s.Run(); n > 0; n = s.Run() {
-		s.LookAhead()
-		way.Copy(s.Next(n), src[:n])
+		if way == memcopy.Streaming { // which a prefetch would defeat
+			memcopy.Stream(s.Next(n), src[:n])
+		} else {
+			s.LookAhead()
+			way.Copy(s.Next(n), src[:n])
+		}
 		src = src[n:]
+	}
+	if way == memcopy.Streaming {
+		memcopy.Fence()
 	}
 }
 

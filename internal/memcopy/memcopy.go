@@ -17,9 +17,10 @@ const (
 )
 
 const (
-	lineSize = 64
-	stride   = 2 * lineSize // of the loops
-	shortest = 2 << 10      // below this, lining up the ends costs more than a loop saves
+	lineSize    = 64
+	stride      = 2 * lineSize // of the loops
+	shortest    = 2 << 10      // below this, lining up the ends costs more than a loop saves
+	shortestRun = 512          // the same for Stream, which has no fence to pay for
 )
 
 // Copy is Go's copy, for dst and src that are the same memory or do not overlap.
@@ -28,8 +29,16 @@ func (w Way) Copy(dst, src []byte) {
 		copy(dst, src)
 		return
 	}
-	w.inLines(dst, src)
+	if w.inLines(dst, src, shortest); w == Streaming {
+		Fence()
+	}
 }
+
+// Stream is Streaming.Copy for one of many short runs. Fence must follow the last.
+func Stream(dst, src []byte) { Streaming.inLines(dst, src, shortestRun) }
+
+// Fence orders the streaming stores before it with all stores after it.
+func Fence() { fence() }
 
 // Prefetch starts to bring the beginning of b into the cache. The CPU's own prefetcher
 // takes over only once it has seen a run of misses.
@@ -39,9 +48,9 @@ func Prefetch(b []byte) {
 	}
 }
 
-func (w Way) inLines(dst, src []byte) {
+func (w Way) inLines(dst, src []byte, least int) {
 	n := min(len(dst), len(src))
-	if !available || n < shortest || &dst[0] == &src[0] {
+	if !available || n < least || &dst[0] == &src[0] {
 		copy(dst, src)
 		return
 	}

@@ -12,5 +12,7 @@ func vector(dst, src *byte, size int)
 //go:noescape
 func stream(dst, src *byte, size int)
 
+func fence()
+
 //go:noescape
 func prefetch(p *byte, size int)

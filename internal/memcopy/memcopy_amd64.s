@@ -35,8 +35,9 @@ TEXT ·stream(SB), NOSPLIT, $0-24
 	JZ    next
 	JMP   ·vector(SB)
 	LOOP(VMOVNTDQ, next)
+	RET
 
-	// Streaming stores are not ordered with the stores that follow, until this.
+TEXT ·fence(SB), NOSPLIT, $0-0
 	SFENCE
 	RET
 

@@ -9,3 +9,4 @@ const available = false
 func vector(_, _ *byte, _ int) { panic("memcopy: not available") }
 func stream(_, _ *byte, _ int) { panic("memcopy: not available") }
 func prefetch(*byte, int)      {}
+func fence()                   {}

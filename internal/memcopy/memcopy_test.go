@@ -27,3 +27,17 @@ func TestEveryWayIsCopy(t *testing.T) {
 		require.Equal(t, src, same)
 	}
 }
+
+func TestStreamedRunsAreCopies(t *testing.T) {
+	src := make([]byte, 8*shortestRun)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(src) // it never fails
+	for run := shortestRun - 1; run <= shortestRun+stride; run++ {
+		got, want := make([]byte, len(src)), make([]byte, len(src))
+		for at := 0; at+run <= len(src); at += run + 1 {
+			Stream(got[at:][:run], src[at:])
+			copy(want[at:][:run], src[at:])
+		}
+		Fence()
+		require.True(t, bytes.Equal(want, got), "runs of %d", run)
+	}
+}
