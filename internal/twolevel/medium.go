@@ -55,8 +55,9 @@ type Medium struct {
 	lanes      int
 	slot       int
 
-	node level
-	lane *collective.Engine // nil if this member is in none
+	node   level
+	within collective.Limits  // the node's; zero if it has one member
+	lane   *collective.Engine // nil if this member is in none
 
 	agreed bool             // all members are known to be in the same call
 	route  collective.Route // of the round within the node
@@ -101,7 +102,8 @@ func New(c Config) (*Medium, error) {
 		m.lane = collective.New(m.home, len(inLane), medium)
 	}
 	if m.node = new(solo); len(m.members[m.home]) > 1 {
-		m.node = c.Node(party(m.local, len(m.members[m.home])))
+		node := c.Node(party(m.local, len(m.members[m.home])))
+		m.node, m.within = node, node.Limits()
 	}
 	return m, nil
 }

@@ -49,10 +49,11 @@ func (m *Medium) Reduce(buf []byte, r elem.Reduction, root int) (handled bool, e
 	}
 
 	var in elem.Rows
+	way := m.within.ResultWay(len(buf))
 	for k := 0; ; k++ {
 		for lane := 0; k >= 2 && receives && lane < lanes; lane++ {
 			if result := part(k-2, lane); lane != m.local {
-				copy(result, in.Data[lane*in.Stride+lane*share:])
+				way.Copy(result, in.Data[lane*in.Stride+lane*share:])
 			}
 		}
 		if k > chunks {
