@@ -131,6 +131,12 @@ func (c *Cart) comm() *Comm {
 	return c.Comm
 }
 
+// Rank is [Comm.Rank], and like it gives [Undefined] for nil.
+func (c *Cart) Rank() int { return c.comm().Rank() }
+
+// Size is [Comm.Size], and like it gives 0 for nil.
+func (c *Cart) Size() int { return c.comm().Size() }
+
 // Free is [Comm.Free], and like it does nothing for nil.
 func (c *Cart) Free() error {
 	if err := c.comm().Free(); err != nil || c == nil {

@@ -69,6 +69,8 @@ func TestCart(t *testing.T) {
 
 	corner := get(world.CartCreate([]int{1}, nil, false))
 	require.Equal(t, rank == 0, corner != nil)
+	require.Equal(t, rank == 0, corner.Rank() != mpi.Undefined)
+	require.Equal(t, rank == 0, corner.Size() == 1)
 	require.NoError(t, corner.Free())
 	_, err = world.CartCreate([]int{size + 1}, nil, false)
 	require.ErrorContains(t, err, "does not fit")
