@@ -21,6 +21,9 @@ const (
 	// and read it about every 100 µs.
 	perCall   = 1 << 10
 	perLookup = 256 << 10
+	// fairEvery is how often a yield also serves the scheduler's global queue, where
+	// preempted goroutines wait. goyield alone would leave them there for 61 periods.
+	fairEvery = 8
 )
 
 // UnknownSize is the size to give for a call that may have any.
@@ -32,6 +35,7 @@ var (
 	work    int
 	epoch   = time.Now()
 	yielded atomic.Int64 // a time.Duration since epoch
+	yields  atomic.Uint32
 )
 
 // Call notes a cgo call that handles about size bytes. Now and then it lets other
@@ -57,6 +61,14 @@ func SpareProc() {
 func lookUp() {
 	if now := time.Since(epoch); now-time.Duration(yielded.Load()) >= period {
 		yielded.Store(int64(now))
+		yield()
+	}
+}
+
+func yield() {
+	if yields.Add(1)%fairEvery == 0 {
+		runtime.Gosched()
+	} else {
 		goyield()
 	}
 }

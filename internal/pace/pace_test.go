@@ -2,6 +2,7 @@ package pace
 
 import (
 	"runtime"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,6 +19,23 @@ func TestCallYieldsOnceWorkAndTimeHaveAddedUp(t *testing.T) {
 	require.Equal(t, before, yielded.Load())
 	Call(0)
 	require.Greater(t, yielded.Load(), before)
+}
+
+func TestYieldsDoNotStarveTheGlobalQueue(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	var turns atomic.Int32
+	var stop atomic.Bool
+	defer stop.Store(true)
+	go func() {
+		for ; !stop.Load(); runtime.Gosched() {
+			turns.Add(1)
+		}
+	}()
+	const rounds = 100
+	for range rounds * fairEvery {
+		yield()
+	}
+	require.Greater(t, turns.Load(), int32(rounds/2))
 }
 
 func TestSpareProcRespectsTheUsersChoice(t *testing.T) {

@@ -2,7 +2,7 @@ package shm
 
 import "github.com/lockstep/lockstep/internal/control"
 
-// Where ranks share CPUs, nearly all of a small round's time goes into switching between
+// Where ranks share CPUs, most of a small round's time goes into switching between
 // them. A waiter should yield only to a rank that has yet to publish. If all of those are on
 // other CPUs, a yield would pass this one round ranks that can only yield again. So the last
 // to arrive on a CPU keeps it, and is the first into the next round. That leaves one switch
