@@ -370,7 +370,7 @@ func TestAReceiverWaitsForItsOwnStream(t *testing.T) {
 			} else {
 				t.Setenv("LOCKSTEP_DOUBLE_STALL", "1")
 				require.NoError(t, ncclbind.AllReduce(ctx, own, memory, memory, ncclbind.Sum, d.DefaultStream()))
-				defer time.AfterFunc(busy, func() { t.Setenv("LOCKSTEP_DOUBLE_STALL", "0") }).Stop()
+				defer time.AfterFunc(busy, func() { _ = os.Setenv("LOCKSTEP_DOUBLE_STALL", "0") }).Stop() //nolint:usetesting // t.Setenv is for one goroutine
 				short, cancel := context.WithTimeout(ctx, limit)
 				defer cancel()
 				err = g.Recv(short, buf, 1)
