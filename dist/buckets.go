@@ -120,9 +120,9 @@ func (b *Buckets) Wait(ctx context.Context) error {
 		if cause := w.await(ctx); cause != nil {
 			return fmt.Errorf("dist: Buckets.Wait gave up on a step, which goes on: %w", cause)
 		}
-		err = cmp.Or(err, w.err)
+		err = firstError(err, w.err)
 	}
-	err = cmp.Or(err, b.err)
+	err = firstError(err, b.err)
 	clear(b.ready)
 	b.counted, b.works, b.err = 0, b.works[:0], nil
 	return err

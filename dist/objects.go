@@ -2,7 +2,6 @@ package dist
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/gob"
 	"fmt"
@@ -50,7 +49,7 @@ func BroadcastObject[T any](ctx context.Context, g *Group, v T, root int) (T, er
 		wire, invalid = encode(v)
 	}
 	h := control.Header{Call: control.BroadcastObject, Root: int32(root)}
-	err := g.call(ctx, &h, cmp.Or(g.checkRank("root", root), invalid), func() error {
+	err := g.call(ctx, &h, firstError(g.checkRank("root", root), invalid), func() error {
 		size := []int{len(wire), ^len(wire)}
 		if err := g.engine.Broadcast(record.Bytes(size), root); err != nil {
 			return err

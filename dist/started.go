@@ -1,7 +1,6 @@
 package dist
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -76,15 +75,15 @@ func (g *Group) StartAllReduceMany(ctx context.Context, bufs []Buffer, op Op) (*
 
 // StartReduceScatter starts [Group.ReduceScatter].
 func (g *Group) StartReduceScatter(ctx context.Context, dst, src Buffer, op Op) (*Work, error) {
-	invalid := cmp.Or(commonType(dst, src).Check(op), g.checkWithShard("src", src, "dst", dst))
-	return g.start(ctx, control.ReduceScatter, cmp.Or(checkTypes(dst, src), invalid), func(ctx context.Context) error {
+	invalid := firstError(commonType(dst, src).Check(op), g.checkWithShard("src", src, "dst", dst))
+	return g.start(ctx, control.ReduceScatter, firstError(checkTypes(dst, src), invalid), func(ctx context.Context) error {
 		return g.ReduceScatter(ctx, dst, src, op)
 	})
 }
 
 // StartAllGather starts [Group.AllGather].
 func (g *Group) StartAllGather(ctx context.Context, dst, src Buffer) (*Work, error) {
-	invalid := cmp.Or(checkTypes(dst, src), g.checkWithShard("dst", dst, "src", src))
+	invalid := firstError(checkTypes(dst, src), g.checkWithShard("dst", dst, "src", src))
 	return g.start(ctx, control.AllGather, invalid, func(ctx context.Context) error { return g.AllGather(ctx, dst, src) })
 }
 
@@ -98,5 +97,5 @@ func (g *Group) StartExchange(ctx context.Context, transfers ...Transfer) (*Work
 }
 
 func (g *Group) checkWithShard(fullName string, full Buffer, shardName string, shard Buffer) error {
-	return cmp.Or(g.checkShards(fullName, full, shardName, shard), checkOwnShard(full, shard, g.Rank()*shard.Len()))
+	return firstError(g.checkShards(fullName, full, shardName, shard), checkOwnShard(full, shard, g.Rank()*shard.Len()))
 }

@@ -1,7 +1,6 @@
 package dist
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"runtime"
@@ -61,7 +60,7 @@ func (g *Group) start(ctx context.Context, c control.Call, invalid error, run fu
 // has ended. The call still takes its number when its turn comes, so that the other
 // members never pair theirs with this rank's next.
 func (g *Group) refuse(ctx context.Context, c control.Call, invalid error) error {
-	reason := cmp.Or(invalid, control.ContextError(ctx))
+	reason := firstError(invalid, control.ContextError(ctx))
 	if ctx == nil {
 		ctx, invalid = context.Background(), reason
 	}

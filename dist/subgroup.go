@@ -16,7 +16,7 @@ import (
 func (g *Group) NewGroup(ctx context.Context, ranks []int, opts ...Option) (*Group, error) {
 	s, invalid := g.childSettings(opts)
 	h := control.Header{Call: control.NewGroup, Digest: control.Digest(ranks)}
-	return g.makeGroup(ctx, h, cmp.Or(invalid, g.checkRankList(ranks)), func() (*Group, error) {
+	return g.makeGroup(ctx, h, firstError(invalid, g.checkRankList(ranks)), func() (*Group, error) {
 		return g.spawn(ranks, s, "")
 	})
 }
@@ -45,7 +45,7 @@ func (g *Group) Split(ctx context.Context, color, key int, opts ...Option) (*Gro
 
 func (g *Group) makeGroup(ctx context.Context, h control.Header, invalid error, build func() (*Group, error)) (*Group, error) {
 	var child *Group
-	err := g.call(ctx, &h, cmp.Or(invalid, g.checkRoomForGroup()), func() (err error) {
+	err := g.call(ctx, &h, firstError(invalid, g.checkRoomForGroup()), func() (err error) {
 		child, err = build()
 		return err
 	})
