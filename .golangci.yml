@@ -5,6 +5,7 @@ linters:
     - copyloopvar
     - errname
     - errorlint
+    - forbidigo
     - gocritic
     - intrange
     - misspell
@@ -14,6 +15,10 @@ linters:
     - unconvert
     - usetesting
   settings:
+    forbidigo:
+      forbid:
+        - pattern: ^testing\.AllocsPerRun$
+          msg: it counts the runtime's allocations too; use testjob.Allocations
     gocritic:
       disabled-checks:
         - dupSubExpr # fires on the code that cgo generates, and on x != x

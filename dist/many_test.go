@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lockstep/lockstep/dist"
+	"github.com/lockstep/lockstep/internal/testjob"
 )
 
 // The checks of this file are part of TestCallsForTraining.
@@ -42,7 +43,7 @@ func manyAllocatesNothing(t *testing.T, _, g *dist.Group) {
 	}
 	bufs := []dist.Buffer{floats(256), floats(20_000), floats(1)}
 	var err error
-	require.Zero(t, testing.AllocsPerRun(50, func() { err = cmp.Or(err, g.AllReduceMany(ctx, bufs, dist.Sum)) }))
+	require.Zero(t, testjob.Allocations(50, func() { err = cmp.Or(err, g.AllReduceMany(ctx, bufs, dist.Sum)) }))
 	require.NoError(t, err)
 }
 

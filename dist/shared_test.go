@@ -143,7 +143,7 @@ func checkSharedSkipsStaging(t *testing.T, world *dist.Group) {
 	before := used()
 	checkCollectives(t, world, s.Data())
 	require.Equal(t, before, used(), "no slot has been touched")
-	require.Zero(t, testing.AllocsPerRun(10, func() {
+	require.Zero(t, testjob.Allocations(10, func() {
 		if err := world.AllReduce(ctx, s.Buffer(), dist.Max); err != nil {
 			t.Fatal(err)
 		}

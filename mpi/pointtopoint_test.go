@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/lockstep/lockstep/internal/testjob"
 	"github.com/lockstep/lockstep/mpi"
 )
 
@@ -166,7 +167,7 @@ func TestBlockingCallsDoNotAllocate(t *testing.T) {
 	type pair struct{ A, B int32 }
 	self := mpi.Self()
 	layout := mpi.Layout{Counts: []int{4}, Offsets: []int{0}}
-	require.Zero(t, testing.AllocsPerRun(200, func() {
+	require.Zero(t, testjob.Allocations(200, func() {
 		// These stay on the stack only if no call lets them escape.
 		var a, b [4]float64
 		var small [4]uint8
@@ -193,7 +194,7 @@ func TestBlockingCallsDoNotAllocate(t *testing.T) {
 
 func TestRealMessagesDoNotAllocate(t *testing.T) {
 	world, rank, size, _, _ := place()
-	require.Zero(t, testing.AllocsPerRun(20, func() {
+	require.Zero(t, testjob.Allocations(20, func() {
 		var buf [2]float32
 		if peer := rank ^ 1; peer < size && rank < peer {
 			must(mpi.Send(world, buf[:], peer, 0))

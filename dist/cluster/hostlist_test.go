@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lockstep/lockstep/dist/cluster"
+	"github.com/lockstep/lockstep/internal/testjob"
 )
 
 // recordedHostlists maps lists to their expansions, or to ERROR. They come from
@@ -51,9 +52,9 @@ func TestHostlistLimits(t *testing.T) {
 	require.Equal(t, "r16n65535", hosts[len(hosts)-1])
 
 	for _, expr := range []string{"r[1-16]n[0-65535],x", "r[1-17]n[0-65535]", "n[0-65536]", "n[1-99999999999]", strings.Repeat("[0-65535]", 8)} {
-		allocations := testing.AllocsPerRun(1, func() { _, err = cluster.ExpandHostlist(expr) })
+		allocations := testjob.Allocations(1, func() { _, err = cluster.ExpandHostlist(expr) })
 		require.ErrorContains(t, err, "more than")
-		require.Less(t, allocations, 100.0, "%s was expanded before it was refused", expr)
+		require.Less(t, allocations, 100, "%s was expanded before it was refused", expr)
 	}
 }
 

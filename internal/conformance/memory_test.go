@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lockstep/lockstep/dist"
+	"github.com/lockstep/lockstep/internal/testjob"
 )
 
 // Shared memory allocates nothing in a call. A backend may allocate for each of its
@@ -33,12 +34,12 @@ func TestAllocation(t *testing.T) {
 			}
 		}
 		if g.Backend() == "shm" {
-			require.Zero(t, testing.AllocsPerRun(10, calls), "%d elements", count)
+			require.Zero(t, testjob.Allocations(10, calls), "%d elements", count)
 		}
 	}
 
 	if g.Backend() == "shm" {
-		require.Zero(t, testing.AllocsPerRun(10, func() {
+		require.Zero(t, testjob.Allocations(3, func() {
 			if g.Rank() == 0 {
 				time.Sleep(45 * time.Millisecond)
 			}

@@ -6,6 +6,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/x448/float16"
+
+	"github.com/lockstep/lockstep/internal/testjob"
 )
 
 func TestTypeOf(t *testing.T) {
@@ -62,5 +64,5 @@ func TestDeviceSlice(t *testing.T) {
 	require.False(t, NeedsCUDA(host))
 	require.True(t, NeedsCUDA(host.OnStream(0)))
 	require.False(t, OnDevice(host.OnStream(0)))
-	require.Zero(t, testing.AllocsPerRun(10, func() { b = DeviceSlice[float32](0x7000, 10).OnStream(1).Sub(2, 5) }))
+	require.Zero(t, testjob.Allocations(10, func() { b = DeviceSlice[float32](0x7000, 10).OnStream(1).Sub(2, 5) }))
 }

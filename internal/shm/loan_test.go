@@ -16,6 +16,7 @@ import (
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
 	"github.com/lockstep/lockstep/internal/memcopy"
+	"github.com/lockstep/lockstep/internal/testjob"
 )
 
 func needPull(t *testing.T) {
@@ -223,7 +224,7 @@ func TestCallsThroughContestsAreRight(t *testing.T) {
 // A stack may move while a peer reads from it.
 func TestNoBufferStaysOnAStack(t *testing.T) {
 	m := &Medium{tuning: Tuning{Tray: 256}}
-	require.EqualValues(t, 1, testing.AllocsPerRun(10, func() {
+	require.Equal(t, 1, testjob.Allocations(10, func() {
 		var local [64]byte
 		if lent, _ := m.lend(broadcasting, local[:], len(local), false); lent {
 			t.Fatal("this tuning lends nothing")
