@@ -180,6 +180,9 @@ func (g *Group) equipDevice(parent *Group) error {
 			return false
 		}
 	}, staging.NewChime(done), nil)
+	if err != nil {
+		parent.monitor.PassOn(g.monitor.Board())
+	}
 	cancel()
 	if <-done; err != nil {
 		return err

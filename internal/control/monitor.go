@@ -41,6 +41,7 @@ type Monitor struct {
 	wait        wait
 	doomedSince time.Time // when a waiter first saw a failure on the board
 	interrupted atomic.Bool
+	failure     *Failure // the one behind failed
 
 	recorder recorder
 }
@@ -188,12 +189,20 @@ func (m *Monitor) fail(f *Failure) error {
 
 // adopt makes f the reason why this member cannot use the group.
 func (m *Monitor) adopt(f *Failure) error {
-	m.failed, m.careful = f.err(), true
+	m.failure, m.failed, m.careful = f, f.err(), true
 	m.recorder.detail().failed = true
 	if m.observer != nil {
 		m.observer.Failed(f)
 	}
 	return m.failed
+}
+
+// PassOn makes the failure of m's call that of a group which the call was making. Its
+// members then get the same cause, whichever of the two boards they look at first.
+func (m *Monitor) PassOn(child Board) {
+	f := *m.failure
+	f.Seq = 1
+	child.Post(&f)
 }
 
 // call names the current call: `AllReduce #412 on group "world"`.

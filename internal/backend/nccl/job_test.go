@@ -229,6 +229,33 @@ func TestRetries(t *testing.T) {
 			require.ErrorAs(t, err, new(*dist.TimeoutError))
 		})
 	})
+	t.Run("a peer's deadline seen in the new group first", func(t *testing.T) {
+		onDouble(t, double, 2, 2, func(rank int) {
+			world := join(t, dist.WithBackend("shm"))
+			t.Setenv("LOCKSTEP_DOUBLE_STALL_INIT", "1")
+			own, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+			defer cancel()
+			if rank == 0 {
+				own = sluggish{ctx, time.Now().Add(300 * time.Millisecond)}
+			}
+			_, err := world.NewGroup(own, world.Ranks(), askNCCL)
+			require.ErrorAs(t, err, new(*dist.TimeoutError))
+			require.NotErrorIs(t, err, context.Canceled)
+		})
+	})
+}
+
+// A sluggish context holds up whoever looks at it after some time.
+type sluggish struct {
+	context.Context
+	from time.Time
+}
+
+func (c sluggish) Err() error {
+	if time.Now().After(c.from) {
+		time.Sleep(2 * time.Second)
+	}
+	return c.Context.Err()
 }
 
 func TestFailuresOnTheDevice(t *testing.T) {
