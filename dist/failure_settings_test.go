@@ -73,14 +73,16 @@ func TestFailures(t *testing.T) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	turns := make(chan struct{}, 4)
+	// They also have time limits, so none runs beside the compiler.
+	var building sync.WaitGroup
+	building.Add(len(failureSettings))
 	for name, s := range failureSettings {
+		built := sync.OnceFunc(building.Done)
 		check := func(t *testing.T) {
 			if testjob.IsRank() {
 				failureRows(t, s)
 				return
 			}
-			turns <- struct{}{}
-			defer func() { <-turns }()
 			l, job := testjob.Direct, testjob.Self(t, 4, s.env...)
 			switch s.backend {
 			case "gloo":
@@ -88,6 +90,10 @@ func TestFailures(t *testing.T) {
 			case "ucc":
 				job.Env = append(job.Env, testjob.UCCVariables(t)...)
 			}
+			built()
+			building.Wait()
+			turns <- struct{}{}
+			defer func() { <-turns }()
 			if s.hosts {
 				job = job.On(testjob.NewHosts(t, 2), 0, 1, 0, 1)
 				job.Env = append(job.Env, cableVariable+"="+operateCable(t, job.Hosts))
@@ -113,7 +119,10 @@ func TestFailures(t *testing.T) {
 				`#1 Broadcast\(float32×1024, root 0\) at failure_test.go:\d+,.* failed`, out)
 			require.Regexp(t, `flight recorder of rank 1 \(.+\), after a timeout on group \[1, 0, 3, 2\]`, out)
 		}
-		wg.Go(func() { t.Run(name, check) })
+		wg.Go(func() {
+			defer built() // also if it is skipped or not selected
+			t.Run(name, check)
+		})
 	}
 }
 
