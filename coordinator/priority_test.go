@@ -13,7 +13,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator"
 	"github.com/lockstep/lockstep/dist"
 	"github.com/lockstep/lockstep/dist/disttest"
-	"github.com/lockstep/lockstep/internal/testjob"
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
 func TestPriorityExecution(t *testing.T) {

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
-	"github.com/lockstep/lockstep/internal/record"
+	"github.com/lockstep/lockstep/internal/engine"
+	"github.com/lockstep/lockstep/internal/mem/record"
 )
 
 // AllToAll cuts src and dst into Size equal parts, and puts part j of rank i's src
@@ -29,7 +29,7 @@ func (g *Group) AllToAll(ctx context.Context, dst, src Buffer) error {
 
 func (g *Group) allToAllEqual(dst, src Buffer) error {
 	part := elem.SizeOf(src) / g.Size()
-	return g.engine.AllToAll(collective.Equal(elem.Bytes(dst), part), collective.Equal(elem.Bytes(src), part), part)
+	return g.engine.AllToAll(engine.Equal(elem.Bytes(dst), part), engine.Equal(elem.Bytes(src), part), part)
 }
 
 // AllToAllV is AllToAll with parts of any length: this rank sends srcCounts[j]
@@ -114,7 +114,7 @@ func (g *Group) explainTypes(first elem.Type) error {
 func (g *Group) explainCounts(typ elem.Type, dstCounts, srcCounts []int) error {
 	type dispute struct{ sender, sent, expected int }
 	sent, size := make([]int, g.Size()), len(record.Bytes(srcCounts[:1]))
-	if err := g.engine.AllToAll(collective.Equal(record.Bytes(sent), size), collective.Equal(record.Bytes(srcCounts), size), size); err != nil {
+	if err := g.engine.AllToAll(engine.Equal(record.Bytes(sent), size), engine.Equal(record.Bytes(srcCounts), size), size); err != nil {
 		return err
 	}
 	var mine dispute

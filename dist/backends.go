@@ -11,7 +11,7 @@ import (
 	"github.com/lockstep/lockstep/internal/backend/gloo"
 	"github.com/lockstep/lockstep/internal/backend/mpi"
 	"github.com/lockstep/lockstep/internal/backend/ucc"
-	"github.com/lockstep/lockstep/internal/segment"
+	"github.com/lockstep/lockstep/internal/mem/segment"
 )
 
 // A BackendStatus says whether a backend can run in this process.

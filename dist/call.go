@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/control"
-	"github.com/lockstep/lockstep/internal/epitaph"
+	"github.com/lockstep/lockstep/internal/launcher/exitreport"
 )
 
 // The states of a group.
@@ -72,7 +72,7 @@ func (g *Group) finish(err error) {
 			_ = g.monitor.Fail(err) // for the other members and for later calls
 		}
 		if lost, ok := errors.AsType[*PeerLostError](err); ok {
-			epitaph.Lost(lost.Rank) // so that distrun blames that rank, and not this one
+			exitreport.Lost(lost.Rank) // so that distrun blames that rank, and not this one
 		}
 		if g.monitor.Failed() {
 			g.job.failed.Store(true)

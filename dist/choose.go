@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/lockstep/lockstep/internal/backend"
-	"github.com/lockstep/lockstep/internal/record"
+	"github.com/lockstep/lockstep/internal/mem/record"
 )
 
 // A report is what a member of a new group tells the others.

@@ -3,15 +3,15 @@ package dist
 import (
 	"context"
 
-	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
+	"github.com/lockstep/lockstep/internal/engine"
 )
 
 // AllGatherConcat returns every member's xs, joined in rank order. Their lengths
 // may differ, and may be zero. On a non-member it returns xs.
 func AllGatherConcat[T Element](ctx context.Context, g *Group, xs []T) ([]T, error) {
-	return concatCall(ctx, g, anyLength[T](control.AllGatherConcat), nil, xs, collective.Everyone)
+	return concatCall(ctx, g, anyLength[T](control.AllGatherConcat), nil, xs, engine.Everyone)
 }
 
 // GatherConcat is AllGatherConcat with the result on root alone. The other members
@@ -54,11 +54,11 @@ func AllGatherLists[T Element](ctx context.Context, g *Group, lists [][]T) ([][]
 			flat = append(flat, list...)
 		}
 
-		lengths, _, err := concat(g, lengths, collective.Everyone)
+		lengths, _, err := concat(g, lengths, engine.Everyone)
 		if err != nil {
 			return err
 		}
-		if flat, _, err = concat(g, flat, collective.Everyone); err != nil {
+		if flat, _, err = concat(g, flat, engine.Everyone); err != nil {
 			return err
 		}
 		all = make([][]T, len(lengths))
@@ -89,7 +89,7 @@ func concat[T Element](g *Group, xs []T, root int) (all []T, counts []int, err e
 	if err = g.checkLengths(counts, elem.TypeOf[T]().Size()); err != nil {
 		return nil, nil, err
 	}
-	if root == collective.Everyone || root == g.rank {
+	if root == engine.Everyone || root == g.rank {
 		all = make([]T, sum(counts))
 	}
 	return all, counts, g.gatherUneven(Slice(all), counts, Slice(xs), root)

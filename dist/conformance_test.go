@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/lockstep/lockstep/internal/testjob"
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
 // A suiteRun is one job of the conformance suite.
@@ -37,7 +37,7 @@ func (r suiteRun) check(t *testing.T) {
 
 // The sizes test our code, which is the same under every library.
 func TestConformanceAtEverySize(t *testing.T) {
-	suite := []string{testjob.BuildTests(t, "../internal/conformance", noRace)}
+	suite := []string{testjob.BuildTests(t, "../internal/testing/conformance", noRace)}
 	launchers := testjob.Launchers(t)
 	sizes := []int{1, 2, 3, 4, 7, 16}
 	if testing.Short() {
@@ -87,7 +87,7 @@ func TestConformanceOnEveryBackend(t *testing.T) {
 			require.InEpsilon(t, total, by[r.backend], 0.05, "of %d bytes, libraries sent %v", total, by)
 		})
 	}
-	plain := testjob.Job{Command: []string{testjob.BuildTests(t, "../internal/conformance", noRace)}}
+	plain := testjob.Job{Command: []string{testjob.BuildTests(t, "../internal/testing/conformance", noRace)}}
 
 	launchers := testjob.Launchers(t)
 	for i, l := range launchers {
@@ -112,13 +112,13 @@ func TestConformanceOnEveryBackend(t *testing.T) {
 		}
 	}
 	t.Run("gloo", func(t *testing.T) {
-		overEach(t, "gloo", testjob.Job{Command: []string{testjob.BuildTests(t, "../internal/conformance", noRace, testjob.GlooTag(t))}})
+		overEach(t, "gloo", testjob.Job{Command: []string{testjob.BuildTests(t, "../internal/testing/conformance", noRace, testjob.GlooTag(t))}})
 	})
 	t.Run("ucc", func(t *testing.T) {
 		overEach(t, "ucc", testjob.Job{Command: plain.Command, Env: testjob.UCCVariables(t)})
 	})
 	t.Run("with this test's race detector", func(t *testing.T) {
-		job := testjob.Job{Command: []string{testjob.BuildTests(t, "../internal/conformance")}, Env: testjob.UCCVariables(t)}
+		job := testjob.Job{Command: []string{testjob.BuildTests(t, "../internal/testing/conformance")}, Env: testjob.UCCVariables(t)}
 		run(t, suiteRun{launcher: testjob.Direct, job: job, backend: "ucc"}, uneven)
 	})
 }

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/control"
-	"github.com/lockstep/lockstep/internal/mesh"
-	"github.com/lockstep/lockstep/internal/record"
-	"github.com/lockstep/lockstep/internal/remote"
+	"github.com/lockstep/lockstep/internal/control/remote"
+	"github.com/lockstep/lockstep/internal/mem/record"
+	"github.com/lockstep/lockstep/internal/net/mesh"
 )
 
 const (

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/lockstep/lockstep/internal/backend/nccl"
 	"github.com/lockstep/lockstep/internal/control"
-	"github.com/lockstep/lockstep/internal/staging"
+	"github.com/lockstep/lockstep/internal/engine/network"
+	"github.com/lockstep/lockstep/internal/gpu"
 )
 
 // Device returns this rank's GPU as "cuda:N", or "cpu" if it sees none. N is the local
@@ -25,7 +25,7 @@ func Device() string {
 }
 
 // DeviceIndex returns the N of [Device], as ncclbind.OpenDevice takes it, or -1.
-func DeviceIndex() int { return nccl.Index(LocalRank()) }
+func DeviceIndex() int { return gpu.Index(LocalRank()) }
 
 // deviceSettings are the job's settings for GPUs. They must stay comparable.
 type deviceSettings struct {
@@ -60,9 +60,9 @@ func WithNCCLDebug() Option {
 
 // jobDevice is this rank's GPU, and what it knows of the others'.
 type jobDevice struct {
-	gpu   *nccl.GPU
-	cards []nccl.Card // by world rank; nil unless all ranks looked
-	lack  error       // what this rank's card says
+	gpu   *gpu.GPU
+	cards []gpu.Card // by world rank; nil unless all ranks looked
+	lack  error      // what this rank's card says
 	// obstacle is why auto does not take NCCL, or nil.
 	obstacle error
 	warnOnce sync.Once
@@ -71,21 +71,21 @@ type jobDevice struct {
 // groupDevice is a group's side on the GPU.
 type groupDevice struct {
 	nccl  bool
-	queue *nccl.Queue // every member has one
+	queue *gpu.Queue // every member has one
 
 	// Working memory of messages.
-	messages []nccl.Message
+	messages []gpu.Message
 	peers    []int
 }
 
 // probeNCCL says whether NCCL can run in this process, without other ranks.
-func probeNCCL() (detail string, err error) { return nccl.Probe() }
+func probeNCCL() (detail string, err error) { return gpu.Probe() }
 
 // preloadDevice loads NCCL before Init loads MPI. A process gets only one libstdc++, and
 // conda's NCCL needs a later one than a system's MPI brings.
 func (s *settings) preloadDevice() {
 	if s.mayUseNCCL() {
-		_, _ = nccl.Probe() // openDevice reports what is missing
+		_, _ = gpu.Probe() // openDevice reports what is missing
 	}
 }
 
@@ -95,16 +95,16 @@ func (s *settings) mayUseNCCL() bool { return s.backend == autoBackend || s.back
 // in Init, after the survey.
 func (j *job) openDevice() error {
 	d, g := &j.device, j.service
-	d.gpu = nccl.NewGPU(j.topology.localRank)
-	var mine nccl.Card
+	d.gpu = gpu.NewGPU(j.topology.localRank)
+	var mine gpu.Card
 	if j.settings.mayUseNCCL() {
-		mine, d.lack = nccl.NewCard(j.topology.localRank)
+		mine, d.lack = gpu.NewCard(j.topology.localRank)
 	}
 	cards, err := allGatherRecords(g, mine)
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(cards, func(c nccl.Card) bool { return !c.Filled }) {
+	if !slices.ContainsFunc(cards, func(c gpu.Card) bool { return !c.Filled }) {
 		d.cards = cards
 	}
 	d.obstacle = g.checkCards(cards, d.lack)
@@ -116,8 +116,8 @@ func (j *job) openDevice() error {
 
 func (j *job) logDevice() {
 	d, rank := &j.device, j.service.rank
-	if detail, err := nccl.Probe(); err == nil {
-		slog.Info(fmt.Sprintf("dist: rank %d on %s takes cuda:%d; it has %s", rank, j.topology.hosts[rank], nccl.Index(j.topology.localRank), detail))
+	if detail, err := gpu.Probe(); err == nil {
+		slog.Info(fmt.Sprintf("dist: rank %d on %s takes cuda:%d; it has %s", rank, j.topology.hosts[rank], gpu.Index(j.topology.localRank), detail))
 	}
 	if d.obstacle != nil && rank == 0 {
 		slog.Info(fmt.Sprint("dist: the job cannot use NCCL: ", d.obstacle))
@@ -125,7 +125,7 @@ func (j *job) logDevice() {
 }
 
 // checkCards returns why g's members cannot use NCCL, or nil. lack is this rank's own.
-func (g *Group) checkCards(cards []nccl.Card, lack error) error {
+func (g *Group) checkCards(cards []gpu.Card, lack error) error {
 	if lack != nil {
 		return &unavailableError{ncclBackend, g.ranks[g.rank], lack}
 	}
@@ -134,7 +134,7 @@ func (g *Group) checkCards(cards []nccl.Card, lack error) error {
 			return &unavailableError{ncclBackend, g.ranks[member], err}
 		}
 	}
-	return nccl.Clash(cards, g.ranks, g.job.topology.hosts)
+	return gpu.Clash(cards, g.ranks, g.job.topology.hosts)
 }
 
 // takesNCCL reports whether a group that is being made will use NCCL. All its members
@@ -147,7 +147,7 @@ func (g *Group) takesNCCL() bool {
 // call on parent, which non-members have already left.
 func (g *Group) equipDevice(parent *Group) error {
 	j := g.job
-	g.device.queue = nccl.NewQueue(j.device.gpu, g.monitor, j.topology.crowded)
+	g.device.queue = gpu.NewQueue(j.device.gpu, g.monitor, j.topology.crowded)
 	if g.device.nccl = g.takesNCCL(); !g.device.nccl {
 		return nil
 	}
@@ -179,7 +179,7 @@ func (g *Group) equipDevice(parent *Group) error {
 		default:
 			return false
 		}
-	}, staging.NewChime(done), nil)
+	}, network.NewChime(done), nil)
 	if err != nil {
 		parent.monitor.PassOn(g.monitor.Board())
 	}
@@ -196,14 +196,14 @@ func (g *Group) equipDevice(parent *Group) error {
 // connectNow checks the members' GPUs and makes the communicator, as a call on g.
 func (g *Group) connectNow() (err error) {
 	d := &g.job.device
-	cards, lack := make([]nccl.Card, g.Size()), d.lack
+	cards, lack := make([]gpu.Card, g.Size()), d.lack
 	if d.cards != nil {
 		for member, rank := range g.ranks {
 			cards[member] = d.cards[rank]
 		}
 	} else {
-		var mine nccl.Card
-		mine, lack = nccl.NewCard(g.job.topology.localRank)
+		var mine gpu.Card
+		mine, lack = gpu.NewCard(g.job.topology.localRank)
 		if cards, err = allGatherRecords(g, mine); err != nil {
 			return err
 		}
@@ -226,7 +226,7 @@ func (g *Group) needNCCL() error {
 		return nil
 	}
 	err := g.startNCCL()
-	if _, agreed := errors.AsType[*nccl.InitError](err); agreed {
+	if _, agreed := errors.AsType[*gpu.InitError](err); agreed {
 		return g.monitor.Fail(err)
 	}
 	return err

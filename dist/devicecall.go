@@ -8,11 +8,11 @@ import (
 	"sync"
 
 	"github.com/lockstep/lockstep/internal/backend/ucc"
-	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
-	"github.com/lockstep/lockstep/internal/record"
-	"github.com/lockstep/lockstep/internal/scratch"
+	"github.com/lockstep/lockstep/internal/engine"
+	"github.com/lockstep/lockstep/internal/mem/record"
+	"github.com/lockstep/lockstep/internal/mem/scratch"
 )
 
 // A call on device memory takes one of two ways. Through NCCL, its header says so, and
@@ -64,7 +64,7 @@ func (g *Group) allOffHost(c *deviceCall) (bool, error) {
 // everywhere reports whether something holds on all members, as part of a call.
 func (g *Group) everywhere(holds bool) (bool, error) {
 	all := []bool{holds}
-	err := g.engine.Reduce(record.Bytes(all), elem.Bool, And, collective.Everyone)
+	err := g.engine.Reduce(record.Bytes(all), elem.Bool, And, engine.Everyone)
 	return all[0], err
 }
 

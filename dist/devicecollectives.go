@@ -4,20 +4,20 @@ import (
 	"context"
 	"slices"
 
-	"github.com/lockstep/lockstep/internal/backend/nccl"
-	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
+	"github.com/lockstep/lockstep/internal/engine"
+	"github.com/lockstep/lockstep/internal/gpu"
 )
 
 // Each collective comes here, with its header and the result of its checks, if one of
 // its buffers needs CUDA.
 
-// reduceOnDevice is AllReduce and Reduce. root is a rank or collective.Everyone.
+// reduceOnDevice is AllReduce and Reduce. root is a rank or engine.Everyone.
 func (g *Group) reduceOnDevice(ctx context.Context, h control.Header, invalid error, buf Buffer, root int) error {
-	h.Device = elem.OnDevice(buf) && nccl.Reduces(h.Type, h.Op)
+	h.Device = elem.OnDevice(buf) && gpu.Reduces(h.Type, h.Op)
 	c := deviceCall{header: h, invalid: invalid, src: buf}
-	if root == collective.Everyone || root == g.Rank() {
+	if root == engine.Everyone || root == g.Rank() {
 		c.dst = buf
 	}
 	return g.callOnDevice(ctx, c,
@@ -27,7 +27,7 @@ func (g *Group) reduceOnDevice(ctx context.Context, h control.Header, invalid er
 
 // reduceManyOnDevice is AllReduceMany: one launch on NCCL, or else buffer by buffer.
 func (g *Group) reduceManyOnDevice(ctx context.Context, h control.Header, invalid error, bufs []Buffer) error {
-	h.Device = g.Backend() == ncclBackend && h.Count > 0 && nccl.Reduces(h.Type, h.Op)
+	h.Device = g.Backend() == ncclBackend && h.Count > 0 && gpu.Reduces(h.Type, h.Op)
 	return g.call(ctx, &h, g.checkOnDevice(invalid, bufs...), func() error {
 		defer g.abortIfFailed()
 		all, err := g.everywhere(!slices.ContainsFunc(bufs, func(b Buffer) bool { return !offHost(b) }))
@@ -35,14 +35,14 @@ func (g *Group) reduceManyOnDevice(ctx context.Context, h control.Header, invali
 			return g.launch(func() error { return g.device.queue.ReduceMany(&h, bufs) }, bufs...)
 		}
 		for i := 0; i < len(bufs) && err == nil; i++ {
-			err = g.stage(bufs[i], bufs[i], func(buf, _ Buffer) error { return g.engine.Reduce(elem.Bytes(buf), h.Type, h.Op, collective.Everyone) })
+			err = g.stage(bufs[i], bufs[i], func(buf, _ Buffer) error { return g.engine.Reduce(elem.Bytes(buf), h.Type, h.Op, engine.Everyone) })
 		}
 		return err
 	})
 }
 
 func (g *Group) reduceScatterOnDevice(ctx context.Context, h control.Header, invalid error, dst, src Buffer) error {
-	h.Device = offHost(dst) && offHost(src) && nccl.Reduces(h.Type, h.Op)
+	h.Device = offHost(dst) && offHost(src) && gpu.Reduces(h.Type, h.Op)
 	return g.callOnDevice(ctx, deviceCall{header: h, invalid: invalid, dst: dst, src: src},
 		func() error { return g.device.queue.Reduce(&h, dst, src) },
 		func(dst, src Buffer) error {
@@ -65,7 +65,7 @@ func (g *Group) allGatherOnDevice(ctx context.Context, h control.Header, invalid
 	h.Device = offHost(dst) && offHost(src)
 	return g.callOnDevice(ctx, deviceCall{header: h, invalid: invalid, dst: dst, src: src},
 		func() error { return g.device.queue.AllGather(dst, src) },
-		func(dst, src Buffer) error { return g.gatherEqual(dst, src, collective.Everyone) })
+		func(dst, src Buffer) error { return g.gatherEqual(dst, src, engine.Everyone) })
 }
 
 func (g *Group) allGatherVOnDevice(ctx context.Context, h control.Header, invalid error, dst Buffer, counts []int, src Buffer) error {
@@ -73,23 +73,23 @@ func (g *Group) allGatherVOnDevice(ctx context.Context, h control.Header, invali
 	h.Device = elem.OnDevice(dst)
 	return g.callOnDevice(ctx, deviceCall{header: h, invalid: invalid, dst: dst, src: src, wary: true},
 		func() error {
-			var from nccl.Part
-			return g.device.queue.Shuffle(dst, src, func(peer int) (nccl.Part, nccl.Part) {
+			var from gpu.Part
+			return g.device.queue.Shuffle(dst, src, func(peer int) (gpu.Part, gpu.Part) {
 				from = next(from, counts[peer])
-				return from, nccl.Part{End: src.Len()}
+				return from, gpu.Part{End: src.Len()}
 			})
 		},
-		func(dst, src Buffer) error { return g.gatherUneven(dst, counts, src, collective.Everyone) })
+		func(dst, src Buffer) error { return g.gatherUneven(dst, counts, src, engine.Everyone) })
 }
 
 // next returns the part of n elements that follows p.
-func next(p nccl.Part, n int) nccl.Part { return nccl.Part{First: p.End, End: p.End + n} }
+func next(p gpu.Part, n int) gpu.Part { return gpu.Part{First: p.End, End: p.End + n} }
 
 // rooted returns what a rank exchanges with peer in a Gather or a Scatter of n elements
 // a rank: a part of the root's long buffer, and its own shard.
-func (g *Group) rooted(peer, root, n int) (long, shard nccl.Part) {
+func (g *Group) rooted(peer, root, n int) (long, shard gpu.Part) {
 	if g.rank == root {
-		long = nccl.Part{First: peer * n, End: (peer + 1) * n}
+		long = gpu.Part{First: peer * n, End: (peer + 1) * n}
 	}
 	if peer == root {
 		shard.End = n
@@ -103,7 +103,7 @@ func (g *Group) gatherOnDevice(ctx context.Context, h control.Header, invalid er
 	}
 	return g.callOnDevice(ctx, deviceCall{header: h, invalid: invalid, dst: dst, src: src, wary: true},
 		func() error {
-			return g.device.queue.Shuffle(dst, src, func(peer int) (from, to nccl.Part) { return g.rooted(peer, root, src.Len()) })
+			return g.device.queue.Shuffle(dst, src, func(peer int) (from, to gpu.Part) { return g.rooted(peer, root, src.Len()) })
 		},
 		func(dst, src Buffer) error { return g.gatherEqual(dst, src, root) })
 }
@@ -114,7 +114,7 @@ func (g *Group) scatterOnDevice(ctx context.Context, h control.Header, invalid e
 	}
 	return g.callOnDevice(ctx, deviceCall{header: h, invalid: invalid, dst: dst, src: src, wary: true},
 		func() error {
-			return g.device.queue.Shuffle(dst, src, func(peer int) (from, to nccl.Part) {
+			return g.device.queue.Shuffle(dst, src, func(peer int) (from, to gpu.Part) {
 				to, from = g.rooted(peer, root, dst.Len())
 				return from, to
 			})
@@ -136,8 +136,8 @@ func (g *Group) allToAllVOnDevice(all tally, dst Buffer, dstCounts []int, src Bu
 		return g.stage(dst, src, func(dst, src Buffer) error { return g.allToAllUneven(dst, dstCounts, src, srcCounts, all.longest) })
 	}
 	return g.launch(func() error {
-		var from, to nccl.Part
-		return g.device.queue.Shuffle(dst, src, func(peer int) (nccl.Part, nccl.Part) {
+		var from, to gpu.Part
+		return g.device.queue.Shuffle(dst, src, func(peer int) (gpu.Part, gpu.Part) {
 			from, to = next(from, dstCounts[peer]), next(to, srcCounts[peer])
 			return from, to
 		})

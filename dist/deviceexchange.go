@@ -3,10 +3,10 @@ package dist
 import (
 	"slices"
 
-	"github.com/lockstep/lockstep/internal/backend/nccl"
-	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/elem"
-	"github.com/lockstep/lockstep/internal/scratch"
+	"github.com/lockstep/lockstep/internal/engine"
+	"github.com/lockstep/lockstep/internal/gpu"
+	"github.com/lockstep/lockstep/internal/mem/scratch"
 )
 
 // Two ranks cannot make their group's communicator alone, so until it has one, device
@@ -58,10 +58,10 @@ func (g *Group) exchangeRound(transfers []Transfer, rounds []int, round int) err
 		if rounds[i] != round || t.peer == g.rank {
 			continue
 		}
-		onHost := collective.Transfer{Peer: t.peer, Send: t.send, Shape: t.shape()}
+		onHost := engine.Transfer{Peer: t.peer, Send: t.send, Shape: t.shape()}
 		if elem.OnDevice(t.buf) && t.buf.Len() > 0 {
 			onHost.Shape.Device = true
-			d.messages, d.peers = append(d.messages, nccl.Message{Buffer: t.buf, Peer: t.peer, Send: t.send}), append(d.peers, t.peer)
+			d.messages, d.peers = append(d.messages, gpu.Message{Buffer: t.buf, Peer: t.peer, Send: t.send}), append(d.peers, t.peer)
 		} else {
 			onHost.Data = elem.Bytes(t.buf)
 		}

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
+	"github.com/lockstep/lockstep/internal/engine"
 )
 
 // A Transfer is one message of an [Group.Exchange]. [To] and [From] make one.
@@ -70,7 +70,7 @@ func (g *Group) exchange(transfers []Transfer) error {
 	g.transfers = g.transfers[:0]
 	for _, t := range transfers {
 		if t.peer != g.rank {
-			g.transfers = append(g.transfers, collective.Transfer{Peer: t.peer, Send: t.send, Shape: t.shape(), Data: elem.Bytes(t.buf)})
+			g.transfers = append(g.transfers, engine.Transfer{Peer: t.peer, Send: t.send, Shape: t.shape(), Data: elem.Bytes(t.buf)})
 		}
 	}
 	defer clear(g.transfers) // do not keep the caller's buffers alive

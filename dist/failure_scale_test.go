@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lockstep/lockstep/dist"
-	"github.com/lockstep/lockstep/internal/testjob"
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
 type footprint struct{ heap, descriptors, mappings, goroutines int }

@@ -18,7 +18,7 @@ import (
 
 	"github.com/lockstep/lockstep/dist"
 	"github.com/lockstep/lockstep/internal/control"
-	"github.com/lockstep/lockstep/internal/testjob"
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
 // A failureSetting is a way to run four ranks. On two hosts, ranks 0 and 2 share the first.

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/control"
-	"github.com/lockstep/lockstep/internal/mesh"
-	"github.com/lockstep/lockstep/internal/unwind"
+	"github.com/lockstep/lockstep/internal/net/mesh"
+	"github.com/lockstep/lockstep/internal/proc"
 )
 
 const (
@@ -42,7 +42,7 @@ func finalize(giveUp func(*job, error)) error {
 	case j == nil:
 		return errors.New("dist: Finalize was already called")
 	}
-	if j.backend != nil && j.backend.Collective() && unwind.Panicking() {
+	if j.backend != nil && j.backend.Collective() && proc.Panicking() {
 		// Waiting for the others would hold back the trace, perhaps for ever.
 		return fmt.Errorf("dist: Finalize: %w", j.backend.Close())
 	}
@@ -79,7 +79,7 @@ func finalize(giveUp func(*job, error)) error {
 // linger gives the other ranks some time to reach Finalize, if they may need to ask
 // this one how far it came.
 func (j *job) linger() {
-	if !j.control.needed.Load() || j.backend.Name() == mpiBackend || j.failed.Load() || unwind.Panicking() {
+	if !j.control.needed.Load() || j.backend.Name() == mpiBackend || j.failed.Load() || proc.Panicking() {
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/control"
-	"github.com/lockstep/lockstep/internal/host"
+	"github.com/lockstep/lockstep/internal/proc"
 )
 
 const (
@@ -68,7 +68,7 @@ func (s *sentinel) appendRecords(text []byte, occasion string, first *observed) 
 	}
 	slices.SortStableFunc(records, func(a, b record) int { return b.weight - a.weight })
 
-	text = fmt.Appendf(text, "dist: flight recorder of rank %d (%s), %s:\n", s.job.service.rank, host.Name(), occasion)
+	text = fmt.Appendf(text, "dist: flight recorder of rank %d (%s), %s:\n", s.job.service.rank, proc.Hostname(), occasion)
 	for _, r := range records[:min(len(records), printedGroups)] {
 		text = fmt.Appendf(text, "  group %s\n", r.label)
 		for _, line := range r.lines {

@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
+	"github.com/lockstep/lockstep/internal/engine"
 )
 
 // AllGather puts every member's src in every member's dst, in rank order. dst is
@@ -17,7 +17,7 @@ func (g *Group) AllGather(ctx context.Context, dst, src Buffer) error {
 	if needCUDA(dst, src) {
 		return g.allGatherOnDevice(ctx, h, invalid, dst, src)
 	}
-	return g.call(ctx, &h, invalid, func() error { return g.gatherEqual(dst, src, collective.Everyone) })
+	return g.call(ctx, &h, invalid, func() error { return g.gatherEqual(dst, src, engine.Everyone) })
 }
 
 // Gather puts every member's src in root's dst, in rank order. dst is Size times
@@ -36,7 +36,7 @@ func (g *Group) Gather(ctx context.Context, dst, src Buffer, root int) error {
 
 func (g *Group) gatherEqual(dst, src Buffer, root int) error {
 	shard := elem.Bytes(src)
-	return g.engine.Gather(collective.Equal(elem.Bytes(dst), len(shard)), shard, len(shard), root)
+	return g.engine.Gather(engine.Equal(elem.Bytes(dst), len(shard)), shard, len(shard), root)
 }
 
 // Scatter puts the i-th of Size equal parts of root's src in rank i's dst. The
@@ -66,7 +66,7 @@ func (g *Group) AllGatherV(ctx context.Context, dst Buffer, counts []int, src Bu
 	if needCUDA(dst, src) {
 		return g.allGatherVOnDevice(ctx, h, invalid, dst, counts, src)
 	}
-	return g.call(ctx, &h, invalid, func() error { return g.gatherUneven(dst, counts, src, collective.Everyone) })
+	return g.call(ctx, &h, invalid, func() error { return g.gatherUneven(dst, counts, src, engine.Everyone) })
 }
 
 func (g *Group) gatherUneven(dst Buffer, counts []int, src Buffer, root int) error {
@@ -76,14 +76,14 @@ func (g *Group) gatherUneven(dst Buffer, counts []int, src Buffer, root int) err
 
 // divide cuts buf into blocks of counts elements, and also returns the longest
 // block's size in bytes. It keeps its working memory in *bounds.
-func divide(buf Buffer, counts []int, bounds *[]int) (blocks collective.Blocks, longest int) {
+func divide(buf Buffer, counts []int, bounds *[]int) (blocks engine.Blocks, longest int) {
 	size, end := elem.TypeIn(buf).Size(), 0
 	*bounds = append((*bounds)[:0], 0)
 	for _, n := range counts {
 		end, longest = end+n*size, max(longest, n*size)
 		*bounds = append(*bounds, end)
 	}
-	return collective.Uneven(elem.Bytes(buf), *bounds), longest
+	return engine.Uneven(elem.Bytes(buf), *bounds), longest
 }
 
 func sum(counts []int) (total int) {

@@ -5,11 +5,11 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
-	"github.com/lockstep/lockstep/internal/segment"
-	"github.com/lockstep/lockstep/internal/shm"
+	"github.com/lockstep/lockstep/internal/engine"
+	"github.com/lockstep/lockstep/internal/engine/shm"
+	"github.com/lockstep/lockstep/internal/mem/segment"
 )
 
 // A Group is an ordered set of ranks that make collective calls together. Roots
@@ -30,7 +30,7 @@ type Group struct {
 	segment *segment.Segment // nil if no other member shares it
 	board   *control.NodeBoard
 	monitor *control.Monitor
-	engine  *collective.Engine
+	engine  *engine.Engine
 	shm     *shm.Medium // the engine's medium, if that is shared memory alone
 
 	control groupControl
@@ -41,7 +41,7 @@ type Group struct {
 	scalar               [elem.MaxSize / 8]uint64
 	dstBounds, srcBounds []int
 	tallies              []tally
-	transfers            []collective.Transfer
+	transfers            []engine.Transfer
 }
 
 // Rank returns this process's rank in the group, or -1 if it is not a member.

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lockstep/lockstep/dist"
-	"github.com/lockstep/lockstep/internal/testjob"
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
 // A site is three hosts, with all backends installed. In a rank it is empty.

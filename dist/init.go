@@ -6,9 +6,9 @@ import (
 	"fmt"
 
 	"github.com/lockstep/lockstep/internal/backend"
-	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/control"
-	"github.com/lockstep/lockstep/internal/staging"
+	"github.com/lockstep/lockstep/internal/engine"
+	"github.com/lockstep/lockstep/internal/engine/network"
 )
 
 // Init joins the job and returns the group of all its ranks. It ends with a
@@ -90,11 +90,11 @@ func (j *job) connect(ctx context.Context) error {
 	g.monitor = control.NewMonitor(
 		control.Config{Label: g.label, Member: g.rank, Ranks: g.ranks, Timeout: j.settings.initTimeout},
 		control.NewPrivateBoard(g.rank, place.Size))
-	var medium collective.Medium
+	var medium engine.Medium
 	if comm != nil {
-		medium = staging.New(comm, g.monitor.Whole())
+		medium = network.New(comm, g.monitor.Whole())
 	}
-	g.engine = collective.New(g.rank, place.Size, medium)
+	g.engine = engine.New(g.rank, place.Size, medium)
 	return nil
 }
 

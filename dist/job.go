@@ -8,7 +8,7 @@ import (
 
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/backend"
-	"github.com/lockstep/lockstep/internal/mesh"
+	"github.com/lockstep/lockstep/internal/net/mesh"
 )
 
 // A job is everything between one Init and its Finalize.

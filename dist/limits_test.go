@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lockstep/lockstep/internal/control"
-	"github.com/lockstep/lockstep/internal/record"
-	"github.com/lockstep/lockstep/internal/testjob"
+	"github.com/lockstep/lockstep/internal/mem/record"
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
 func TestTooManyRanks(t *testing.T) {

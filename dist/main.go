@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/control"
-	"github.com/lockstep/lockstep/internal/epitaph"
-	"github.com/lockstep/lockstep/internal/host"
+	"github.com/lockstep/lockstep/internal/launcher/exitreport"
+	"github.com/lockstep/lockstep/internal/proc"
 )
 
 const (
@@ -78,8 +78,8 @@ func abortJob(j *job, cause error) {
 	} else if last := latest.Load(); last != nil {
 		rank = last.world.rank
 	}
-	message := fmt.Sprintf("rank %d (%s): %v", rank, host.Name(), cause)
-	epitaph.Leave(cause.Error())
+	message := fmt.Sprintf("rank %d (%s): %v", rank, proc.Hostname(), cause)
+	exitreport.Leave(cause.Error())
 	lost, secondary := errors.AsType[*PeerLostError](cause)
 	if j == nil { // it has finalized, and can no longer ask who is first
 		if secondary {
@@ -157,7 +157,7 @@ func (j *job) follow(ender int) {
 		return
 	}
 	following.Store(true)
-	epitaph.Lost(ender)
+	exitreport.Lost(ender)
 	j.control.sentinel.printHeld()
 	// The leader exits first, so that a launcher names it. MPI then ends this rank too.
 	if time.Sleep(lastWordsFor); j.backend.Name() == mpiBackend {

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lockstep/lockstep/dist"
-	"github.com/lockstep/lockstep/internal/testjob"
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
 // The checks of this file are part of TestCallsForTraining.

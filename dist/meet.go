@@ -12,11 +12,11 @@ import (
 
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/backend"
-	"github.com/lockstep/lockstep/internal/backend/link"
 	"github.com/lockstep/lockstep/internal/backend/mpi"
+	"github.com/lockstep/lockstep/internal/backend/tcp"
 	"github.com/lockstep/lockstep/internal/backend/ucc"
 	"github.com/lockstep/lockstep/internal/control"
-	"github.com/lockstep/lockstep/internal/store"
+	"github.com/lockstep/lockstep/internal/net/store"
 )
 
 // meet opens the bootstrap backend, and returns its Comm of all ranks. A process that
@@ -146,7 +146,7 @@ func (j *job) meetThroughStore(ctx context.Context) (backend.Comm, error) {
 		}
 		url = "tcp://" + net.JoinHostPort(p.MasterAddr, strconv.Itoa(p.MasterPort))
 	}
-	b, err := link.Open(ctx, store.Config{URL: url, Rank: p.Rank, Size: p.Size, ManyHosts: p.NumNodes != 1, Environ: os.Environ()})
+	b, err := tcp.Open(ctx, store.Config{URL: url, Rank: p.Rank, Size: p.Size, ManyHosts: p.NumNodes != 1, Environ: os.Environ()})
 	if missing, ok := errors.AsType[*store.MissingError](err); ok && errors.Is(err, context.DeadlineExceeded) {
 		return nil, &lateError{err, &TimeoutError{Missing: missing.Ranks}}
 	} else if err != nil {

@@ -6,7 +6,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/lockstep/lockstep/internal/store"
+	"github.com/lockstep/lockstep/internal/net/store"
 	"github.com/lockstep/lockstep/mpi"
 )
 

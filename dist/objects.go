@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"reflect"
 
-	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/control"
-	"github.com/lockstep/lockstep/internal/record"
+	"github.com/lockstep/lockstep/internal/engine"
+	"github.com/lockstep/lockstep/internal/mem/record"
 )
 
 // AllGatherObjects returns every member's v, in rank order. Values travel as
@@ -21,7 +21,7 @@ func AllGatherObjects[T any](ctx context.Context, g *Group, v T) ([]T, error) {
 	var counts []int
 	mine, invalid := encode(v)
 	err := g.call(ctx, &control.Header{Call: control.AllGatherObjects}, invalid, func() (err error) {
-		wire, counts, err = concat(g, mine, collective.Everyone)
+		wire, counts, err = concat(g, mine, engine.Everyone)
 		return err
 	})
 	switch {

@@ -1,8 +1,8 @@
 package dist
 
 import (
-	"github.com/lockstep/lockstep/internal/collective"
-	"github.com/lockstep/lockstep/internal/record"
+	"github.com/lockstep/lockstep/internal/engine"
+	"github.com/lockstep/lockstep/internal/mem/record"
 )
 
 // allGatherRecords returns every member's value, as part of a call on g. T must
@@ -16,5 +16,5 @@ func allGatherRecords[T any](g *Group, mine T) ([]T, error) {
 func allGatherInto[T any](g *Group, all []T, mine T) error {
 	all[g.rank] = mine
 	own := record.Bytes(all[g.rank : g.rank+1])
-	return g.engine.Gather(collective.Equal(record.Bytes(all), len(own)), own, len(own), collective.Everyone)
+	return g.engine.Gather(engine.Equal(record.Bytes(all), len(own)), own, len(own), engine.Everyone)
 }

@@ -4,10 +4,10 @@ import (
 	"context"
 	"unsafe"
 
-	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
-	"github.com/lockstep/lockstep/internal/record"
+	"github.com/lockstep/lockstep/internal/engine"
+	"github.com/lockstep/lockstep/internal/mem/record"
 )
 
 // AllReduce combines buf from every member with op, element by element, and leaves
@@ -15,10 +15,10 @@ import (
 func (g *Group) AllReduce(ctx context.Context, buf Buffer, op Op) error {
 	h := control.Header{Call: control.AllReduce, Type: elem.TypeIn(buf), Count: int64(buf.Len()), Op: op}
 	if elem.NeedsCUDA(buf) {
-		return g.reduceOnDevice(ctx, h, checkReduction(buf, op), buf, collective.Everyone)
+		return g.reduceOnDevice(ctx, h, checkReduction(buf, op), buf, engine.Everyone)
 	}
 	return g.call(ctx, &h, checkReduction(buf, op), func() error {
-		return g.engine.Reduce(elem.Bytes(buf), h.Type, op, collective.Everyone)
+		return g.engine.Reduce(elem.Bytes(buf), h.Type, op, engine.Everyone)
 	})
 }
 
@@ -57,7 +57,7 @@ func AllReduceScalar[T Element](ctx context.Context, g *Group, x T, op Op) (T, e
 		// The scratch words are large and aligned enough for any element.
 		value := unsafe.Slice((*T)(unsafe.Pointer(&g.scalar)), 1)
 		value[0] = x
-		if err := g.engine.Reduce(record.Bytes(value), h.Type, op, collective.Everyone); err != nil {
+		if err := g.engine.Reduce(record.Bytes(value), h.Type, op, engine.Everyone); err != nil {
 			return err
 		}
 		x = value[0]

@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/control"
-	"github.com/lockstep/lockstep/internal/epitaph"
-	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/remote"
-	"github.com/lockstep/lockstep/internal/trace"
+	"github.com/lockstep/lockstep/internal/control/remote"
+	"github.com/lockstep/lockstep/internal/control/trace"
+	"github.com/lockstep/lockstep/internal/launcher/exitreport"
+	"github.com/lockstep/lockstep/internal/proc"
 )
 
 const (
@@ -70,7 +70,7 @@ func (j *job) openSentinel() (*sentinel, error) {
 	}
 	var trouble error
 	if dir := strings.Trim(os.Getenv(traceVariable), " \t\r\n\"'"); dir != "" {
-		s.trace, trouble = trace.Create(dir, trace.Origin{Job: ids[0], Rank: g.rank, Size: g.Size(), Host: host.Name()})
+		s.trace, trouble = trace.Create(dir, trace.Origin{Job: ids[0], Rank: g.rank, Size: g.Size(), Host: proc.Hostname()})
 	}
 	rank, text, err := firstTrouble(g, trouble)
 	if err == nil && text != "" {
@@ -102,7 +102,7 @@ func (o *observed) Observe(m *control.Monitor) control.Tracer {
 func (o *observed) Failed(f *control.Failure) {
 	s := o.sentinel
 	if f.Kind == control.Lost {
-		epitaph.Lost(f.Ranks[0])
+		exitreport.Lost(f.Ranks[0])
 	}
 	s.mu.Lock()
 	s.note(o, f)

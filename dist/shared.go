@@ -11,9 +11,9 @@ import (
 
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
-	"github.com/lockstep/lockstep/internal/record"
-	"github.com/lockstep/lockstep/internal/segment"
-	"github.com/lockstep/lockstep/internal/shm"
+	"github.com/lockstep/lockstep/internal/engine/shm"
+	"github.com/lockstep/lockstep/internal/mem/record"
+	"github.com/lockstep/lockstep/internal/mem/segment"
 )
 
 // A SharedSlice is one rank's own elements, in memory that the other members of a group

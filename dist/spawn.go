@@ -10,12 +10,12 @@ import (
 	"sync/atomic"
 
 	"github.com/lockstep/lockstep/internal/backend"
-	"github.com/lockstep/lockstep/internal/collective"
 	"github.com/lockstep/lockstep/internal/control"
-	"github.com/lockstep/lockstep/internal/segment"
-	"github.com/lockstep/lockstep/internal/shm"
-	"github.com/lockstep/lockstep/internal/staging"
-	"github.com/lockstep/lockstep/internal/twolevel"
+	"github.com/lockstep/lockstep/internal/engine"
+	"github.com/lockstep/lockstep/internal/engine/hierarchy"
+	"github.com/lockstep/lockstep/internal/engine/network"
+	"github.com/lockstep/lockstep/internal/engine/shm"
+	"github.com/lockstep/lockstep/internal/mem/segment"
 )
 
 // A new group gets a segment on each node that has several of its members. The
@@ -98,7 +98,7 @@ func newPlan(child *Group) *plan {
 		}
 	}
 	if p.tuning = shm.Tune(len(p.local), t.crowded, t.hardware); !p.oneNode() {
-		p.tuning = p.tuning.ForRounds(twolevel.Slot(child.Size()))
+		p.tuning = p.tuning.ForRounds(hierarchy.Slot(child.Size()))
 	}
 	if len(p.local) < t.sharers { // a rank outside the group may need the CPU
 		p.tuning.Linger = 0
@@ -113,7 +113,7 @@ func (p *plan) oneNode() bool { return len(p.local) == p.group.Size() }
 // share sets up the segment, and returns the members' reports and the group's id.
 func (p *plan) share(parent *Group, members []int) ([]report, uint32, error) {
 	child, shared := p.group, len(p.local) > 1
-	mine, trouble := offer{id: commIDs.Add(1 + twolevel.MaxLanes)}, error(nil)
+	mine, trouble := offer{id: commIDs.Add(1 + hierarchy.MaxLanes)}, error(nil)
 	creates := shared && p.local[0] == child.rank
 	if creates {
 		child.segment, mine.ticket, trouble = segment.Create(p.size)
@@ -159,13 +159,13 @@ func (p *plan) equip(parent *Group, reports []report, id uint32) error {
 
 	medium, err := p.medium(parent, c, id)
 	if err == nil {
-		child.engine = collective.New(child.rank, child.Size(), medium)
+		child.engine = engine.New(child.rank, child.Size(), medium)
 	}
 	return err
 }
 
 // medium makes what was chosen, as part of a call on parent.
-func (p *plan) medium(parent *Group, c choice, id uint32) (collective.Medium, error) {
+func (p *plan) medium(parent *Group, c choice, id uint32) (engine.Medium, error) {
 	child := p.group
 	onNode := func(party control.Party) *shm.Medium {
 		return shm.New(child.segment.Bytes()[p.boardSize:], p.tuning, party)
@@ -178,7 +178,7 @@ func (p *plan) medium(parent *Group, c choice, id uint32) (collective.Medium, er
 		return child.shm, nil
 	}
 
-	onBackend := func(party control.Party, members []int, offset int) (collective.Medium, error) {
+	onBackend := func(party control.Party, members []int, offset int) (engine.Medium, error) {
 		ranks := make([]int, len(members))
 		for i, member := range members {
 			ranks[i] = child.ranks[member]
@@ -187,20 +187,20 @@ func (p *plan) medium(parent *Group, c choice, id uint32) (collective.Medium, er
 		if err != nil {
 			return nil, err
 		}
-		return staging.New(comm, party), nil
+		return network.New(comm, party), nil
 	}
 	flat, err := onBackend(child.monitor.Whole(), sequence(child.Size()), 0)
 	if err != nil || !c.shm || slices.Max(p.nodes) == child.Size()-1 {
 		return flat, err
 	}
-	lanes := twolevel.MaxLanes
+	lanes := hierarchy.MaxLanes
 	if child.job.topology.anyCrowded { // there more lanes add work and no CPUs
 		lanes = 1
 	}
-	return twolevel.New(twolevel.Config{
+	return hierarchy.New(hierarchy.Config{
 		Monitor: child.monitor, Nodes: p.nodes, Lanes: lanes, Flat: flat,
-		Node: func(party control.Party) collective.Medium { return onNode(party) },
-		Lane: func(party control.Party, lane int, members []int) (collective.Medium, error) {
+		Node: func(party control.Party) engine.Medium { return onNode(party) },
+		Lane: func(party control.Party, lane int, members []int) (engine.Medium, error) {
 			return onBackend(party, members, 1+lane)
 		},
 	})
@@ -226,7 +226,7 @@ func (g *Group) connect(b backend.Backend, ranks []int, id uint32) (backend.Comm
 			return false
 		}
 	}
-	if err := g.monitor.Await(finished, staging.NewChime(done), nil); err != nil {
+	if err := g.monitor.Await(finished, network.NewChime(done), nil); err != nil {
 		return nil, err
 	}
 	if failure != nil {

@@ -7,10 +7,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockstep/lockstep/dist/cluster"
-	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/mesh"
-	"github.com/lockstep/lockstep/internal/record"
-	"github.com/lockstep/lockstep/internal/shm"
+	"github.com/lockstep/lockstep/internal/engine/shm"
+	"github.com/lockstep/lockstep/internal/mem/record"
+	"github.com/lockstep/lockstep/internal/net/mesh"
+	"github.com/lockstep/lockstep/internal/proc"
 )
 
 // A topology says where the ranks of a job are. Machines, nodes and sets of ranks that
@@ -32,7 +32,7 @@ type topology struct {
 
 // A whereabouts is what each rank tells the others in Init.
 type whereabouts struct {
-	host.Identity
+	proc.Identity
 	libraryNode  int // as in backend.Place
 	launcherNode int // -1 if the launcher does not say
 	host         [64]byte
@@ -42,7 +42,7 @@ type whereabouts struct {
 
 // survey finds the topology. It is part of the service group's call.
 func (j *job) survey() error {
-	mine := whereabouts{Identity: host.Identify(), launcherNode: j.placement.NodeRank, hardware: shm.ThisMachine()}
+	mine := whereabouts{Identity: proc.Identify(), launcherNode: j.placement.NodeRank, hardware: shm.ThisMachine()}
 	s := j.settings.jobSettings
 	if j.backend != nil && j.backend.Name() == mpiBackend {
 		// MPI knows as much as its launcher, and the job may be only a part of the launch.
@@ -53,7 +53,7 @@ func (j *job) survey() error {
 	} else if s.localRank < 0 && s.ranksPerNode == 0 {
 		s.localRank = j.placement.LocalRank
 	}
-	copy(mine.host[:], host.Name())
+	copy(mine.host[:], proc.Hostname())
 	if unix.SchedGetaffinity(0, &mine.cpus) != nil {
 		mine.cpus.Fill() // it fails only on machines with more CPUs than the set holds
 	}
@@ -67,7 +67,7 @@ func (j *job) survey() error {
 
 func newTopology(all []whereabouts, rank int, s jobSettings) topology {
 	type place struct {
-		id   host.ID
+		id   proc.ID
 		node int
 	}
 	t := topology{
@@ -130,7 +130,7 @@ func crowding(all []whereabouts, rank int) (here, anywhere bool) {
 		ranks int
 		cpus  unix.CPUSet
 	}
-	loads := map[host.ID]*load{}
+	loads := map[proc.ID]*load{}
 	for r := range all {
 		w := &all[r]
 		if loads[w.Kernel] == nil {

@@ -13,7 +13,7 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/lockstep/lockstep/internal/pace"
+	"github.com/lockstep/lockstep/internal/native/pace"
 )
 
 // A handle is the value of any MPI handle. A library whose handles are 32 bits

@@ -15,7 +15,7 @@ import (
 	"unsafe"
 
 	"github.com/lockstep/lockstep/internal/elem"
-	"github.com/lockstep/lockstep/internal/pace"
+	"github.com/lockstep/lockstep/internal/native/pace"
 )
 
 // Send, Recv and Allreduce have a direct path for their commonest arguments, as

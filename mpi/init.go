@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/dist/cluster"
-	"github.com/lockstep/lockstep/internal/pace"
-	"github.com/lockstep/lockstep/internal/progress"
-	"github.com/lockstep/lockstep/internal/signals"
-	"github.com/lockstep/lockstep/internal/unwind"
+	"github.com/lockstep/lockstep/internal/native/pace"
+	"github.com/lockstep/lockstep/internal/native/progress"
+	"github.com/lockstep/lockstep/internal/native/signals"
+	"github.com/lockstep/lockstep/internal/proc"
 )
 
 // A ThreadLevel says which goroutines may call MPI. A call that breaks the rule
@@ -254,7 +254,7 @@ func Finalize() error {
 	if err := running(); err != nil {
 		return named("Finalize", err)
 	}
-	if unwind.Panicking() {
+	if proc.Panicking() {
 		return named("Finalize", yieldToPanic())
 	}
 	// Any gated call shows whether this goroutine may end a funneled MPI.

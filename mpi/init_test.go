@@ -17,8 +17,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/lockstep/lockstep/internal/progress"
-	"github.com/lockstep/lockstep/internal/testjob"
+	"github.com/lockstep/lockstep/internal/native/progress"
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 	"github.com/lockstep/lockstep/mpi"
 )
 

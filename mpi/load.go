@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/lockstep/lockstep/dist/cluster"
-	"github.com/lockstep/lockstep/internal/dl"
-	"github.com/lockstep/lockstep/internal/signals"
+	"github.com/lockstep/lockstep/internal/native/dl"
+	"github.com/lockstep/lockstep/internal/native/signals"
 )
 
 // library is the loaded MPI library. It is written once, under lifecycle.

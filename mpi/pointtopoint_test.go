@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/lockstep/lockstep/internal/testjob"
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 	"github.com/lockstep/lockstep/mpi"
 )
 

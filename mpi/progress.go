@@ -1,6 +1,6 @@
 package mpi
 
-import "github.com/lockstep/lockstep/internal/progress"
+import "github.com/lockstep/lockstep/internal/native/progress"
 
 // progressSource lets other packages keep MPI moving while they wait outside it.
 type progressSource struct{}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/lockstep/lockstep/internal/progress"
+	"github.com/lockstep/lockstep/internal/native/progress"
 	"github.com/lockstep/lockstep/mpi"
 )
 

@@ -11,8 +11,8 @@ import (
 	"runtime"
 	"sync"
 
-	"github.com/lockstep/lockstep/internal/pace"
-	"github.com/lockstep/lockstep/internal/trade"
+	"github.com/lockstep/lockstep/internal/native/pace"
+	"github.com/lockstep/lockstep/internal/native/trade"
 )
 
 // A post implements trade.Post. Its buffers stay pinned between trades, since the next

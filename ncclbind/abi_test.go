@@ -10,8 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/lockstep/lockstep/internal/dl"
-	"github.com/lockstep/lockstep/internal/testjob"
+	"github.com/lockstep/lockstep/internal/native/dl"
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
 // installed returns the file that matches pattern in the conda prefix with NCCL.

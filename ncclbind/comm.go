@@ -19,7 +19,7 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/lockstep/lockstep/internal/signals"
+	"github.com/lockstep/lockstep/internal/native/signals"
 )
 
 // A UniqueID lets the ranks of a new communicator find each other. One rank makes it

@@ -12,12 +12,12 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/lockstep/lockstep/internal/gpudouble"
-	"github.com/lockstep/lockstep/internal/testjob"
+	"github.com/lockstep/lockstep/internal/testing/gpudouble"
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 	"github.com/lockstep/lockstep/ncclbind"
 )
 
-// internal/gpusuite has the tests that a real GPU can run too. These need the double's
+// internal/testing/gpusuite has the tests that a real GPU can run too. These need the double's
 // faults, or show that it is as strict as they count on.
 
 func connect(ctx context.Context, d *ncclbind.Device, size int) (*ncclbind.Comm, error) {

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/lockstep/lockstep/internal/dl"
+	"github.com/lockstep/lockstep/internal/native/dl"
 )
 
 // A library is loaded once and never unloaded: both start threads of their own.

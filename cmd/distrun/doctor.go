@@ -13,8 +13,8 @@ import (
 	"github.com/lockstep/lockstep/dist"
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/choices"
-	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/store"
+	"github.com/lockstep/lockstep/internal/net/store"
+	"github.com/lockstep/lockstep/internal/proc"
 	"github.com/lockstep/lockstep/ncclbind"
 )
 
@@ -41,7 +41,7 @@ func examine() []finding {
 	place, placeErr := cluster.Detect(os.Environ())
 	chosen, settingsErr := choices.Read([]dist.Option(nil))
 	findings := []finding{
-		{topic: "host", detail: fmt.Sprintf("%s, %s/%s, %d CPUs", host.Name(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())},
+		{topic: "host", detail: fmt.Sprintf("%s, %s/%s, %d CPUs", proc.Hostname(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())},
 		{"launcher", describeLauncher(place), placeErr, true},
 	}
 	for _, warning := range place.Warnings {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/lockstep/lockstep/internal/host"
+	"github.com/lockstep/lockstep/internal/proc"
 )
 
 func TestFirstFailureStopsTheRest(t *testing.T) {
@@ -16,7 +16,7 @@ func TestFirstFailureStopsTheRest(t *testing.T) {
 		sleep 100 & echo pid $$ pid $!
 		`+gather+`[ $RANK = 1 ] && exit 3; wait`), 3)
 	require.Contains(t, out, "saved\n")
-	require.True(t, strings.HasSuffix(out, fmt.Sprintf("distrun: rank 1 (%s) exited with code 3\n", host.Name())), out)
+	require.True(t, strings.HasSuffix(out, fmt.Sprintf("distrun: rank 1 (%s) exited with code 3\n", proc.Hostname())), out)
 	requireGone(t, out, 6)
 }
 

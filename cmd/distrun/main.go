@@ -20,8 +20,8 @@ import (
 	"syscall"
 
 	"github.com/lockstep/lockstep/dist/launch"
-	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/supervise"
+	"github.com/lockstep/lockstep/internal/launcher"
+	"github.com/lockstep/lockstep/internal/proc"
 )
 
 func main() {
@@ -45,7 +45,7 @@ func main() {
 
 func describe(err error) string {
 	text := strings.TrimPrefix(err.Error(), "launch: ")
-	if f, ok := errors.AsType[*launch.RankError](err); ok && f.Log == "" && f.Host == host.Name() {
+	if f, ok := errors.AsType[*launch.RankError](err); ok && f.Log == "" && f.Host == proc.Hostname() {
 		text, _, _ = strings.Cut(text, "\n") // the rank has printed all of its message above
 	}
 	return text
@@ -74,15 +74,15 @@ func exitCode(err error) int {
 		return failure.ExitCode
 	}
 	_, program := errors.AsType[*exec.Error](err)
-	_, setting := errors.AsType[*supervise.SettingError](err)
+	_, setting := errors.AsType[*launcher.SettingError](err)
 	switch {
 	case setting:
 		return 2
-	case errors.Is(err, supervise.ErrKilled):
+	case errors.Is(err, launcher.ErrKilled):
 		return 128 + int(syscall.SIGINT)
 	case program && (errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist)):
 		return 127
-	case program, supervise.NotRunnable(err):
+	case program, launcher.NotRunnable(err):
 		return 126
 	}
 	return 1

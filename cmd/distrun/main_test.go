@@ -17,7 +17,7 @@ import (
 
 	"github.com/lockstep/lockstep/dist"
 	"github.com/lockstep/lockstep/dist/cluster"
-	"github.com/lockstep/lockstep/internal/testjob"
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
 // The test binary is also distrun and a program to start, under these links to it.

@@ -12,7 +12,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/lockstep/lockstep/internal/trace"
+	"github.com/lockstep/lockstep/internal/control/trace"
 )
 
 func main() {

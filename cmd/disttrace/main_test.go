@@ -7,8 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/lockstep/lockstep/internal/testjob"
-	"github.com/lockstep/lockstep/internal/trace"
+	"github.com/lockstep/lockstep/internal/control/trace"
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
 func TestItMergesARunningJob(t *testing.T) {

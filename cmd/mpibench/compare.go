@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockstep/lockstep/internal/results"
+	"github.com/lockstep/lockstep/internal/bench/results"
 )
 
 // compare prints the times of two saved runs side by side.

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lockstep/lockstep/internal/results"
+	"github.com/lockstep/lockstep/internal/bench/results"
 )
 
 const usage = `Usage: mpibench BENCHMARK[,BENCHMARK...] [flags]

@@ -13,9 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lockstep/lockstep/dist"
-	"github.com/lockstep/lockstep/internal/gpudouble"
-	"github.com/lockstep/lockstep/internal/results"
-	"github.com/lockstep/lockstep/internal/testjob"
+	"github.com/lockstep/lockstep/internal/bench/results"
+	"github.com/lockstep/lockstep/internal/testing/gpudouble"
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
 func TestSizes(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockstep/lockstep/internal/chart"
-	"github.com/lockstep/lockstep/internal/results"
+	"github.com/lockstep/lockstep/internal/bench/chart"
+	"github.com/lockstep/lockstep/internal/bench/results"
 )
 
 // plot draws saved runs: a row of two panels for each benchmark.

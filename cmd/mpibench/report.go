@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/dist"
-	"github.com/lockstep/lockstep/internal/results"
+	"github.com/lockstep/lockstep/internal/bench/results"
 	"github.com/lockstep/lockstep/mpi"
 )
 

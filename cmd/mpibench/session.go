@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/dist"
-	"github.com/lockstep/lockstep/internal/results"
+	"github.com/lockstep/lockstep/internal/bench/results"
 )
 
 // A session is one run of the benchmarks, as one rank sees it.

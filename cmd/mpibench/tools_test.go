@@ -10,10 +10,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/lockstep/lockstep/internal/results"
+	"github.com/lockstep/lockstep/internal/bench/results"
 )
 
-const sample = "../../internal/results/testdata/version1.json"
+const sample = "../../internal/bench/results/testdata/version1.json"
 
 // changed saves the sample with a change.
 func changed(t *testing.T, change func(r *results.Run)) string {

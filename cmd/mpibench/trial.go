@@ -7,7 +7,7 @@ import (
 	"strconv"
 
 	"github.com/lockstep/lockstep/dist"
-	"github.com/lockstep/lockstep/internal/results"
+	"github.com/lockstep/lockstep/internal/bench/results"
 )
 
 // A trial is one row: a benchmark with all its parameters chosen.

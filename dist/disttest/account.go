@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/internal/control"
-	"github.com/lockstep/lockstep/internal/supervise"
+	"github.com/lockstep/lockstep/internal/launcher"
 )
 
 // An account is what the children of one Run have left to their parent.
@@ -39,7 +39,7 @@ func readAccount(o order, ended error) (*account, error) {
 		return nil, err
 	}
 	for rank := range o.Ranks {
-		log, _ := os.ReadFile(supervise.LogPath(o.Dir, rank)) // a rank that never started has none
+		log, _ := os.ReadFile(launcher.LogPath(o.Dir, rank)) // a rank that never started has none
 		a.output = append(a.output, tidy(string(log), string(o.Test)))
 		showInputs(o.inputsLog(rank))
 	}
@@ -96,7 +96,7 @@ func (a *account) blame() (suspects []int, failure string) {
 			late = append(late, rank)
 		}
 	}
-	crash, _ := errors.AsType[*supervise.RankError](a.ended)
+	crash, _ := errors.AsType[*launcher.RankError](a.ended)
 	switch {
 	case crash != nil && a.results[crash.Rank] == nil:
 		return append([]int{crash.Rank}, suspects...), crash.Error()

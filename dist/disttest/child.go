@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockstep/lockstep/dist/cluster"
-	"github.com/lockstep/lockstep/internal/supervise"
+	"github.com/lockstep/lockstep/internal/launcher"
 )
 
 const orderVariable = "LOCKSTEP_DISTTEST"
@@ -52,7 +52,7 @@ func newChild(place cluster.Placement) (*child, error) {
 	}
 	var err error
 	if place.PMI { // mpirun would mix the ranks' output
-		err = redirect(supervise.LogPath(c.Dir, place.Rank))
+		err = redirect(launcher.LogPath(c.Dir, place.Rank))
 	}
 	if err = errors.Join(err, setTestFlags(c.Flags)); err != nil {
 		return nil, err

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lockstep/lockstep/internal/epitaph"
-	"github.com/lockstep/lockstep/internal/host"
+	"github.com/lockstep/lockstep/internal/launcher/exitreport"
+	"github.com/lockstep/lockstep/internal/proc"
 )
 
 // watch ends the process if the body hangs, since nothing can end a goroutine.
@@ -31,8 +31,8 @@ func (p *play) watch(left <-chan struct{}) {
 	case <-left:
 	case <-time.After(p.Timeout + slack):
 		message := fmt.Sprintf("%s hangs on rank %d (%s), %v after rank %d left the body; if it is only slow, raise dist.WithTimeout",
-			p.t.Name(), p.rank, host.Name(), p.Timeout+slack, *first)
-		epitaph.Leave(message)
+			p.t.Name(), p.rank, proc.Hostname(), p.Timeout+slack, *first)
+		exitreport.Leave(message)
 		fmt.Fprintf(os.Stderr, "disttest: %s\n\n%s\n", message, stacks())
 		os.Exit(1)
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/lockstep/lockstep/dist"
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/control"
-	"github.com/lockstep/lockstep/internal/store"
+	"github.com/lockstep/lockstep/internal/net/store"
 )
 
 // launched is the role of a rank that the user's launcher started.

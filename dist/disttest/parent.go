@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/dist/cluster"
-	"github.com/lockstep/lockstep/internal/store"
-	"github.com/lockstep/lockstep/internal/supervise"
+	"github.com/lockstep/lockstep/internal/launcher"
+	"github.com/lockstep/lockstep/internal/net/store"
 )
 
 // parent is the role of the process that plain "go test" starts. It is no rank.
@@ -84,8 +84,8 @@ func stage(t *testing.T, r request, ranks int, command []string, underMPI bool) 
 	env := append(cluster.Clean(os.Environ()), orderVariable+"="+string(text), store.TokenVariable+"="+token(),
 		"LOCKSTEP_INIT_METHOD="+os.Getenv("LOCKSTEP_INIT_METHOD"),
 		"GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE")) // by default the race detector pauses for 1 s at exit
-	place := supervise.Place{Count: ranks, Size: ranks, Nodes: 1, MasterAddr: o.Store.Addr().String(), MasterPort: int(o.Store.Port()), RunID: "disttest"}
-	job := supervise.Job{
+	place := launcher.Place{Count: ranks, Size: ranks, Nodes: 1, MasterAddr: o.Store.Addr().String(), MasterPort: int(o.Store.Port()), RunID: "disttest"}
+	job := launcher.Job{
 		Command: command, Dir: startDir, Count: ranks, Grace: time.Second,
 		Env:    func(rank int) []string { return slices.Concat(env, place.Variables(rank)) },
 		Stdout: io.Discard, Stderr: io.Discard, LogDir: o.Dir,
@@ -104,10 +104,10 @@ func stage(t *testing.T, r request, ranks int, command []string, underMPI bool) 
 		ctx, cancel = context.WithDeadlineCause(ctx, deadline.Add(-margin(deadline)/4), errors.New("the ranks hang, and -timeout is nearly over"))
 		defer cancel()
 	}
-	ended := supervise.Run(ctx, job)
-	if crash, ok := errors.AsType[*supervise.RankError](ended); ok {
+	ended := launcher.Run(ctx, job)
+	if crash, ok := errors.AsType[*launcher.RankError](ended); ok {
 		if crash.Log = ""; underMPI {
-			said, _ := os.ReadFile(supervise.LogPath(job.LogDir, 0)) // the code alone is a report
+			said, _ := os.ReadFile(launcher.LogPath(job.LogDir, 0)) // the code alone is a report
 			ended = fmt.Errorf("mpirun exited with code %d:\n%s", crash.ExitCode, said)
 		}
 	}

@@ -12,8 +12,8 @@ import (
 
 	"github.com/lockstep/lockstep/dist"
 	"github.com/lockstep/lockstep/internal/control"
-	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/supervise"
+	"github.com/lockstep/lockstep/internal/launcher"
+	"github.com/lockstep/lockstep/internal/proc"
 	"github.com/lockstep/lockstep/mpi"
 )
 
@@ -140,7 +140,7 @@ func (p *play) act() {
 			t.Error("disttest: the body ended its goroutine without returning")
 		}
 		if t.Failed() && !failedBefore && !p.impatient {
-			t.Logf("disttest: that was on rank %d (%s)", p.rank, host.Name())
+			t.Logf("disttest: that was on rank %d (%s)", p.rank, proc.Hostname())
 		}
 		p.conclude(comm, returned)
 	}()
@@ -180,7 +180,7 @@ func (p *play) color() int {
 
 // placeByVariables makes it look as if distrun had started just this test's ranks.
 func (p *play) placeByVariables() {
-	place := supervise.Place{
+	place := launcher.Place{
 		First: p.rank - p.localRank, Count: p.ranks, Size: p.ranks, Nodes: 1,
 		MasterAddr: p.store.Addr().String(), MasterPort: int(p.store.Port()), RunID: p.name,
 	}
@@ -194,7 +194,7 @@ func (p *play) placeByVariables() {
 func (p *play) conclude(comm *mpi.Comm, returned bool) {
 	t := p.t
 	t.Helper()
-	mine := verdict{Failed: t.Failed(), Skipped: t.Skipped(), Host: host.Name()}
+	mine := verdict{Failed: t.Failed(), Skipped: t.Skipped(), Host: proc.Hostname()}
 	err := p.announce(mine)
 	if mine.Failed || mine.Skipped { // at once, to release the ranks that wait in a call
 		_ = finalize() // the test's own failure says more

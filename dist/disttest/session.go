@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/dist/cluster"
-	"github.com/lockstep/lockstep/internal/store"
+	"github.com/lockstep/lockstep/internal/net/store"
 	"github.com/lockstep/lockstep/mpi"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/lockstep/lockstep/dist"
 	"github.com/lockstep/lockstep/dist/disttest"
-	"github.com/lockstep/lockstep/internal/testjob"
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
 var alone testjob.Launcher

@@ -14,7 +14,7 @@ import (
 	"github.com/lockstep/lockstep/dist"
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/choices"
-	"github.com/lockstep/lockstep/internal/store"
+	"github.com/lockstep/lockstep/internal/net/store"
 )
 
 // A Config describes this node's part of a job. The zero Config is one rank.

@@ -14,10 +14,10 @@ import (
 	"strings"
 
 	"github.com/lockstep/lockstep/internal/control"
-	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/mesh"
-	"github.com/lockstep/lockstep/internal/store"
-	"github.com/lockstep/lockstep/internal/supervise"
+	"github.com/lockstep/lockstep/internal/launcher"
+	"github.com/lockstep/lockstep/internal/net/mesh"
+	"github.com/lockstep/lockstep/internal/net/store"
+	"github.com/lockstep/lockstep/internal/proc"
 )
 
 // The launchers meet at a store as ranks would. Each files a profile; node 0 answers
@@ -30,7 +30,7 @@ const keyPrefix = "launch/1/"
 type profile struct {
 	Host    string
 	Procs   int
-	Network host.ID
+	Network proc.ID
 }
 
 type invitation struct {
@@ -39,7 +39,7 @@ type invitation struct {
 }
 
 type welcome struct {
-	Place supervise.Place
+	Place launcher.Place
 	Hosts []string
 }
 
@@ -49,11 +49,11 @@ func meet(ctx context.Context, cfg Config) (*nodes, error) {
 		fmt.Errorf("%w after %v; if nodes are slow to start, raise LOCKSTEP_INIT_TIMEOUT", context.DeadlineExceeded, cfg.initTimeout))
 	defer cancel()
 	n := &nodes{
-		place: supervise.Place{
+		place: launcher.Place{
 			Count: cfg.ProcsPerNode, Size: cfg.ProcsPerNode, Node: cfg.NodeRank, Nodes: cfg.Nodes,
 			RunID: rand.Text(), MaxRestarts: cfg.MaxRestarts,
 		},
-		hosts: []string{host.Name()}, reports: make(chan report, 3*cfg.Nodes), closed: make(chan struct{}),
+		hosts: []string{proc.Hostname()}, reports: make(chan report, 3*cfg.Nodes), closed: make(chan struct{}),
 	}
 	if err := n.meet(ctx, cfg); err != nil {
 		n.close()
@@ -91,7 +91,7 @@ func (n *nodes) meet(ctx context.Context, cfg Config) error {
 	} else if err != nil {
 		return fmt.Errorf("the nodes could not meet (a rank here is a node rank, and the world size the number of nodes): %w", err)
 	}
-	mine := profile{host.Name(), cfg.ProcsPerNode, host.Identify().Network}
+	mine := profile{proc.Hostname(), cfg.ProcsPerNode, proc.Identify().Network}
 	if cfg.NodeRank == 0 {
 		err = n.invite(ctx, session, mine)
 	} else if err = n.attend(ctx, session, mine); err == nil && !inFile {

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockstep/lockstep/internal/supervise"
+	"github.com/lockstep/lockstep/internal/launcher"
 )
 
 // Each node's launcher has a connection to node 0's, which repeats every report to
@@ -37,7 +37,7 @@ type report struct {
 
 // nodes is one launcher's view of all.
 type nodes struct {
-	place   supervise.Place
+	place   launcher.Place
 	hosts   []string
 	reports chan report
 	closed  chan struct{}
@@ -147,7 +147,7 @@ func (n *nodes) tally(stop func()) outcome {
 		}
 	}
 	// A launcher's trouble explains a rank that has merely lost a peer.
-	if cause := supervise.Cause(failures); cause != nil && (o.err == nil || cause.Lost < 0) {
+	if cause := launcher.Cause(failures); cause != nil && (o.err == nil || cause.Lost < 0) {
 		o.err, o.blamed = cause, sources[slices.Index(failures, cause)]
 	}
 	return o

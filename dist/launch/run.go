@@ -12,8 +12,8 @@ import (
 	"sync/atomic"
 
 	"github.com/lockstep/lockstep/dist/cluster"
-	"github.com/lockstep/lockstep/internal/store"
-	"github.com/lockstep/lockstep/internal/supervise"
+	"github.com/lockstep/lockstep/internal/launcher"
+	"github.com/lockstep/lockstep/internal/net/store"
 )
 
 // A RankError describes the rank whose failure ended a job. Find it with errors.As.
@@ -25,7 +25,7 @@ import (
 //	Message  string         // under Spawn, the text of its error or panic
 //	Lost     int            // a rank that it had lost before it failed, or -1
 //	Log      string         // the file with its output, under Config.LogDir
-type RankError = supervise.RankError
+type RankError = launcher.RankError
 
 // Run starts this node's ranks of a program, with the variables that torchrun would
 // give them, and returns when the job has ended on all nodes. Rank 0 gets the
@@ -33,10 +33,10 @@ type RankError = supervise.RankError
 func Run(ctx context.Context, cfg Config, program string, args ...string) error {
 	cfg, err := cfg.complete(nil)
 	if err != nil {
-		return named(&supervise.SettingError{Err: err})
+		return named(&launcher.SettingError{Err: err})
 	}
 	if program, err = exec.LookPath(program); err == nil {
-		err = (&launcher{Config: cfg, command: append([]string{program}, args...)}).run(ctx)
+		err = (&nodeLauncher{Config: cfg, command: append([]string{program}, args...)}).run(ctx)
 	}
 	return named(err)
 }
@@ -48,8 +48,8 @@ func named(err error) error {
 	return nil
 }
 
-// A launcher is one node's part of a job, over all its attempts.
-type launcher struct {
+// A nodeLauncher is one node's part of a job, over all its attempts.
+type nodeLauncher struct {
 	Config
 	command []string
 	dir     string
@@ -59,7 +59,7 @@ type launcher struct {
 	ending  atomic.Bool // a signal has asked the job to end
 }
 
-func (l *launcher) run(ctx context.Context) error {
+func (l *nodeLauncher) run(ctx context.Context) error {
 	if l.LogDir != "" {
 		if err := os.MkdirAll(l.LogDir, 0o777); err != nil {
 			return fmt.Errorf("cannot make the folder for the logs: %w", err)
@@ -77,7 +77,7 @@ func (l *launcher) run(ctx context.Context) error {
 	if token := os.Getenv(store.TokenVariable); token != "" {
 		l.env = append(l.env, store.TokenVariable+"="+token)
 	}
-	if limits := supervise.ThreadLimits(l.env, l.ProcsPerNode); len(limits) > 0 {
+	if limits := launcher.ThreadLimits(l.env, l.ProcsPerNode); len(limits) > 0 {
 		l.env = append(l.env, limits...)
 		if l.NodeRank == 0 {
 			l.say("each rank gets %s by default", strings.Join(limits, " and "))
@@ -96,13 +96,13 @@ func (l *launcher) run(ctx context.Context) error {
 
 // attempt runs the ranks once, and returns the outcome on which all nodes agree.
 // final says that a restart is not wanted or not possible.
-func (l *launcher) attempt(ctx context.Context, n *nodes, place supervise.Place) (final bool, err error) {
+func (l *nodeLauncher) attempt(ctx context.Context, n *nodes, place launcher.Place) (final bool, err error) {
 	running, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	tallied := make(chan outcome, 1)
 	go func() { tallied <- n.tally(func() { stop(errElsewhere) }) }()
 
-	own := supervise.Run(running, supervise.Job{
+	own := launcher.Run(running, launcher.Job{
 		Command: l.command, Dir: l.dir, First: place.First, Count: place.Count,
 		Env:   func(rank int) []string { return slices.Concat(l.env, place.Variables(rank)) },
 		Stdin: os.Stdin, Stdout: l.Stdout, Stderr: l.Stderr,
@@ -127,7 +127,7 @@ func (l *launcher) attempt(ctx context.Context, n *nodes, place supervise.Place)
 		case <-ctx.Done():
 			return true, firstOf(own, context.Cause(ctx))
 		case sig := <-l.signals:
-			if supervise.Ends(sig) {
+			if launcher.Ends(sig) {
 				return true, firstOf(own, fmt.Errorf("%v while waiting for the other nodes to finish", sig))
 			}
 		}
@@ -144,12 +144,12 @@ func firstOf(err, otherwise error) error {
 }
 
 // catchSignals feeds l.signals until the function that it returns is called.
-func (l *launcher) catchSignals() (release func()) {
-	caught, stop := supervise.Notify()
+func (l *nodeLauncher) catchSignals() (release func()) {
+	caught, stop := launcher.Notify()
 	l.signals = make(chan os.Signal, cap(caught))
 	go func() {
 		for sig := range caught {
-			if supervise.Ends(sig) {
+			if launcher.Ends(sig) {
 				l.ending.Store(true)
 			}
 			select {
@@ -164,6 +164,6 @@ func (l *launcher) catchSignals() (release func()) {
 	}
 }
 
-func (l *launcher) say(format string, args ...any) {
+func (l *nodeLauncher) say(format string, args ...any) {
 	_, _ = fmt.Fprintf(l.Stderr, "%s: %s\n", filepath.Base(os.Args[0]), fmt.Sprintf(format, args...)) // nobody is left to tell
 }

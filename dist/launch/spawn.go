@@ -13,8 +13,8 @@ import (
 
 	"github.com/lockstep/lockstep/dist"
 	"github.com/lockstep/lockstep/dist/cluster"
-	"github.com/lockstep/lockstep/internal/epitaph"
-	"github.com/lockstep/lockstep/internal/host"
+	"github.com/lockstep/lockstep/internal/launcher/exitreport"
+	"github.com/lockstep/lockstep/internal/proc"
 )
 
 // spawnVariable tells a rank which of the program's calls of Spawn started it, from 1.
@@ -82,7 +82,7 @@ func spawn(ctx context.Context, given Config, call int64, run body, opts []dist.
 	if err != nil {
 		return fmt.Errorf("launch: cannot find this program's file: %w", err)
 	}
-	l := &launcher{Config: cfg, command: append([]string{program}, os.Args[1:]...), dir: startDir, env: []string{fmt.Sprint(spawnVariable, "=", call)}}
+	l := &nodeLauncher{Config: cfg, command: append([]string{program}, os.Args[1:]...), dir: startDir, env: []string{fmt.Sprint(spawnVariable, "=", call)}}
 	return named(l.run(ctx))
 }
 
@@ -109,7 +109,7 @@ func join(ctx context.Context, run body, opts []dist.Option) (err error) {
 	// After an error Finalize could wait for ranks that are busy, or have them fail
 	// and end the job before the caller has printed the cause.
 	if err := run(ctx, world); err != nil {
-		return fmt.Errorf("rank %d (%s): %w", world.Rank(), host.Name(), err)
+		return fmt.Errorf("rank %d (%s): %w", world.Rank(), proc.Hostname(), err)
 	}
 	if dist.World() != nil {
 		return dist.Finalize()
@@ -129,7 +129,7 @@ func serve(ctx context.Context, run body, opts []dist.Option) {
 			defer syscall.Exit(0)
 			os.Exit(0)
 		}
-		if !epitaph.Leave(err.Error()) {
+		if !exitreport.Leave(err.Error()) {
 			fmt.Fprintf(os.Stderr, "rank %s: %v\n", os.Getenv("RANK"), err)
 		}
 		os.Exit(1)

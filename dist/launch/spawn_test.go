@@ -17,7 +17,7 @@ import (
 
 	"github.com/lockstep/lockstep/dist"
 	"github.com/lockstep/lockstep/dist/launch"
-	"github.com/lockstep/lockstep/internal/testjob"
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
 // With the arguments "app MODE RANKS" the test binary is a program that calls Spawn.

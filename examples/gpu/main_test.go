@@ -5,8 +5,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/lockstep/lockstep/internal/gpudouble"
-	"github.com/lockstep/lockstep/internal/testjob"
+	"github.com/lockstep/lockstep/internal/testing/gpudouble"
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
 func TestOnTheDouble(t *testing.T) {

@@ -20,10 +20,10 @@ import (
 
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/backend/gloo"
-	"github.com/lockstep/lockstep/internal/backend/link"
+	"github.com/lockstep/lockstep/internal/backend/tcp"
 	"github.com/lockstep/lockstep/internal/backend/ucc"
-	"github.com/lockstep/lockstep/internal/store"
-	"github.com/lockstep/lockstep/internal/testjob"
+	"github.com/lockstep/lockstep/internal/net/store"
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
 // A rank is a process with an open library.
@@ -65,7 +65,7 @@ func onEachLibrary(t *testing.T, ranks, survivors int, body func(r rank)) {
 func runRank(t *testing.T, size int, open func(backend.Bootstrap) (backend.Backend, error), body func(r rank)) {
 	me, err := strconv.Atoi(os.Getenv("RANK"))
 	require.NoError(t, err)
-	boot, err := link.Open(t.Context(), store.Config{URL: os.Getenv("STORE"), Rank: me, Size: size})
+	boot, err := tcp.Open(t.Context(), store.Config{URL: os.Getenv("STORE"), Rank: me, Size: size})
 	require.NoError(t, err)
 	b, err := open(boot)
 	require.NoError(t, err)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/lockstep/lockstep/internal/segment"
+	"github.com/lockstep/lockstep/internal/mem/segment"
 )
 
 // These tests kill and freeze a real process. No launcher is involved, because it

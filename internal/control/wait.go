@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockstep/lockstep/internal/progress"
+	"github.com/lockstep/lockstep/internal/native/progress"
 )
 
 // A Bed is where a waiter sleeps once it has tired of polling.

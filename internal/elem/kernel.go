@@ -15,7 +15,7 @@ import "C"
 import (
 	"unsafe"
 
-	"github.com/lockstep/lockstep/internal/pace"
+	"github.com/lockstep/lockstep/internal/native/pace"
 )
 
 // These compile only while kernel.h ends its lists on the same values as Go.

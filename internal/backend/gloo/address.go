@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lockstep/lockstep/internal/host"
+	"github.com/lockstep/lockstep/internal/proc"
 )
 
 const interfaceVariable = "GLOO_SOCKET_IFNAME"
@@ -108,7 +108,7 @@ func addressesOf(interfaces ...net.Interface) []netip.Addr {
 func hostAddresses() []netip.Addr {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host.Name())
+	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", proc.Hostname())
 	for i := range addresses {
 		addresses[i] = addresses[i].Unmap()
 	}

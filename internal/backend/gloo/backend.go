@@ -25,7 +25,7 @@ import (
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/backend/meeting"
 	"github.com/lockstep/lockstep/internal/backend/pairwise"
-	"github.com/lockstep/lockstep/internal/host"
+	"github.com/lockstep/lockstep/internal/proc"
 )
 
 // Probe describes the library, or says why it cannot be used.
@@ -57,7 +57,7 @@ func (l *library) Connect(ctx context.Context, ranks []int, id uint32) (backend.
 	c := &messenger{ranks: slices.Clone(ranks), pending: map[*message]bool{}}
 	err := meeting.Hold(ctx, l.boot, ranks, id, func(m *meeting.Meeting) error {
 		c.rank = m.Rank
-		own := host.Identify().Network
+		own := proc.Identify().Network
 		networks, err := m.AllGather(own[:])
 		if err != nil {
 			return err

@@ -2,8 +2,8 @@ package mpi
 
 import (
 	"github.com/lockstep/lockstep/internal/backend"
-	"github.com/lockstep/lockstep/internal/progress"
-	"github.com/lockstep/lockstep/internal/trade"
+	"github.com/lockstep/lockstep/internal/native/progress"
+	"github.com/lockstep/lockstep/internal/native/trade"
 	"github.com/lockstep/lockstep/mpi"
 )
 

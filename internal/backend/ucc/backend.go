@@ -14,8 +14,8 @@ import (
 
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/backend/meeting"
-	"github.com/lockstep/lockstep/internal/dl"
-	"github.com/lockstep/lockstep/internal/signals"
+	"github.com/lockstep/lockstep/internal/native/dl"
+	"github.com/lockstep/lockstep/internal/native/signals"
 )
 
 // engine is the process's context. It is never destroyed: that would wait, with no

@@ -15,8 +15,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/lockstep/lockstep/internal/dl"
-	"github.com/lockstep/lockstep/internal/signals"
+	"github.com/lockstep/lockstep/internal/native/dl"
+	"github.com/lockstep/lockstep/internal/native/signals"
 )
 
 const (

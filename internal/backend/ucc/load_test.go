@@ -9,8 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/lockstep/lockstep/internal/dl"
-	"github.com/lockstep/lockstep/internal/testjob"
+	"github.com/lockstep/lockstep/internal/native/dl"
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
 // inProcess runs body in a process of its own, since a library is loaded for good.

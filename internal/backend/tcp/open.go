@@ -1,0 +1,123 @@
+package tcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strconv"
+
+	"github.com/lockstep/lockstep/internal/backend"
+	"github.com/lockstep/lockstep/internal/backend/pairwise"
+	"github.com/lockstep/lockstep/internal/mem/record"
+	"github.com/lockstep/lockstep/internal/net/mesh"
+	"github.com/lockstep/lockstep/internal/net/store"
+	"github.com/lockstep/lockstep/internal/proc"
+)
+
+// Open meets the other ranks at a store, and connects to them. It is then done with
+// the store.
+func Open(ctx context.Context, cfg store.Config) (*Backend, error) {
+	dir, err := store.Join(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	b, err := open(ctx, dir, cfg.Rank, cfg.Size)
+	if err = errors.Join(err, dir.Close()); err != nil {
+		if b != nil {
+			_ = b.Close() // err says more
+		}
+		return nil, fmt.Errorf("after the ranks had met at %s: %w", cfg.URL, err)
+	}
+	return b, nil
+}
+
+func open(ctx context.Context, dir *store.Session, rank, size int) (*Backend, error) {
+	token := mesh.NewToken()
+	if rank == 0 {
+		if err := dir.Set(ctx, "token", token[:]); err != nil {
+			return nil, err
+		}
+	} else if err := get(ctx, dir, "token", &token); err != nil {
+		return nil, err
+	}
+	at, err := listenAt(ctx, dir, rank, size)
+	if err != nil {
+		return nil, err
+	}
+	m, err := mesh.Listen(rank, token, at)
+	if err != nil {
+		return nil, err
+	}
+	b := newBackend(m, backend.Place{Rank: rank, Size: size})
+	return b, b.tradeCards(ctx, dir)
+}
+
+// listenAt returns the address to listen on, or zero for all of them.
+func listenAt(ctx context.Context, dir *store.Session, rank, size int) (netip.Addr, error) {
+	if at := dir.LocalAddr(); at.IsValid() {
+		return at, nil
+	}
+	mine, at := proc.Identify().Network, mesh.Loopback
+	if err := dir.Set(ctx, "network/"+strconv.Itoa(rank), mine[:]); err != nil {
+		return at, err
+	}
+	for peer := range size {
+		var theirs proc.ID
+		if err := get(ctx, dir, "network/"+strconv.Itoa(peer), &theirs); err != nil || theirs != mine {
+			return netip.Addr{}, err
+		}
+	}
+	return at, nil
+}
+
+// tradeCards reads from the store only the cards of the few peers that an all-gather
+// sends to, and gets the rest from that all-gather. Otherwise the server's work would
+// grow with the square of the ranks. When it returns on any rank, all have done their Gets.
+func (b *Backend) tradeCards(ctx context.Context, dir *store.Session) error {
+	rank, size := b.place.Rank, b.place.Size
+	cards, mine := make([]mesh.Card, size), b.mesh.Card()
+	if err := dir.Set(ctx, "card/"+strconv.Itoa(rank), record.Of(&mine)); err != nil {
+		return err
+	}
+	for _, peer := range pairwise.AllGatherReceivers(rank, size) {
+		if err := get(ctx, dir, "card/"+strconv.Itoa(peer), &cards[peer]); err != nil {
+			return err
+		}
+		b.mesh.Learn(peer, cards[peer])
+	}
+
+	everyone := make([]int, size)
+	for i := range everyone {
+		everyone[i] = i
+	}
+	c := b.connect(everyone, meetingID)
+	op, err := c.AllGather(record.Bytes(cards), record.Of(&mine))
+	for done := false; err == nil; {
+		if done, err = op.Poll(); done {
+			for peer, card := range cards {
+				b.mesh.Learn(peer, card)
+			}
+			return c.Close()
+		}
+		if err == nil {
+			select {
+			case <-c.Changed():
+			case <-ctx.Done():
+				err = fmt.Errorf("some have not connected to each other; is a firewall in the way? %w", context.Cause(ctx))
+			}
+		}
+	}
+	return err
+}
+
+// meetingID is that of the Comm that is used only here.
+const meetingID = 1<<32 - 1
+
+func get[T mesh.Token | mesh.Card | proc.ID](ctx context.Context, dir *store.Session, key string, value *T) error {
+	got, err := dir.Get(ctx, key)
+	if into := record.Of(value); err == nil && (copy(into, got) != len(into) || len(got) > len(into)) {
+		return fmt.Errorf("the store holds %d bytes for %s, not %d; do all ranks run the same build?", len(got), key, len(into))
+	}
+	return err
+}

@@ -1,0 +1,118 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/lockstep/lockstep/internal/bench/results"
+)
+
+// ours returns the peer that runs mpibench with these flags.
+func (c *comparison) ours(name, title string, flags ...string) *peer {
+	run := func(ctx context.Context, l *layout, cells []cell) (map[cell]float64, error) {
+		var names []string
+		sizes := l.sizes[:1] // which a barrier ignores
+		for _, at := range cells {
+			names = append(names, at.collective)
+		}
+		if cells[0].size > 0 {
+			sizes = nil
+			for _, at := range cells {
+				if at.size > 0 && !slices.Contains(sizes, at.size) {
+					sizes = append(sizes, at.size)
+				}
+			}
+		}
+		run, err := c.mpibench(ctx, l, strings.Join(slices.Compact(names), ","), sizes, append([]string{"-time", c.budget.String()}, flags...))
+		if err != nil {
+			return nil, err
+		}
+		times := map[cell]float64{}
+		for _, at := range cells {
+			i := slices.IndexFunc(run.Rows, func(row results.Row) bool { return at.matches(row, l.ranks) })
+			if i < 0 {
+				return nil, fmt.Errorf("mpibench gave no row for %v", at)
+			}
+			row := run.Rows[i]
+			times[at] = []float64{row.Time, row.Median, row.P99}[slices.Index(statistics, c.by)]
+			if name == "growth" {
+				l.extra[at.size][len(l.extra[at.size])] = float64(row.Extra) / (1 << 20)
+			}
+		}
+		return times, nil
+	}
+	return &peer{name: name, title: title, run: run}
+}
+
+func (c *comparison) mpibench(ctx context.Context, l *layout, benchmarks string, sizes []int, flags []string) (*results.Run, error) {
+	saved := filepath.Join(c.work, "run.json")
+	// Like the peers, it checks each size once, before it is timed.
+	args := []string{filepath.Join(c.work, "mpibench"), benchmarks, "-sizes", joinInts(sizes), "-c", "0", "-json", saved}
+	if _, err := output(ctx, slices.Concat(c.launch(c.home, l), args, flags)...); err != nil {
+		return nil, err
+	}
+	run, err := results.Read(saved)
+	if err != nil {
+		return nil, err
+	}
+	if len(run.Ranks) != l.ranks {
+		return nil, fmt.Errorf("mpibench saw %d of %d ranks", len(run.Ranks), l.ranks)
+	}
+	for host, ranks := range l.hosts {
+		for _, rank := range ranks {
+			if want := fmt.Sprint("node", host+1); run.Ranks[rank].Host != want {
+				return nil, fmt.Errorf("the launcher did not put rank %d on %s", rank, want)
+			}
+		}
+	}
+	return run, nil
+}
+
+// matches reports whether the row is that of the cell, whose size mpibench rounds to
+// whole elements for each rank.
+func (c cell) matches(row results.Row, ranks int) bool {
+	unit, datatype := 4, "float"
+	switch {
+	case c.collective == "barrier":
+		return row.Benchmark == c.collective
+	case c.variant != "" && c.variant != inPieces:
+		unit, datatype = 2, c.variant
+	case c.collective != "allreduce" && c.collective != "broadcast":
+		unit *= ranks
+	}
+	return row.Benchmark == c.collective && row.Type == datatype && row.Size == max(c.size/unit, 1)*unit && (row.Pieces > 1) == (c.variant == inPieces)
+}
+
+// measureTraffic finds what a host sends in the largest all-reduce. Two jobs differ only
+// in their number of calls, so that starting and ending cancel out.
+func (c *comparison) measureTraffic(ctx context.Context, l *layout) error {
+	const few, more = 3, 7
+	size := slices.Max(l.sizes)
+	var sent [3][2]int // before, between and after; by host
+	for i, calls := range []int{0, few, more} {
+		if calls > 0 {
+			if _, err := c.mpibench(ctx, l, "allreduce", []int{size}, []string{"-backend", "mpi", "-api", c.api, "-w", "0", "-n", strconv.Itoa(calls)}); err != nil {
+				return err
+			}
+		}
+		for host := range sent[i] {
+			text, err := output(ctx, c.testbed("sent", fmt.Sprint("node", host+1))...)
+			if err != nil {
+				return err
+			}
+			if sent[i][host], err = strconv.Atoi(strings.TrimSpace(text)); err != nil {
+				return err
+			}
+		}
+	}
+	l.traffic = 0
+	for host := range 2 {
+		first, second := sent[1][host]-sent[0][host], sent[2][host]-sent[1][host]
+		l.traffic = max(l.traffic, float64(second-first)/float64((more-few)*size))
+	}
+	return nil
+}

@@ -1,0 +1,153 @@
+package hierarchy
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/elem"
+	"github.com/lockstep/lockstep/internal/engine"
+	"github.com/lockstep/lockstep/internal/mem/scratch"
+)
+
+// MaxLanes is the most lanes that a group has.
+const MaxLanes = 8
+
+// leader is the leader's rank within its node.
+const leader = 0
+
+// Slot returns the largest outbox within a node, for a group of the given size.
+func Slot(ranks int) int { return max(512<<10, ranks*engine.BlockAlign) }
+
+// A Config describes a member's place, and makes the media of its levels.
+type Config struct {
+	Monitor *control.Monitor
+	Nodes   []int // by member, numbered in the order of their first members
+	Lanes   int   // the most to use; the same on all members
+	Slot    int   // overrides the function Slot
+	// Flat connects all members. The Medium owns it, even if New fails.
+	Flat engine.Medium
+	// Node is called if the member's node has others.
+	Node func(control.Party) engine.Medium
+	// Lane is called if the member is in a lane.
+	Lane func(p control.Party, lane int, members []int) (engine.Medium, error)
+}
+
+// A level is the part of a engine.Medium that serves within a node.
+type level interface {
+	Stage(r *engine.Route) []byte
+	Deliver(r *engine.Route) (*elem.Rows, error)
+	Rest()
+	Close() error
+}
+
+// A Medium is one member's end of a group on two levels.
+type Medium struct {
+	engine.Medium // the flat one, which also carries messages
+
+	monitor    *control.Monitor
+	rank, size int
+	nodeOf     []int   // by member
+	members    [][]int // by node
+	home       int     // this member's node
+	local      int     // its rank there
+	widest     int     // the most members on a node
+	lanes      int
+	slot       int
+
+	node   level
+	within engine.Limits  // the node's; zero if it has one member
+	lane   *engine.Engine // nil if this member is in none
+
+	agreed bool         // all members are known to be in the same call
+	route  engine.Route // of the round within the node
+	staged []byte       // this member's outbox, from Stage to Deliver
+	rows   elem.Rows
+	bounds []int
+	packed scratch.Buffer // a leader's blocks, node by node
+	sorted scratch.Buffer // and in rank order
+}
+
+// New returns a member's medium.
+func New(c Config) (*Medium, error) {
+	m := &Medium{
+		Medium: c.Flat, monitor: c.Monitor, rank: c.Monitor.Config().Member, size: len(c.Nodes),
+		nodeOf: c.Nodes, members: make([][]int, slices.Max(c.Nodes)+1), lanes: c.Lanes, slot: c.Slot,
+	}
+	if m.slot == 0 {
+		m.slot = Slot(m.size)
+	}
+	for member, node := range c.Nodes {
+		m.members[node] = append(m.members[node], member)
+	}
+	for _, members := range m.members {
+		m.lanes, m.widest = min(m.lanes, len(members)), max(m.widest, len(members))
+	}
+	m.home = c.Nodes[m.rank]
+	m.local = slices.Index(m.members[m.home], m.rank)
+	m.bounds = make([]int, len(m.members)+1)
+	party := func(rank, size int) control.Party {
+		return control.Party{Monitor: c.Monitor, Rank: rank, Size: size, Mismatch: func([]control.Header) error { return errDiffer }}
+	}
+
+	if m.local < m.lanes {
+		inLane := make([]int, len(m.members))
+		for node, members := range m.members {
+			inLane[node] = members[m.local]
+		}
+		medium, err := c.Lane(party(m.home, len(inLane)), m.local, inLane)
+		if err != nil {
+			return nil, errors.Join(err, c.Flat.Close())
+		}
+		m.lane = engine.New(m.home, len(inLane), medium)
+	}
+	if m.node = new(solo); len(m.members[m.home]) > 1 {
+		node := c.Node(party(m.local, len(m.members[m.home])))
+		m.node, m.within = node, node.Limits()
+	}
+	return m, nil
+}
+
+// Limits implements engine.Medium.
+func (m *Medium) Limits() engine.Limits {
+	l, each := m.Medium.Limits(), m.slot/m.size&^(engine.BlockAlign-1)
+	return engine.Limits{Broadcast: m.slot, Common: min(l.Common, each), Personal: min(l.Personal, each), Direct: min(l.Direct, each)}
+}
+
+// Rest implements engine.Medium.
+func (m *Medium) Rest() {
+	m.agreed, m.staged, m.rows = false, nil, elem.Rows{}
+	m.Medium.Rest()
+	m.node.Rest()
+	if m.lane != nil {
+		m.lane.Rest()
+	}
+	m.packed.Release()
+	m.sorted.Release()
+}
+
+// Close implements engine.Medium.
+func (m *Medium) Close() error {
+	err := errors.Join(m.Medium.Close(), m.node.Close())
+	if m.lane != nil {
+		err = errors.Join(err, m.lane.Close())
+	}
+	return err
+}
+
+// stage starts a round within the node. from and to are ranks there.
+func (m *Medium) stage(from, to, block int) []byte {
+	m.route = engine.Route{From: from, To: to, Block: block}
+	return m.node.Stage(&m.route)
+}
+
+// solo stands in for the shared memory of a node that has one member.
+type solo struct {
+	outbox scratch.Buffer
+	rows   elem.Rows
+}
+
+func (s *solo) Stage(r *engine.Route) []byte              { return s.outbox.Reserve(r.Block) }
+func (s *solo) Deliver(*engine.Route) (*elem.Rows, error) { return &s.rows, nil }
+func (s *solo) Rest()                                     { s.outbox.Release() }
+func (*solo) Close() error                                { return nil }

@@ -1,0 +1,350 @@
+package shm
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+	"pgregory.net/rapid"
+
+	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/engine"
+	"github.com/lockstep/lockstep/internal/mem/memcopy"
+	"github.com/lockstep/lockstep/internal/mem/segment"
+)
+
+func TestMain(m *testing.M) {
+	runtime.GOMAXPROCS(32) // a thread for each rank, as processes would have
+	// The same programs in every run, unless -rapid.seed asks for others.
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	os.Exit(m.Run())
+}
+
+// tiny puts every boundary within a few thousand bytes.
+var tiny = Tuning{
+	Patience: 4 * time.Millisecond, Tray: 256, Slot: 1024, Direct: 320, Piece: 384, Ring: 1024,
+	LargeFrom: 4096, ScatterChainFrom: 2048, Chunk: 512, ChainDepth: 3, SharedFrom: 512, Tile: 192,
+}
+
+// pulling is tiny with every call pulled that can be.
+var pulling = func() Tuning {
+	t := tiny
+	t.PullFrom, t.PullCommonUpTo, t.AlwaysPull = 320, 16, true
+	return t
+}()
+
+func drawTuning(t *rapid.T) Tuning {
+	tuning := pulling
+	tuning.Spins = rapid.SampledFrom([]int{0, 20}).Draw(t, "spins")
+	tuning.Linger = rapid.SampledFrom([]int{0, 20}).Draw(t, "linger")
+	tuning.FirstTouch = rapid.Bool().Draw(t, "first touch")
+	tuning.Fan = rapid.SampledFrom([]int{0, 0, 2, 3}).Draw(t, "fan")
+	tuning.Slot = rapid.SampledFrom([]int{1024, 8192}).Draw(t, "slot")
+	tuning.Spread = rapid.SampledFrom([]int{0, 512}).Draw(t, "spread")
+	tuning.ChainDepth = rapid.SampledFrom([]int{3, 1, 0}).Draw(t, "depth")
+	tuning.PullFrom = rapid.SampledFrom([]int{0, 320}).Draw(t, "pull from")
+	tuning.AlwaysPull, tuning.MostPause = rapid.Bool().Draw(t, "always pull"), 1
+	tuning.StreamFrom = rapid.SampledFrom([]int{0, 4096}).Draw(t, "stream from")
+	tuning.Copy = rapid.SampledFrom([]memcopy.Way{memcopy.Builtin, memcopy.Vector}).Draw(t, "copy")
+	return tuning
+}
+
+// A player is a goroutine's rank.
+type player struct {
+	*engine.Engine
+	rank    int
+	monitor *control.Monitor
+	medium  *Medium
+	regions []*Region
+	ctx     context.Context
+}
+
+type group struct {
+	players []*player
+	segment *segment.Segment
+}
+
+func newGroup(t require.TestingT, ranks int, tuning Tuning) *group {
+	boardSize := segment.PageAlign(control.NodeBoardSize(ranks))
+	s, _, err := segment.Create(boardSize + Size(ranks, tuning))
+	require.NoError(t, err)
+	g, members := &group{segment: s}, make([]int, ranks)
+	for rank := range members {
+		members[rank] = rank
+	}
+	for rank := range members {
+		board := control.NewNodeBoard(s.Bytes(), rank, ranks, members, func(int) bool { return true })
+		monitor := control.NewMonitor(control.Config{Member: rank, Ranks: members, Timeout: time.Minute}, board)
+		medium := New(s.Bytes()[boardSize:], tuning, monitor.Whole())
+		g.players = append(g.players, &player{Engine: engine.New(rank, ranks, medium), rank: rank, monitor: monitor, medium: medium, ctx: context.Background()})
+	}
+	return g
+}
+
+// share gives the group one more region.
+func (g *group) share(t require.TestingT, size int) {
+	size = g.players[0].medium.RegionSize(size)
+	first, ticket, err := segment.Create(size)
+	require.NoError(t, err)
+	for _, p := range g.players {
+		s, err := segment.Attach(ticket, size)
+		require.NoError(t, err)
+		r, err := p.medium.NewRegion(s)
+		require.NoError(t, err)
+		r.Shelve()
+		p.regions = append(p.regions, r)
+	}
+	require.NoError(t, first.Close())
+}
+
+func (g *group) close(t require.TestingT) {
+	for _, p := range g.players {
+		require.NoError(t, p.Close())
+		for _, r := range p.regions {
+			r.Close()
+		}
+	}
+	require.NoError(t, g.segment.Close())
+}
+
+// A step is one call, as each rank makes and checks it.
+type step struct {
+	call control.Call
+	run  func(p *player) error
+}
+
+// call makes one call as dist would.
+func (p *player) call(h control.Header, run func(p *player) error) error {
+	defer p.monitor.End()
+	if err := p.monitor.Begin(p.ctx, &h, nil); err != nil {
+		return err
+	}
+	defer p.Rest()
+	err := run(p)
+	if errors.Is(err, errWrong) {
+		_ = p.monitor.Fail(err) // releases the others
+	}
+	return err
+}
+
+// each runs body on all ranks at once, and returns their errors.
+func (g *group) each(body func(p *player) error) []error {
+	errs := make([]error, len(g.players))
+	var wg sync.WaitGroup
+	for rank, p := range g.players {
+		wg.Go(func() { errs[rank] = body(p) })
+	}
+	wg.Wait()
+	return errs
+}
+
+func (p *player) play(steps ...step) error {
+	for _, s := range steps {
+		if err := p.call(control.Header{Call: s.call}, s.run); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// play has each rank run all steps, at its own pace.
+func (g *group) play(steps ...step) error {
+	return errors.Join(g.each(func(p *player) error { return p.play(steps...) })...)
+}
+
+// Calls share memory and nothing separates them, so a rank that runs ahead into any
+// call must not disturb one that is still in any other.
+func TestRandomPrograms(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		ranks := rapid.SampledFrom([]int{2, 2, 3, 4, 7, 16}).Draw(t, "ranks")
+		g, homes := newGroup(t, ranks, drawTuning(t)), []home{ordinary}
+		defer g.close(t)
+		if rapid.Bool().Draw(t, "regions") {
+			g.share(t, 64<<10)
+			g.share(t, 64<<10)
+			homes = []home{shared, shared, ordinary, staggered, mixed, apart}
+		}
+		steps := make([]step, 20)
+		for i := range steps {
+			steps[i] = rapid.SampledFrom(kinds).Draw(t, "kind")(args{
+				seed: rapid.Uint64().Draw(t, "seed"), ranks: ranks, home: rapid.SampledFrom(homes).Draw(t, "home"),
+				n: rapid.OneOf(rapid.IntRange(0, 100), rapid.IntRange(100, 2500), rapid.IntRange(1500, 5000)).Draw(t, "count"),
+			})
+		}
+		require.NoError(t, g.play(steps...))
+	})
+}
+
+func TestLargeGroupWithItsRealTuning(t *testing.T) {
+	const ranks = treeAbove + 9
+	tuning := Tune(ranks, false, Machine{})
+	require.Positive(t, tuning.Fan)
+	tuning.Spins = 0
+	g := newGroup(t, ranks, tuning)
+	defer g.close(t)
+	for _, kind := range kinds {
+		require.NoError(t, g.play(kind(args{ranks: ranks, n: ranks}), kind(args{seed: 9, ranks: ranks, n: 5000})))
+	}
+}
+
+func TestEveryCountOfAReduction(t *testing.T) {
+	for _, ranks := range []int{2, 3} {
+		var steps []step
+		for n := range 1800 {
+			a := args{seed: uint64(n), ranks: ranks, n: n}
+			if steps = append(steps, average(a)); n%5 == 0 {
+				steps = append(steps, many(a), reduceScatter(a))
+			}
+		}
+		g := newGroup(t, ranks, tiny)
+		require.NoError(t, g.play(steps...))
+		g.close(t)
+	}
+}
+
+// Whichever rank differs, and whichever way each call takes, all ranks hear of it.
+func TestEveryRankSeesAMismatch(t *testing.T) {
+	tree := pulling
+	tree.Fan = 2
+	for ranks, tuning := range map[int]Tuning{2: pulling, 3: pulling, 8: tree} {
+		for odd := range ranks {
+			for _, counts := range [][2]int{{1, 2}, {0, 1}, {1, 20}, {2, 258}, {20, 2000}, {2000, 2001}} {
+				g := newGroup(t, ranks, tuning)
+				for _, err := range g.each(func(p *player) error {
+					n := counts[0]
+					if p.rank == odd {
+						n = counts[1]
+					}
+					return p.call(control.Header{Call: control.Broadcast, Count: int64(n)}, broadcast(args{ranks: ranks, n: n}).run)
+				}) {
+					require.ErrorAs(t, err, new(*control.MismatchError), "%d ranks, counts %v", ranks, counts)
+				}
+				g.close(t)
+			}
+		}
+	}
+}
+
+// Ranks in every part of the tree hear that one never came.
+func TestTreeWaitsEndWithTheContext(t *testing.T) {
+	tree := tiny
+	tree.Fan = 2
+	g := newGroup(t, 7, tree)
+	defer g.close(t)
+	ctx, cancel := context.WithTimeout(context.Background(), 50*time.Millisecond)
+	defer cancel()
+	errs := g.each(func(p *player) error {
+		if p.ctx = ctx; p.rank == 6 {
+			return nil
+		}
+		return p.play(barrier(args{}))
+	})
+	for _, err := range errs[:6] {
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+	}
+}
+
+// One call may have many rounds, all with the same header.
+func TestRoundsOfOneCallAreToldApart(t *testing.T) {
+	g := newGroup(t, 2, tiny)
+	defer g.close(t)
+	require.NoError(t, g.play(step{control.Split, func(p *player) (err error) {
+		for seed := uint64(0); err == nil && seed < 300; seed++ {
+			err = average(args{seed: seed, ranks: 2, n: []int{1, 2, 9}[seed%3]}).run(p)
+		}
+		return err
+	}}))
+}
+
+// More groups than the pool holds run at once, so pages are given back all the time.
+func TestEvictionSparesPagesInUse(t *testing.T) {
+	groups, errs := make([]*group, poolSize), make([]error, poolSize)
+	var wg sync.WaitGroup
+	for i := range groups {
+		n := 2 + i%2
+		short, long := args{seed: 1, ranks: n, n: 700}, args{seed: 2, ranks: n, n: 2000}
+		steps := slices.Repeat([]step{broadcast(short), average(long), shift(short), average(short), reduceScatter(long)}, 80)
+		groups[i] = newGroup(t, n, tiny)
+		wg.Go(func() { errs[i] = groups[i].play(steps...) })
+	}
+	wg.Wait()
+	require.NoError(t, errors.Join(errs...))
+	for _, g := range groups {
+		g.close(t)
+	}
+	require.Empty(t, pool.members)
+}
+
+func TestEvictionSparesWhatThePeerOfAPairHasStaged(t *testing.T) {
+	g := newGroup(t, 2, tiny)
+	defer g.close(t)
+	idle, early := g.players[0].medium, g.players[1].medium
+	require.NoError(t, g.play(broadcast(args{ranks: 2, n: 90}))) // one round, so the slots are swapped
+	out := early.Stage(&engine.Route{From: 1, To: engine.Everyone, Block: 800})
+	out[0] = 7
+	require.True(t, idle.evict())
+	require.EqualValues(t, 7, out[0])
+	early.Rest()
+}
+
+func TestPublishingWakesASleeper(t *testing.T) {
+	g := newGroup(t, 2, tiny)
+	defer g.close(t)
+	b, woken := &g.players[0].medium.bell, make(chan struct{})
+	b.ringer = 2
+	b.Sleep(time.Hour) // the first only arms it
+	go func() {
+		b.Sleep(time.Hour)
+		close(woken)
+	}()
+	time.Sleep(20 * time.Millisecond)
+	g.players[1].medium.publish()
+	select {
+	case <-woken:
+	case <-time.After(time.Minute):
+		t.Fatal("the sleeper was not woken")
+	}
+}
+
+func TestBulkMemoryIsAtMostTwoMiBARank(t *testing.T) {
+	for ranks := 2; ranks <= 512; ranks++ {
+		for _, crowded := range []bool{false, true} {
+			for _, machine := range []Machine{{}, ThisMachine(), {CoreCache: 1, LastCache: 1}, {CoreCache: 1 << 20, LastCache: 1 << 23}} {
+				l := newLayout(ranks, Tune(ranks, crowded, machine))
+				require.LessOrEqual(t, l.size-l.slots.offset, ranks*2<<20, "%d ranks on %+v", ranks, machine)
+			}
+		}
+	}
+}
+
+func TestFirstTouchClaimsOwnSlotsOnly(t *testing.T) {
+	tuning := tiny
+	tuning.Slot, tuning.FirstTouch = 64<<10, true
+	g := newGroup(t, 3, tuning)
+	defer g.close(t)
+	m := g.players[1].medium
+	if unix.Madvise(m.mem[:1], unix.MADV_POPULATE_WRITE) != nil {
+		t.Skip("this kernel lacks MADV_POPULATE_WRITE")
+	}
+	m.useBulk()
+	defer m.Rest()
+	for rank, want := range []byte{0, 1, 0} {
+		slots := m.layout.slots.part(rank, 3).in(m.mem)
+		present := make([]byte, len(slots)/os.Getpagesize())
+		// The kernel writes one byte for each page.
+		_, _, errno := unix.Syscall(unix.SYS_MINCORE, addressOf(slots), uintptr(len(slots)), uintptr(unsafe.Pointer(&present[0])))
+		require.Zero(t, errno)
+		require.Equal(t, slices.Repeat([]byte{want}, len(present)), present, "rank %d", rank)
+	}
+}

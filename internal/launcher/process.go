@@ -1,0 +1,154 @@
+package launcher
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A process is one rank, with the process group that it leads.
+type process struct {
+	rank   int
+	cmd    *exec.Cmd
+	tether tether
+	relays []*relay
+
+	// These belong to the goroutine of Run.
+	exited bool
+	gone   bool // the group is empty, so its number may be anyone's
+}
+
+// An event says that a rank has exited, or afterwards that its group is empty.
+type event struct {
+	process *process
+	gone    bool
+}
+
+// LogPath returns the file in dir that takes a rank's output.
+func LogPath(dir string, rank int) string {
+	return filepath.Join(dir, fmt.Sprintf("rank-%d.log", rank))
+}
+
+// start starts a rank. Pdeathsig fires when the calling thread ends, so the caller
+// must stay locked to it for as long as the rank runs.
+func (s *supervisor) start(rank int) (*process, error) {
+	p := &process{rank: rank, cmd: exec.Command(s.Command[0], s.Command[1:]...)}
+	p.cmd.Dir = s.Dir
+	p.cmd.Env = append(slices.Clip(s.Env(rank)), s.book.Variable(rank))
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	if rank == 0 && s.Stdin != nil {
+		p.cmd.Stdin = s.Stdin
+		if isTerminal(s.Stdin) {
+			// A background group of the terminal's own session would be stopped for reading it.
+			p.cmd.SysProcAttr.Setpgid, p.cmd.SysProcAttr.Setsid = false, true
+		}
+	}
+	files, err := s.connectOutput(p)
+	if err == nil {
+		p.cmd.Stdout, p.cmd.Stderr = files[0], files[len(files)-1]
+		err = p.cmd.Start()
+	}
+	for _, f := range files {
+		_ = f.Close() // the rank has its own copy
+	}
+	if err == nil {
+		if p.tether, err = tie(p.cmd.Process.Pid); err != nil {
+			p.signal(syscall.SIGKILL)
+			_ = p.cmd.Wait() // it says that the rank was killed
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot start rank %d: %w%s", rank, err, startRemedy(err))
+	}
+	go p.watch(s.events, s.finished)
+	return p, nil
+}
+
+// NotRunnable reports whether the kernel has refused to run a program that is there.
+func NotRunnable(err error) bool {
+	failed, ok := errors.AsType[*os.PathError](err)
+	return ok && failed.Op == "fork/exec" &&
+		(errors.Is(err, syscall.ENOEXEC) || errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.EACCES) || errors.Is(err, syscall.ETXTBSY))
+}
+
+func startRemedy(err error) string {
+	switch {
+	case errors.Is(err, syscall.EMFILE):
+		return "; start fewer ranks, or raise ulimit -n"
+	case errors.Is(err, syscall.EAGAIN):
+		return "; start fewer ranks, or raise ulimit -u"
+	case errors.Is(err, syscall.ENOEXEC):
+		return "; is it built for this machine, or a script without a #! line?"
+	case errors.Is(err, syscall.ENOENT) && NotRunnable(err):
+		return "; if the program is there, its loader or the interpreter in its #! line is not, or that line ends in a carriage return"
+	}
+	return ""
+}
+
+// connectOutput returns the files that the rank writes to: standard output first,
+// and standard error last.
+func (s *supervisor) connectOutput(p *process) (files []*os.File, err error) {
+	if s.LogDir != "" {
+		flags := os.O_WRONLY | os.O_CREATE | os.O_APPEND
+		if !s.AppendLogs {
+			flags |= os.O_TRUNC
+		}
+		log, err := os.OpenFile(LogPath(s.LogDir, p.rank), flags, 0o666)
+		if err != nil {
+			return nil, err
+		}
+		return []*os.File{log}, nil
+	}
+	tag := ""
+	if s.Tag {
+		tag = fmt.Sprintf("[%d] ", p.rank)
+	}
+	for _, to := range s.sinks {
+		from, file, err := os.Pipe()
+		if err != nil {
+			return files, err
+		}
+		r := &relay{from: from, to: to, tag: tag}
+		files, p.relays = append(files, file), append(p.relays, r)
+		s.relaying.Go(r.run)
+	}
+	return files, nil
+}
+
+func (p *process) watch(events chan<- event, finished <-chan struct{}) {
+	_ = p.cmd.Wait() // ProcessState has the outcome
+	events <- event{process: p}
+	// Nothing tells us when a grandchild ends. Most ranks leave none, and never wait here.
+	for g := (group{id: p.cmd.Process.Pid}); g.lives(); {
+		select {
+		case <-finished:
+			return
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+	events <- event{process: p, gone: true}
+}
+
+func (p *process) signal(sig syscall.Signal) {
+	if !p.gone {
+		_ = unix.Kill(-p.cmd.Process.Pid, sig) // the group may have just ended
+	}
+}
+
+func isTerminal(f *os.File) (is bool) {
+	// Fd would make the file blocking.
+	if conn, err := f.SyscallConn(); err == nil {
+		_ = conn.Control(func(fd uintptr) {
+			_, err := unix.IoctlGetTermios(int(fd), unix.TCGETS)
+			is = err == nil
+		})
+	}
+	return is
+}
