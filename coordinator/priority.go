@@ -70,7 +70,8 @@ func (c *Coordinator) execute(ctx context.Context, fn func() error) (err error) 
 		}
 	}()
 	err = fn()
-	if o = (outcome{}); err != nil {
+	o = (outcome{})
+	if err != nil {
 		o.Failure = "failed: " + err.Error()
 	}
 	return err

@@ -42,7 +42,8 @@ func TestPriorityExecution(t *testing.T) {
 func goesFirst(t *testing.T, c *coordinator.Coordinator) {
 	path, runs := filepath.Join(disttest.SharedDir(t), "download"), 0
 	require.NoError(t, c.PriorityExecution(ctx, 1, func() error {
-		if runs++; c.Rank() == 1 {
+		runs++
+		if c.Rank() == 1 {
 			time.Sleep(1500 * time.Millisecond)
 			return os.WriteFile(path, nil, 0o600)
 		}

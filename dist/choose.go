@@ -75,7 +75,8 @@ func (p *plan) choose(reports []report) (c choice, err error) {
 	}
 
 	obstacle := p.obstacle(reports)
-	if c.shm = obstacle == ""; c.shm && p.oneNode() {
+	c.shm = obstacle == ""
+	if c.shm && p.oneNode() {
 		if c.name == autoBackend {
 			c.name = shmBackend
 		}

@@ -45,7 +45,8 @@ func AllGatherLists[T Element](ctx context.Context, g *Group, lists [][]T) ([][]
 	err := g.call(ctx, &h, nil, func() error {
 		lengths, total := make([]int, len(lists)), 0
 		for i, list := range lists {
-			if lengths[i], total = len(list), total+len(list); list == nil {
+			lengths[i], total = len(list), total+len(list)
+			if list == nil {
 				lengths[i] = nilList
 			}
 		}

@@ -95,7 +95,8 @@ func (j *job) probe() error {
 // empty if none does. It is part of a call on g.
 func firstTrouble(g *Group, mine error) (member int, text string, err error) {
 	troubled, err := allGatherRecords(g, mine != nil)
-	if member = slices.Index(troubled, true); err != nil || member < 0 {
+	member = slices.Index(troubled, true)
+	if err != nil || member < 0 {
 		return 0, "", err
 	}
 	var field [512]byte

@@ -42,7 +42,8 @@ func defaultDeviceSettings() deviceSettings {
 // Between attempts they pause for 1 s, and 10 ms for each rank.
 func WithNCCLAttempts(n int) Option {
 	return func(s *settings) error {
-		if s.device.attempts = n; n < 1 {
+		s.device.attempts = n
+		if n < 1 {
 			return fmt.Errorf("WithNCCLAttempts(%d): there must be at least 1 attempt", n)
 		}
 		return nil
@@ -148,10 +149,12 @@ func (g *Group) takesNCCL() bool {
 func (g *Group) equipDevice(parent *Group) error {
 	j := g.job
 	g.device.queue = gpu.NewQueue(j.device.gpu, g.monitor, j.topology.crowded)
-	if g.device.nccl = g.takesNCCL(); !g.device.nccl {
+	g.device.nccl = g.takesNCCL()
+	if !g.device.nccl {
 		return nil
 	}
-	if g.backend = ncclBackend; j.device.obstacle == nil {
+	g.backend = ncclBackend
+	if j.device.obstacle == nil {
 		j.device.gpu.Prepare(j.settings.device.verbose) // early, while few threads read the environment
 	}
 
@@ -184,7 +187,8 @@ func (g *Group) equipDevice(parent *Group) error {
 		parent.monitor.PassOn(g.monitor.Board())
 	}
 	cancel()
-	if <-done; err != nil {
+	<-done
+	if err != nil {
 		return err
 	}
 	if failure != nil && !g.monitor.Failed() {

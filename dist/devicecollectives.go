@@ -98,7 +98,8 @@ func (g *Group) rooted(peer, root, n int) (long, shard gpu.Part) {
 }
 
 func (g *Group) gatherOnDevice(ctx context.Context, h control.Header, invalid error, dst, src Buffer, root int) error {
-	if h.Device = elem.OnDevice(src); root != g.Rank() {
+	h.Device = elem.OnDevice(src)
+	if root != g.Rank() {
 		dst = Buffer{}
 	}
 	return g.callOnDevice(ctx, deviceCall{header: h, invalid: invalid, dst: dst, src: src, wary: true},
@@ -109,7 +110,8 @@ func (g *Group) gatherOnDevice(ctx context.Context, h control.Header, invalid er
 }
 
 func (g *Group) scatterOnDevice(ctx context.Context, h control.Header, invalid error, dst, src Buffer, root int) error {
-	if h.Device = elem.OnDevice(dst); root != g.Rank() {
+	h.Device = elem.OnDevice(dst)
+	if root != g.Rank() {
 		src = Buffer{}
 	}
 	return g.callOnDevice(ctx, deviceCall{header: h, invalid: invalid, dst: dst, src: src, wary: true},

@@ -79,7 +79,8 @@ func (g *Group) exchangeStaged(transfers []Transfer) error {
 	staged, rooms := slices.Clone(transfers), make([]scratch.Buffer, len(transfers))
 	for i, t := range transfers {
 		defer rooms[i].Release()
-		if staged[i].buf = g.standIn(t.buf, &rooms[i]); !t.send {
+		staged[i].buf = g.standIn(t.buf, &rooms[i])
+		if !t.send {
 			continue
 		}
 		if err := g.copyIfStaged(t.buf, staged[i].buf, t.buf); err != nil {

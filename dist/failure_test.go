@@ -141,7 +141,8 @@ func lateRow(t *testing.T, world *dist.Group) {
 	require.NoError(t, world.Barrier(ctx))
 	require.ErrorAs(t, g.AllReduce(ctx, dist.Slice(data), dist.Sum), new(*dist.TimeoutError))
 
-	if g = copyOf(t, world); g.Rank() == 0 {
+	g = copyOf(t, world)
+	if g.Rank() == 0 {
 		soon, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		err := g.Recv(soon, dist.Slice(data), 1)
@@ -171,7 +172,8 @@ func cancelRow(t *testing.T, world *dist.Group) {
 			require.ErrorIs(t, err, context.Canceled)
 			require.ErrorContains(t, err, "was given up by rank 1")
 		}
-		if cancel(); g.Rank() == 1 {
+		cancel()
+		if g.Rank() == 1 {
 			fastest = min(fastest, time.Since(<-canceled))
 		}
 	}

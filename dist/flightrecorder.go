@@ -35,7 +35,8 @@ func (s *sentinel) note(o *observed, f *control.Failure) {
 	if s.held == nil {
 		s.heldAt = time.Now()
 	}
-	if s.held = s.appendRecords(s.held, fmt.Sprintf("after a %s on group %s", what, g.label), o); !inMain.Load() {
+	s.held = s.appendRecords(s.held, fmt.Sprintf("after a %s on group %s", what, g.label), o)
+	if !inMain.Load() {
 		s.release()
 	}
 }

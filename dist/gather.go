@@ -59,7 +59,8 @@ func (g *Group) AllGatherV(ctx context.Context, dst Buffer, counts []int, src Bu
 	h := control.Header{Call: control.AllGatherV, Type: commonType(dst, src), Count: int64(dst.Len()), Digest: control.Digest(counts)}
 	invalid := firstError(checkTypes(dst, src), g.checkCounts("counts", counts, "dst", dst))
 	if rank := g.Rank(); invalid == nil && rank >= 0 {
-		if invalid = checkOwnShard(dst, src, sum(counts[:rank])); src.Len() != counts[rank] {
+		invalid = checkOwnShard(dst, src, sum(counts[:rank]))
+		if src.Len() != counts[rank] {
 			invalid = fmt.Errorf("src has %d elements, but its length must be counts[%d], %d", src.Len(), rank, counts[rank])
 		}
 	}

@@ -42,7 +42,8 @@ func (g *Group) checkRoomForGroup() error {
 func (g *Group) checkLengths(lengths []int, elementSize int) error {
 	room := machineMemory() / elementSize
 	for member, n := range lengths {
-		if room -= n; n < 0 || room < 0 {
+		room -= n
+		if n < 0 || room < 0 {
 			return g.monitor.Fail(fmt.Errorf("with %d elements from rank %d, the result cannot fit in this machine's %d MiB; "+
 				"gather less at a time, and check that all ranks run the same build", n, g.ranks[member], machineMemory()>>20))
 		}

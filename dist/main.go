@@ -97,7 +97,8 @@ func abortJob(j *job, cause error) {
 	}
 	if !j.speakFirst() {
 		// The sentinel ends this wait, unless the speaker has died.
-		if time.Sleep(speakerLimit); j.tracing() {
+		time.Sleep(speakerLimit)
+		if j.tracing() {
 			time.Sleep(time.Minute)
 		}
 	}
@@ -160,7 +161,8 @@ func (j *job) follow(ender int) {
 	exitreport.Lost(ender)
 	j.control.sentinel.printHeld()
 	// The leader exits first, so that a launcher names it. MPI then ends this rank too.
-	if time.Sleep(lastWordsFor); j.backend.Name() == mpiBackend {
+	time.Sleep(lastWordsFor)
+	if j.backend.Name() == mpiBackend {
 		time.Sleep(speakerLimit)
 	}
 	os.Exit(1)

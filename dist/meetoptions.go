@@ -36,7 +36,8 @@ func WithInitMethod(url string) Option {
 // [WithInitMethod].
 func WithRank(rank, worldSize int) Option {
 	return func(s *settings) error {
-		if s.meeting.rank, s.meeting.size = rank, worldSize; rank < 0 || rank >= worldSize {
+		s.meeting.rank, s.meeting.size = rank, worldSize
+		if rank < 0 || rank >= worldSize {
 			return fmt.Errorf("WithRank(%d, %d): the world size must be at least 1, and the rank from 0 to one less than that", rank, worldSize)
 		}
 		return nil
@@ -47,7 +48,8 @@ func WithRank(rank, worldSize int) Option {
 // Init sets for child code. Under MPI the default is rank 0's host.
 func WithMasterAddr(host string) Option {
 	return func(s *settings) error {
-		if s.meeting.masterAddr = strings.Trim(host, " []"); s.meeting.masterAddr == "" {
+		s.meeting.masterAddr = strings.Trim(host, " []")
+		if s.meeting.masterAddr == "" {
 			return errors.New("WithMasterAddr: the address is empty; give the name or address of rank 0's host")
 		}
 		return nil
@@ -57,7 +59,8 @@ func WithMasterAddr(host string) Option {
 // WithMasterPort overrides MASTER_PORT, likewise. Under MPI the default is 29500.
 func WithMasterPort(port int) Option {
 	return func(s *settings) error {
-		if s.meeting.masterPort = port; port < 1 || port > math.MaxUint16 {
+		s.meeting.masterPort = port
+		if port < 1 || port > math.MaxUint16 {
 			return fmt.Errorf("WithMasterPort(%d): a port is from 1 to 65535", port)
 		}
 		return nil
@@ -69,7 +72,8 @@ func WithMasterPort(port int) Option {
 // communicator and MPI as they are.
 func WithComm(comm *mpi.Comm) Option {
 	return func(s *settings) error {
-		if s.meeting.comm = comm; comm == nil {
+		s.meeting.comm = comm
+		if comm == nil {
 			return errors.New("WithComm: the communicator is nil; call mpi.Init first, and dist.Init only on the communicator's ranks")
 		}
 		return nil

@@ -56,7 +56,8 @@ type jobSettings struct {
 // Ranks on one node use shared memory under every backend, unless LOCKSTEP_SHM=0.
 func WithBackend(name string) Option {
 	return func(s *settings) error {
-		switch s.backend = strings.ToLower(strings.TrimSpace(name)); s.backend {
+		s.backend = strings.ToLower(strings.TrimSpace(name))
+		switch s.backend {
 		case autoBackend, shmBackend, mpiBackend, ncclBackend, glooBackend, uccBackend:
 			return nil
 		}
@@ -95,7 +96,8 @@ func checkTimeout(d time.Duration) error {
 // ranks share memory.
 func WithRanksPerNode(n int) Option {
 	return func(s *settings) error {
-		if s.ranksPerNode = n; n < 1 {
+		s.ranksPerNode = n
+		if n < 1 {
 			return fmt.Errorf("WithRanksPerNode(%d): a node has at least 1 rank", n)
 		}
 		return nil
@@ -105,7 +107,8 @@ func WithRanksPerNode(n int) Option {
 // WithLocalRank sets what this process reports as its local rank.
 func WithLocalRank(rank int) Option {
 	return func(s *settings) error {
-		if s.localRank = rank; rank < 0 {
+		s.localRank = rank
+		if rank < 0 {
 			return fmt.Errorf("WithLocalRank(%d): a local rank is 0 or more", rank)
 		}
 		return nil

@@ -93,7 +93,8 @@ func (g *Group) shareRegion(size int) (*shm.Region, error) {
 	}
 	if err == nil {
 		var everywhere bool
-		if everywhere, err = g.agreeOnRegion(trouble); everywhere {
+		everywhere, err = g.agreeOnRegion(trouble)
+		if everywhere {
 			region.Shelve()
 			return region, nil
 		}

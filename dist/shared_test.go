@@ -167,7 +167,8 @@ func checkSharedErrors(t *testing.T, world *dist.Group) {
 	// A call that fails leaves the rest of the slice as it was, and the slice usable.
 	g := copyOf(t, world)
 	s := newShared(t, g)
-	if s.Data()[0] = 7; g.Rank() == 0 {
+	s.Data()[0] = 7
+	if g.Rank() == 0 {
 		soon, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
 		defer cancel()
 		require.ErrorIs(t, g.AllReduce(soon, s.Buffer().Sub(1, sharedLength), dist.Sum), context.DeadlineExceeded)

@@ -97,7 +97,8 @@ func newPlan(child *Group) *plan {
 			p.local = append(p.local, member)
 		}
 	}
-	if p.tuning = shm.Tune(len(p.local), t.crowded, t.hardware); !p.oneNode() {
+	p.tuning = shm.Tune(len(p.local), t.crowded, t.hardware)
+	if !p.oneNode() {
 		p.tuning = p.tuning.ForRounds(hierarchy.Slot(child.Size()))
 	}
 	if len(p.local) < t.sharers { // a rank outside the group may need the CPU

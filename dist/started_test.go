@@ -217,7 +217,8 @@ func nonMembersStartNothing(t *testing.T, _, g *dist.Group) {
 	x := []int{7}
 	require.NoError(t, mustStart(t)(sub.StartAllReduceMany(ctx, []dist.Buffer{dist.Slice(x)}, dist.Sum)).Wait(ctx))
 	require.Equal(t, []int{7}, x)
-	if _, err = sub.StartExchange(ctx); g.Rank() > 0 {
+	_, err = sub.StartExchange(ctx)
+	if g.Rank() > 0 {
 		require.ErrorContains(t, err, "not a member")
 	}
 	require.ErrorContains(t, (*dist.Work)(nil).Wait(ctx), "never started")

@@ -106,7 +106,8 @@ func (g *Group) work(w *Work) {
 
 		s.mu.Lock()
 		s.queue[0], w = nil, nil
-		if s.queue = s.queue[1:]; len(s.queue) > 0 {
+		s.queue = s.queue[1:]
+		if len(s.queue) > 0 {
 			w = s.queue[0]
 		} else {
 			g.state.Store(idle) // before Wait returns, so that the next call finds it so

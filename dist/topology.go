@@ -88,7 +88,8 @@ func newTopology(all []whereabouts, rank int, s jobSettings) topology {
 	}
 	t.crowded, t.anyCrowded = crowding(all, rank)
 
-	switch t.nodes = t.machines; {
+	t.nodes = t.machines
+	switch {
 	case s.ranksPerNode > 0:
 		t.nodes = number(len(all), func(r int) int { return r / s.ranksPerNode })
 	case launcherSays:
@@ -176,7 +177,8 @@ func (j *job) openMesh() (trouble, err error) {
 		at = mesh.Loopback
 	}
 	var mine mesh.Card
-	if j.mesh, trouble = mesh.Listen(j.service.rank, token, at); trouble == nil {
+	j.mesh, trouble = mesh.Listen(j.service.rank, token, at)
+	if trouble == nil {
 		mine = j.mesh.Card()
 	}
 	cards, err := allGatherRecords(j.service, mine)

@@ -25,7 +25,8 @@ func (c *Comm) Abort(code int) error {
 		leave()
 		return named("Abort", err)
 	}
-	if code &= 0xff; code == 0 {
+	code &= 0xff
+	if code == 0 {
 		code = 1
 	}
 	drainOutput()

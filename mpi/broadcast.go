@@ -45,7 +45,8 @@ func (k *call) bcast(buf []byte, root int) {
 	for {
 		n := k.nextPiece(buf)
 		k.issue(mpiBcast, out(buf), word(n/k.unit.size), k.datatype(), k.rank("root", root), k.on())
-		if buf = buf[n:]; len(buf) == 0 || k.failed() {
+		buf = buf[n:]
+		if len(buf) == 0 || k.failed() {
 			return
 		}
 	}

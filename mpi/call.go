@@ -98,7 +98,8 @@ func (k *call) issue(f forms, args ...arg) {
 		all[i] = args[i] // the built-in copy would make the buffers escape
 	}
 	all[n] = ref(&h)
-	if k.do(f.started, all[:n+1]...); k.err == nil {
+	k.do(f.started, all[:n+1]...)
+	if k.err == nil {
 		k.request.handles = append(k.request.handles, h)
 	}
 }
@@ -124,7 +125,8 @@ func (k *call) endStarted() (*Request, error) {
 		pending.add(r)
 		return r, nil
 	}
-	if r.finish = nil; len(r.handles) > 0 {
+	r.finish = nil
+	if len(r.handles) > 0 {
 		pending.add(r) // the library has the buffers for the parts that did start
 	} else {
 		r.release()

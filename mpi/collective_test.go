@@ -58,14 +58,16 @@ func TestGatherAndScatter(t *testing.T) {
 			require.Equal(t, want, whole)
 		}
 
-		if part = make([]int32, v.n); v.inPlace && rank == root {
+		part = make([]int32, v.n)
+		if v.inPlace && rank == root {
 			part = whole[rank*v.n:][:v.n]
 		}
 		v.run(t, func() error { return mpi.Scatter(world, part, whole, root) },
 			func() (*request, error) { return mpi.Iscatter(world, part, whole, root) })
 		require.Equal(t, series(rank, v.n), part)
 
-		if whole = make([]int32, size*v.n); v.inPlace {
+		whole = make([]int32, size*v.n)
+		if v.inPlace {
 			copy(whole[rank*v.n:], part)
 			part = whole
 		}
@@ -81,7 +83,8 @@ func TestGathervAndScatterv(t *testing.T) {
 		root, count := v.n%size, layout.Counts[rank]
 		var whole, part []int32
 		prepare := func(inPlace bool) {
-			if whole, part = make([]int32, len(want)), series(rank, count); inPlace {
+			whole, part = make([]int32, len(want)), series(rank, count)
+			if inPlace {
 				part = whole[layout.Offsets[rank]:][:copy(whole[layout.Offsets[rank]:], part)]
 			}
 		}
@@ -138,7 +141,8 @@ func TestAlltoall(t *testing.T) {
 
 		layout, src := ragged(v.n, rank, func(to, count int) []int32 { return series(rank*size+to, count) })
 		_, want := ragged(v.n, rank, func(from, count int) []int32 { return series(from*size+rank, count) })
-		if dst = make([]int32, len(want)); v.inPlace {
+		dst = make([]int32, len(want))
+		if v.inPlace {
 			dst = src
 		}
 		v.run(t, func() error { return mpi.Alltoallv(world, dst, layout, src, layout) },

@@ -210,7 +210,8 @@ func likeness(result int32) Likeness {
 // It is MPI_Comm_compare.
 func (c *Comm) Compare(other *Comm) (Likeness, error) {
 	k := begin[byte](c, "Compare")
-	if k.check(other.usable()); k.failed() {
+	k.check(other.usable())
+	if k.failed() {
 		return Unequal, k.end()
 	}
 	var result int32

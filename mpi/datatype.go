@@ -71,7 +71,8 @@ func Subarray[T any](sizes, subsizes, starts []int) (*Datatype[T], error) {
 }
 
 func endDatatype[T any](k *call, h handle, count, span int) (*Datatype[T], error) {
-	if k.do(mpiTypeCommit, ref(&h)); k.failed() {
+	k.do(mpiTypeCommit, ref(&h))
+	if k.failed() {
 		return nil, k.end()
 	}
 	liveTypes.Store(h, nil)

@@ -53,7 +53,8 @@ func (w *Win[T]) synchronize(k *call, allowed func() bool, rule string, target i
 	}
 	w.mu.Unlock()
 
-	if k.do(f, args...); k.failed() {
+	k.do(f, args...)
+	if k.failed() {
 		if len(ending) > 0 {
 			w.update(func() { w.inFlight[target] = append(w.inFlight[target], ending...) })
 		}

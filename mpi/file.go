@@ -57,7 +57,8 @@ func OpenFile(c *Comm, name string, flag int, info Info) (*File, error) {
 	f := &File{flag: flag}
 	hints := k.newInfo(info)
 	k.do(mpiFileOpen, k.on(), text(name), word(mode), word(hints), ref(&f.handle))
-	if k.freeInfo(hints); k.failed() {
+	k.freeInfo(hints)
+	if k.failed() {
 		explainOpen(k.err, name, flag)
 		if fromLibrary(k.err) && strings.Contains(name, ":") && !isOpenMPI() {
 			k.err = fmt.Errorf("%w; the library may take what precedes a colon for a type of file system, so put one such as ufs: or nfs: first", k.err)
@@ -72,7 +73,8 @@ func OpenFile(c *Comm, name string, flag int, info Info) (*File, error) {
 	if err == nil {
 		f.comm, err = comm, comm.Barrier()
 	}
-	if k.check(err); k.failed() {
+	k.check(err)
+	if k.failed() {
 		return nil, errors.Join(k.end(), mpiFileClose.call(ref(&f.handle)), comm.Free())
 	}
 	return f, nil
@@ -182,7 +184,8 @@ func (k *call) permitted(f *File, forbidden int, verb string, size int, offset i
 func (k *call) read(f *File, file arg, how *function, buf []byte, offset int64) (int, error) {
 	k.permitted(f, os.O_WRONLY, "reading", len(buf), offset)
 	present := k.present(file, len(buf), offset)
-	if k.transfer(file, how, buf[:present], offset); k.failed() {
+	k.transfer(file, how, buf[:present], offset)
+	if k.failed() {
 		return 0, k.end()
 	}
 	if present < len(buf) {
@@ -307,7 +310,8 @@ func (f *File) Close() error {
 		return k.end()
 	}
 	h := handle(file.word)
-	if k.retire(&f.closed, fs.ErrClosed, func() { k.do(mpiFileClose, ref(&h)) }); !k.failed() {
+	k.retire(&f.closed, fs.ErrClosed, func() { k.do(mpiFileClose, ref(&h)) })
+	if !k.failed() {
 		k.issue(mpiBarrier, k.on())
 		k.check(f.comm.Free())
 	}

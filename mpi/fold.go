@@ -70,7 +70,8 @@ func (k *call) fold(how reach, dst, src []byte, by *reducer, root int) {
 
 func (k *call) foldShares(how reach, dst, src []byte, by *reducer, root int) {
 	rows := k.scratch(forRows, len(src))
-	if k.alltoall(rows, src); k.failed() {
+	k.alltoall(rows, src)
+	if k.failed() {
 		return
 	}
 	share := by.apply(rows, len(src)/k.comm.size, k.comm.size)

@@ -64,7 +64,8 @@ func closeGate(last func()) error {
 		if gate.Load()&callers != 0 || directBusy() {
 			continue
 		}
-		if last(); gate.CompareAndSwap(opened, opened|closed) {
+		last()
+		if gate.CompareAndSwap(opened, opened|closed) {
 			if shutDirect() {
 				return nil
 			}

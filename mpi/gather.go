@@ -30,7 +30,8 @@ func Igather[T any](c *Comm, dst, src []T, root int) (*Request, error) {
 
 func (k *call) gather(dst, src []byte, root int) {
 	var t tiling
-	if k.rank("root", root); k.comm.rank == root {
+	k.rank("root", root)
+	if k.comm.rank == root {
 		t = k.equalBlocks("dst", dst, src)
 		src = k.ownBlock("src", src, dst, &t)
 	} else {
@@ -70,7 +71,8 @@ func Igatherv[T any](c *Comm, dst []T, layout Layout, src []T, root int) (*Reque
 
 func (k *call) gatherv(dst []byte, layout Layout, src []byte, root int) {
 	var t tiling
-	if k.rank("root", root); k.comm.rank == root {
+	k.rank("root", root)
+	if k.comm.rank == root {
 		k.fitsApart(dst, layout)
 		t.Layout = layout
 		src = k.ownBlock("src", src, dst, &t)

@@ -44,7 +44,8 @@ func beginLocal[T any](name string) call { return begin[T](Self(), name) }
 func (k *call) endGroup(h handle) (*Group, error) {
 	var rank, size int32
 	k.do(mpiGroupRank, word(h), ref(&rank))
-	if k.do(mpiGroupSize, word(h), ref(&size)); k.failed() {
+	k.do(mpiGroupSize, word(h), ref(&size))
+	if k.failed() {
 		return nil, k.end()
 	}
 	return &Group{handle: h, rank: max(int(rank), Undefined), size: int(size)}, nil
@@ -68,7 +69,8 @@ func (k *call) group(g *Group) arg {
 func (k *call) subgroup(g *Group) arg {
 	group := k.group(g)
 	var all, h handle
-	if k.do(mpiCommGroup, k.on(), ref(&all)); k.failed() {
+	k.do(mpiCommGroup, k.on(), ref(&all))
+	if k.failed() {
 		return group
 	}
 	k.do(mpiGroupDifference, group, word(all), ref(&h))
@@ -180,7 +182,8 @@ func (g *Group) TranslateRanks(ranks []int, other *Group) ([]int, error) {
 func (g *Group) Compare(other *Group) (Likeness, error) {
 	k := beginLocal[byte]("Compare")
 	var result int32
-	if k.do(mpiGroupCompare, k.group(g), k.group(other), ref(&result)); k.failed() {
+	k.do(mpiGroupCompare, k.group(g), k.group(other), ref(&result))
+	if k.failed() {
 		return Unequal, k.end()
 	}
 	return likeness(result), nil

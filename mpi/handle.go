@@ -38,7 +38,8 @@ func CommFromHandle(raw uintptr) (*Comm, error) {
 		return Self(), nil
 	default:
 		var inter int32
-		if k.do(mpiCommTestInter, word(h), ref(&inter)); inter != 0 {
+		k.do(mpiCommTestInter, word(h), ref(&inter))
+		if inter != 0 {
 			k.failf("this is an intercommunicator; join its groups with MPI_Intercomm_merge first")
 		}
 		c, err := k.endComm(h)

@@ -63,7 +63,8 @@ func (k *call) endInfo(get *function, object arg) (Info, error) {
 		k.do(mpiInfoGet, word(h), in(key), word(maxInfoValue.value), out(value), ref(&found))
 		info[goString(key)] = goString(value)
 	}
-	if k.freeInfo(h); k.failed() {
+	k.freeInfo(h)
+	if k.failed() {
 		return nil, k.end()
 	}
 	return info, nil

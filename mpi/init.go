@@ -127,7 +127,8 @@ func start(o options) (err error) {
 	if ended != 0 {
 		return ErrFinalized
 	}
-	if session.attached = started != 0; session.attached {
+	session.attached = started != 0
+	if session.attached {
 		return attach(o)
 	}
 	if err := checkLauncher(session.job); err != nil {
@@ -208,7 +209,8 @@ func attach(o options) error {
 }
 
 func meetWorld(level ThreadLevel) (err error) {
-	if session.level = level; level == ThreadFunneled {
+	session.level = level
+	if level == ThreadFunneled {
 		funnel()
 	}
 	if err := bind(); err != nil {

@@ -57,7 +57,8 @@ func load(job cluster.Placement) error {
 	for _, c := range constants {
 		c.value = c.values[library.family]
 		if library.family == openMPI && c.symbol != "" {
-			if c.value = int(process.Symbol(c.symbol)); c.value == 0 {
+			c.value = int(process.Symbol(c.symbol))
+			if c.value == 0 {
 				return fmt.Errorf("%s has no %s; install Open MPI 4 or later", library.path, c.symbol)
 			}
 		}

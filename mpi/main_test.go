@@ -42,7 +42,8 @@ func TestMain(m *testing.M) {
 	}
 	builds = get(os.MkdirTemp("", "builds"))
 	code := m.Run()
-	if must(os.RemoveAll(builds)); code != 0 {
+	must(os.RemoveAll(builds))
+	if code != 0 {
 		must(mpi.World().Abort(code))
 	}
 	must(mpi.Finalize())

@@ -55,7 +55,8 @@ func (k *call) neighbors(c *Cart, dst, src []byte, blockEach bool) {
 		k.length("src", src, count*sides, "or another multiple of the number of neighbours")
 	}
 	k.length("dst", dst, count*sides, "a block for each neighbour")
-	if k.apart(dst, src, "pass separate slices"); k.failed() {
+	k.apart(dst, src, "pass separate slices")
+	if k.failed() {
 		return
 	}
 	k.comm = c.private

@@ -25,7 +25,8 @@ func (w *Win[T]) access(k *call, target, offset int, start func(lo, hi int, coun
 	if target == ProcNull {
 		return
 	}
-	if k.rank("target", target); k.failed() {
+	k.rank("target", target)
+	if k.failed() {
 		return
 	}
 	size := len(buffers[0])
@@ -137,7 +138,8 @@ type Integer interface {
 // It is MPI_Compare_and_swap and MPI_Win_flush.
 func CompareAndSwap[T Integer](w *Win[T], expected, x T, target, offset int) (T, error) {
 	k, win := w.begin("CompareAndSwap")
-	if k.rank("target", target); !k.failed() && k.unit.size == 8 && !w.direct &&
+	k.rank("target", target)
+	if !k.failed() && k.unit.size == 8 && !w.direct &&
 		w.peers[target].host == w.peers[w.comm.rank].host && breaksWideSwaps() {
 		k.failf("%s crashes when it swaps 64 bits within a node in this kind of window; "+
 			"use 32-bit elements, WinAllocate on one node, mpirun --mca osc sm,ucx, or Open MPI 5", libraryName())
@@ -151,7 +153,8 @@ func CompareAndSwap[T Integer](w *Win[T], expected, x T, target, offset int) (T,
 
 // accessNow completes an access to one element. Pinning cell pins its whole array.
 func (w *Win[T]) accessNow(k *call, win arg, target, offset int, cell []byte, start func(at arg)) {
-	if k.rank("target", target); k.failed() {
+	k.rank("target", target)
+	if k.failed() {
 		return
 	}
 	w.update(func() {
@@ -198,7 +201,8 @@ func (k *call) libraryAgrees(kernel elem.Reduction, op *constant) bool {
 		rows[i] = byte(i*i*37 + i/size*101 + i/3)
 	}
 	kernel.Fold(want, nil, &elem.Rows{Data: rows, Stride: size, Count: 2})
-	if k.do(mpiReduceLocal, in(rows), out(rows[size:]), word(size/k.unit.size), k.datatype(), op.arg()); k.failed() {
+	k.do(mpiReduceLocal, in(rows), out(rows[size:]), word(size/k.unit.size), k.datatype(), op.arg())
+	if k.failed() {
 		return false
 	}
 	verdict := bytes.Equal(want, rows[size:])

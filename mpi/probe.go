@@ -31,7 +31,8 @@ func Iprobe[T any](c *Comm, source, tag int) (Status, bool, error) {
 	k := begin[T](c, "Iprobe")
 	var raw rawStatus
 	var found int32
-	if k.doStatus(mpiIprobe, &raw, k.source(source), k.tagOrAny(tag), k.on(), ref(&found), ref(&raw)); found == 0 {
+	k.doStatus(mpiIprobe, &raw, k.source(source), k.tagOrAny(tag), k.on(), ref(&found), ref(&raw))
+	if found == 0 {
 		return Status{}, false, k.end()
 	}
 	status, err := k.endStatus(&raw)
@@ -70,7 +71,8 @@ func Improbe[T any](c *Comm, source, tag int) (*Message[T], error) {
 	var raw rawStatus
 	var h handle
 	var found int32
-	if k.doStatus(mpiImprobe, &raw, k.source(source), k.tagOrAny(tag), k.on(), ref(&found), ref(&h), ref(&raw)); found == 0 {
+	k.doStatus(mpiImprobe, &raw, k.source(source), k.tagOrAny(tag), k.on(), ref(&found), ref(&h), ref(&raw))
+	if found == 0 {
 		return nil, k.end()
 	}
 	return endMessage[T](&k, h, &raw)

@@ -99,7 +99,8 @@ func ireduce[T Number](c *Comm, name string, how reach, dst, src []T, op Op, roo
 
 // operands checks the buffers of a reduction, and returns dst, or nil if it is unused.
 func (k *call) operands(how reach, dst, src []byte, root int) []byte {
-	if k.rank("root", root); how == reachRoot && k.comm.rank != root {
+	k.rank("root", root)
+	if how == reachRoot && k.comm.rank != root {
 		return nil
 	}
 	if len(dst) != len(src) {
@@ -112,7 +113,8 @@ func (k *call) operands(how reach, dst, src []byte, root int) []byte {
 }
 
 func (k *call) reduce(how reach, dst, src []byte, by *reducer, root int) {
-	switch dst = k.operands(how, dst, src, root); {
+	dst = k.operands(how, dst, src, root)
+	switch {
 	case k.failed():
 	case by.library != nil:
 		k.reduceInLibrary(how, dst, src, by.library, root)
@@ -122,7 +124,8 @@ func (k *call) reduce(how reach, dst, src []byte, by *reducer, root int) {
 }
 
 func (k *call) startReduce(how reach, dst, src []byte, by reducer, root int) {
-	switch dst = k.operands(how, dst, src, root); {
+	dst = k.operands(how, dst, src, root)
+	switch {
 	case k.failed():
 	case by.library != nil:
 		k.reduceInLibrary(how, dst, src, by.library, root)
@@ -152,7 +155,8 @@ func (k *call) reduceInLibrary(how reach, dst, src []byte, op *constant, root in
 		} else {
 			k.issue(mpiReductions[how], from, out(dst), count, k.datatype(), op.arg(), k.on())
 		}
-		if dst, src = dst[min(n, len(dst)):], src[n:]; len(src) == 0 || k.failed() {
+		dst, src = dst[min(n, len(dst)):], src[n:]
+		if len(src) == 0 || k.failed() {
 			return
 		}
 	}

@@ -183,10 +183,12 @@ func checkReduceScatter[T mpi.Integer](t *testing.T, v variant, equal bool) {
 	world, rank, size, _, _ := place()
 	counts, total, offset := make([]int, size), 0, 0
 	for r := range counts {
-		if counts[r] = v.n; !equal {
+		counts[r] = v.n
+		if !equal {
 			counts[r] *= (r + 2) % 3
 		}
-		if total += counts[r]; r < rank {
+		total += counts[r]
+		if r < rank {
 			offset = total
 		}
 	}

@@ -57,7 +57,8 @@ func (k *call) packedBlocks(src []byte, counts []int) tiling {
 
 func (k *call) reduceScatter(dst, src []byte, t *tiling, by reducer) {
 	given := dst
-	if dst = k.ownBlock("dst", dst, src, t); k.failed() || len(src) == 0 {
+	dst = k.ownBlock("dst", dst, src, t)
+	if k.failed() || len(src) == 0 {
 		return
 	}
 	if by.library == nil {

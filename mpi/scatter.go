@@ -24,7 +24,8 @@ func Iscatter[T any](c *Comm, dst, src []T, root int) (*Request, error) {
 
 func (k *call) scatter(dst, src []byte, root int) {
 	var t tiling
-	if k.rank("root", root); k.comm.rank == root {
+	k.rank("root", root)
+	if k.comm.rank == root {
 		t = k.equalBlocks("src", src, dst)
 		dst = k.ownBlock("dst", dst, src, &t)
 	} else {
@@ -61,7 +62,8 @@ func Iscatterv[T any](c *Comm, dst, src []T, layout Layout, root int) (*Request,
 
 func (k *call) scatterv(dst, src []byte, layout Layout, root int) {
 	var t tiling
-	if k.rank("root", root); k.comm.rank == root {
+	k.rank("root", root)
+	if k.comm.rank == root {
 		k.fits("src", src, layout)
 		t.Layout = layout
 		dst = k.ownBlock("dst", dst, src, &t)

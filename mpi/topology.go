@@ -166,7 +166,8 @@ func (c *Cart) Periodic() []bool {
 // It stands for MPI_Cart_coords.
 func (c *Cart) Coords(rank int) ([]int, error) {
 	k := begin[byte](c.comm(), "Coords")
-	if k.rank("rank", rank); k.failed() {
+	k.rank("rank", rank)
+	if k.failed() {
 		return nil, k.end()
 	}
 	coords := make([]int, len(c.dims))
@@ -234,7 +235,8 @@ func (c *Cart) Sub(keep []bool) (*Cart, error) {
 		k.failf("keep needs an entry for each of the %d dimensions, and at least one true", len(c.dims))
 	}
 	var h handle
-	if k.do(mpiCartSub, k.on(), in(truths(keep)), ref(&h)); k.failed() {
+	k.do(mpiCartSub, k.on(), in(truths(keep)), ref(&h))
+	if k.failed() {
 		return nil, k.end()
 	}
 	var dims []int

@@ -49,7 +49,8 @@ func unitOf(t reflect.Type) *unit {
 	default:
 		// Structs and arrays travel as bytes, padding included.
 		var h handle
-		if u.err = mpiTypeContiguous.call(word(u.size), typeByte.arg(), ref(&h)); u.err == nil {
+		u.err = mpiTypeContiguous.call(word(u.size), typeByte.arg(), ref(&h))
+		if u.err == nil {
 			u.err = mpiTypeCommit.call(ref(&h))
 		}
 		if u.err != nil {

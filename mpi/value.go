@@ -78,10 +78,12 @@ func BcastValue[T any](c *Comm, value T, root int) (T, error) {
 		data, fault = encode(value)
 	}
 	size := []int{len(data)}
-	if k.bcast(memory(size), root); k.comm.rank != root {
+	k.bcast(memory(size), root)
+	if k.comm.rank != root {
 		data = make([]byte, size[0])
 	}
-	if k.bcast(data, root); k.comm.rank != root && !k.failed() {
+	k.bcast(data, root)
+	if k.comm.rank != root && !k.failed() {
 		value, fault = decode[T](data, root)
 	}
 	k.check(fault)
@@ -96,7 +98,8 @@ func GatherValues[T any](c *Comm, value T, root int) ([]T, error) {
 	k.gather(memory(sizes), memory([]int{len(data)}), root)
 	all := make([]byte, sum(sizes))
 	k.gatherv(all, Layout{Counts: sizes}, data, root)
-	if k.check(fault); k.comm.rank != root {
+	k.check(fault)
+	if k.comm.rank != root {
 		return nil, k.end()
 	}
 	return decodeEach[T](&k, all, sizes)
@@ -127,7 +130,8 @@ func ScatterValues[T any](c *Comm, values []T, root int) (value T, err error) {
 	k.scatter(memory(size), memory(sizes), root)
 	data := make([]byte, size[0])
 	k.scatterv(data, all, Layout{Counts: sizes}, root)
-	if k.check(fault); !k.failed() {
+	k.check(fault)
+	if !k.failed() {
 		value, k.err = decode[T](data, root)
 	}
 	return value, k.end()

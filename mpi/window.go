@@ -63,17 +63,20 @@ func WinCreate[T any](c *Comm, buf []T, info Info) (*Win[T], error) {
 		// MPICH 4.0 over UCX rounds a window's address down to 16 bytes, and then
 		// accesses the wrong memory. The pin below keeps this address valid.
 		start := uintptr(base.pointer)
-		if skew = int(start % 16); skew != 0 {
+		skew = int(start % 16)
+		if skew != 0 {
 			base, size, unit = word(start-uintptr(skew)), size+skew, 1
 		}
 	}
 	w := newWin[T](&k, len(buf), skew)
-	if w.local = buf; len(buf) > 0 && !k.failed() {
+	w.local = buf
+	if len(buf) > 0 && !k.failed() {
 		w.pin.Pin(&buf[0])
 	}
 	hints := k.newInfo(info)
 	k.do(mpiWinCreate, base, word(size), word(unit), word(hints), k.on(), ref(&w.handle))
-	if k.freeInfo(hints); fromLibrary(k.err) && k.comm.size == 1 {
+	k.freeInfo(hints)
+	if fromLibrary(k.err) && k.comm.size == 1 {
 		k.err = fmt.Errorf("%w; some builds of Open MPI 4 cannot do this for a single rank, so use WinAllocate", k.err)
 	}
 	return w.open(&k)
@@ -105,17 +108,20 @@ func allocate[T any](k *call, f *function, n int, info Info) (*Win[T], error) {
 	}
 	w := newWin[T](k, n, 0)
 	size := n * k.unit.size
-	if w.shared = f == mpiWinAllocateShared; !w.shared {
+	w.shared = f == mpiWinAllocateShared
+	if !w.shared {
 		// This aligns the next rank's memory, which MPICH 4.0 needs as in WinCreate.
 		size = (size + line - 1) / line * line
 	}
-	if w.direct = w.shared || !k.failed() && breaksWideSwaps() && k.onOneNode(); w.direct {
+	w.direct = w.shared || !k.failed() && breaksWideSwaps() && k.onOneNode()
+	if w.direct {
 		f = mpiWinAllocateShared
 	}
 	var base *T // the library's memory
 	hints := k.newInfo(info)
 	k.do(f, word(size), word(k.unit.size), word(hints), k.on(), ref(&base), ref(&w.handle))
-	if k.freeInfo(hints); !k.failed() && n > 0 {
+	k.freeInfo(hints)
+	if !k.failed() && n > 0 {
 		w.local = unsafe.Slice(base, n)
 		clear(w.local)
 	}
@@ -153,7 +159,8 @@ func newWin[T any](k *call, n, skew int) *Win[T] {
 }
 
 func (w *Win[T]) open(k *call) (*Win[T], error) {
-	if k.do(mpiWinSetErrhandler, word(w.handle), errorsReturn.arg()); k.failed() {
+	k.do(mpiWinSetErrhandler, word(w.handle), errorsReturn.arg())
+	if k.failed() {
 		w.pin.Unpin()
 		return nil, k.end()
 	}
@@ -198,7 +205,8 @@ func (w *Win[T]) Shared(rank int) ([]T, error) {
 	var size int
 	var displacement int32
 	var base *T // the library's memory
-	if k.do(mpiWinSharedQuery, win, k.rank("rank", rank), ref(&size), ref(&displacement), ref(&base)); k.failed() || w.peers[rank].size == 0 {
+	k.do(mpiWinSharedQuery, win, k.rank("rank", rank), ref(&size), ref(&displacement), ref(&base))
+	if k.failed() || w.peers[rank].size == 0 {
 		return nil, k.end()
 	}
 	return unsafe.Slice(base, w.peers[rank].size), nil
@@ -219,7 +227,8 @@ func (w *Win[T]) Free() error {
 		k.failf("this rank holds a lock or has accesses under way; call Unlock or Fence first")
 	}
 	h := handle(win.word)
-	if k.retire(&w.freed, errFreedWindow, func() { k.do(mpiWinFree, ref(&h)) }); !k.failed() {
+	k.retire(&w.freed, errFreedWindow, func() { k.do(mpiWinFree, ref(&h)) })
+	if !k.failed() {
 		w.pin.Unpin()
 		windows.Delete(w.peers[0].name)
 	}

@@ -41,7 +41,8 @@ func bind(lib dl.Library, symbol func(i C.int) *C.symbol) (missing string) {
 	for i := C.int(0); symbol(i).name != nil; i++ {
 		s := symbol(i)
 		name := C.GoString(s.name)
-		if *s.address = C.uintptr_t(lib.Symbol(name)); *s.address == 0 && s.needed != 0 {
+		*s.address = C.uintptr_t(lib.Symbol(name))
+		if *s.address == 0 && s.needed != 0 {
 			missing = cmp.Or(missing, name)
 		}
 	}

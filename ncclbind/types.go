@@ -53,7 +53,8 @@ type reduction struct {
 
 func reductionOf[T Element](op Op) (r reduction, err error) {
 	var known bool
-	if r.op, known = ncclOps[op]; !known {
+	r.op, known = ncclOps[op]
+	if !known {
 		return r, fmt.Errorf("ncclbind: NCCL has no operation %v; use Sum, Prod, Min, Max or Avg, or package dist", op)
 	}
 	switch any((*T)(nil)).(type) {
@@ -62,7 +63,8 @@ func reductionOf[T Element](op Op) (r reduction, err error) {
 	case *Float8E5M2:
 		r.typ = C.ncclFloat8e5m2
 	default:
-		if r.typ, known = ncclTypes[elem.TypeOf[T]()]; !known {
+		r.typ, known = ncclTypes[elem.TypeOf[T]()]
+		if !known {
 			return r, fmt.Errorf("ncclbind: NCCL cannot reduce %v; use a wider type, or package dist", elem.TypeOf[T]())
 		}
 	}

@@ -68,7 +68,8 @@ func examine() []finding {
 		case "gloo":
 			f.topic = "Gloo"
 		}
-		if findings = append(findings, f); b.Err == nil {
+		findings = append(findings, f)
+		if b.Err == nil {
 			usable = append(usable, b.Name)
 		}
 	}

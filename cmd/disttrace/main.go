@@ -19,7 +19,8 @@ func main() {
 	flag.Usage = func() {
 		fmt.Fprintln(os.Stderr, "usage: disttrace DIRECTORY\nIt rebuilds the timeline and the summary in a directory that LOCKSTEP_TRACE named.")
 	}
-	if flag.Parse(); flag.NArg() != 1 {
+	flag.Parse()
+	if flag.NArg() != 1 {
 		flag.Usage()
 		os.Exit(2)
 	}

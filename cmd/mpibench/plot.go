@@ -21,7 +21,8 @@ func plot(out io.Writer, args []string) error {
 		if err := flags.Parse(args); err != nil {
 			return err
 		}
-		if args = flags.Args(); len(args) > 0 {
+		args = flags.Args()
+		if len(args) > 0 {
 			paths, args = append(paths, args[0]), args[1:]
 		}
 	}

@@ -17,7 +17,8 @@ func sizeRange(first, last, step, factor int) (sizes []int, err error) {
 		return nil, fmt.Errorf("-f is %d; the factor must be at least 2", factor)
 	}
 	for size := first; ; size = size*factor + step {
-		if sizes = append(sizes, size); size > (last-step)/factor {
+		sizes = append(sizes, size)
+		if size > (last-step)/factor {
 			return sizes, nil
 		}
 	}

@@ -90,11 +90,13 @@ func (t *trial[T]) divide(dst, src *memory[T], span int) {
 
 // advance returns the slot and the root of the next call.
 func (t *trial[T]) advance() (*slot[T], position) {
-	if t.slot++; t.slot == len(t.slots) {
+	t.slot++
+	if t.slot == len(t.slots) {
 		t.slot = 0
 	}
 	if t.rotates {
-		if t.root++; t.root == t.ranks {
+		t.root++
+		if t.root == t.ranks {
 			t.root = 0
 		}
 	}

@@ -63,7 +63,8 @@ func parseHostlist(expr string) (patterns []pattern, count int, err error) {
 		var hosts int
 		p, hosts, rest, err = parsePattern(rest)
 		patterns, rest = append(patterns, p), strings.TrimLeftFunc(rest, isSeparator)
-		if count += hosts; count > maxHosts {
+		count += hosts
+		if count > maxHosts {
 			err = errTooMany
 		}
 	}
@@ -84,7 +85,8 @@ func parsePattern(s string) (p pattern, count int, rest string, err error) {
 			end = len(s)
 		}
 		text, rest := s[:end], s[end:]
-		if longest += len(text); longest > maxHostName {
+		longest += len(text)
+		if longest > maxHostName {
 			return nil, 0, "", fmt.Errorf("a name is longer than %d bytes", maxHostName)
 		}
 		switch next, _ := utf8.DecodeRuneInString(rest); {
@@ -104,7 +106,8 @@ func parsePattern(s string) (p pattern, count int, rest string, err error) {
 			if err != nil {
 				return nil, 0, "", err
 			}
-			if numbers += int(sp.high-sp.low) + 1; numbers*count > maxHosts {
+			numbers += int(sp.high-sp.low) + 1
+			if numbers*count > maxHosts {
 				return nil, 0, "", errTooMany
 			}
 			spans, digits = append(spans, sp), max(digits, sp.width, len(strconv.FormatUint(sp.high, 10)))

@@ -100,7 +100,8 @@ func (env *variables) tasksOnNode(node int) int {
 			env.failf("%s=%q is not a list such as 3,1(x2); pass Slurm's variables on unchanged", key, env.values[key])
 			break
 		}
-		if node -= int(nodes); node < 0 {
+		node -= int(nodes)
+		if node < 0 {
 			return int(tasks)
 		}
 	}

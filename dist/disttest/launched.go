@@ -52,7 +52,8 @@ func newLaunched(place cluster.Placement) (*launched, error) {
 	if testFlag("shuffle") == "on" {
 		flags["shuffle"] = strconv.FormatInt(c.Seed, 10)
 	}
-	if l.profile = testFlag("coverprofile"); l.profile != "" {
+	l.profile = testFlag("coverprofile")
+	if l.profile != "" {
 		if !filepath.IsAbs(l.profile) {
 			l.profile = filepath.Join(testFlag("outputdir"), l.profile)
 		}
@@ -180,7 +181,8 @@ func (l *launched) finish(code int) (_ int, err error) {
 		_, _ = await[bool](ctx, b, "clean", 0) // if rank 0 is gone, there is no more to wait for
 	}
 	// Rank 0 may take the store away before it has answered this.
-	if _ = post(b, "gone", l.rank, true); l.rank == 0 {
+	_ = post(b, "gone", l.rank, true)
+	if l.rank == 0 {
 		_, _, _ = collect[bool](ctx, b, "gone", l.size) // it only keeps the store up
 	}
 	return code, errors.Join(err, l.close())

@@ -106,7 +106,8 @@ func stage(t *testing.T, r request, ranks int, command []string, underMPI bool) 
 	}
 	ended := launcher.Run(ctx, job)
 	if crash, ok := errors.AsType[*launcher.RankError](ended); ok {
-		if crash.Log = ""; underMPI {
+		crash.Log = ""
+		if underMPI {
 			said, _ := os.ReadFile(launcher.LogPath(job.LogDir, 0)) // the code alone is a report
 			ended = fmt.Errorf("mpirun exited with code %d:\n%s", crash.ExitCode, said)
 		}

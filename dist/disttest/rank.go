@@ -112,7 +112,8 @@ func (p *play) begin(mine arrival) (skip string, err error) {
 		return "", err
 	}
 	// Each process has its own t.TempDir and finds its own free port, so rank 0's method counts.
-	if p.InitMethod = arrivals[0].Method; p.InitMethod != "" {
+	p.InitMethod = arrivals[0].Method
+	if p.InitMethod != "" {
 		p.opts = append(p.opts, dist.WithInitMethod(p.InitMethod))
 	}
 	p.ranks = mine.Ranks

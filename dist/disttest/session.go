@@ -123,7 +123,8 @@ func collect[T any](ctx context.Context, b board, topic string, count int) (valu
 		if err != nil {
 			return nil, nil, err
 		}
-		if values = append(values, value); value == nil {
+		values = append(values, value)
+		if value == nil {
 			missing = append(missing, rank)
 		}
 	}

@@ -58,7 +58,8 @@ func (c Config) complete(opts []dist.Option) (Config, error) {
 	c.ProcsPerNode, c.Nodes, c.Grace = cmp.Or(c.ProcsPerNode, 1), cmp.Or(c.Nodes, 1), cmp.Or(c.Grace, defaultGrace)
 	c.initTimeout, c.placed = cmp.Or(chosen.InitTimeout, 10*time.Minute), chosen.Placed
 	c.MasterAddr, c.MasterPort = cmp.Or(chosen.MasterAddr, c.MasterAddr), cmp.Or(chosen.MasterPort, c.MasterPort)
-	if c.InitMethod = strings.TrimSpace(cmp.Or(c.InitMethod, chosen.InitMethod)); strings.EqualFold(c.InitMethod, envMethod) {
+	c.InitMethod = strings.TrimSpace(cmp.Or(c.InitMethod, chosen.InitMethod))
+	if strings.EqualFold(c.InitMethod, envMethod) {
 		c.InitMethod = ""
 	}
 	if c.Stdout == nil {

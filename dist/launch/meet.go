@@ -178,7 +178,8 @@ func (n *nodes) accept(ctx context.Context, session *store.Session, at netip.Add
 	for slices.Contains(conns[1:], nil) {
 		select {
 		case a := <-arrivals:
-			if n.closers = append(n.closers, a.conn); a.node < len(conns) {
+			n.closers = append(n.closers, a.conn)
+			if a.node < len(conns) {
 				conns[a.node] = a.conn
 			}
 		case <-ctx.Done():

@@ -99,7 +99,8 @@ func (n *nodes) stopping() { n.publish(report{Kind: stopping, Node: n.place.Node
 
 func (n *nodes) done(err error, final bool) {
 	r := report{Kind: done, Node: n.place.Node, Final: final}
-	if r.Failure, _ = errors.AsType[*RankError](err); r.Failure == nil && err != nil {
+	r.Failure, _ = errors.AsType[*RankError](err)
+	if r.Failure == nil && err != nil {
 		r.Trouble, r.Final = err.Error(), true
 	}
 	n.publish(r)

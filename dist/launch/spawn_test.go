@@ -46,7 +46,8 @@ func TestMain(m *testing.M) {
 	if failure, ok := errors.AsType[*launch.RankError](err); ok {
 		fmt.Println("blamed", failure.Rank)
 	}
-	if fmt.Println("returned:", err); err != nil {
+	fmt.Println("returned:", err)
+	if err != nil {
 		os.Exit(1)
 	}
 }

@@ -59,7 +59,8 @@ func manage(world *mpi.Comm) (total result, err error) {
 		total = result{total.Count + r.Count, max(total.Largest, r.Largest)}
 
 		t, tag := task{next, next + min(*chunk, *below-next)}, tagTask
-		if next = t.To; t.From == t.To {
+		next = t.To
+		if t.From == t.To {
 			tag = tagStop
 			workers--
 		}

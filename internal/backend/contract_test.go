@@ -108,7 +108,8 @@ func (r rank) connect(id uint32, ranks ...int) comm {
 
 func finish(op backend.Operation, err error) error {
 	for done := false; err == nil && !done; {
-		if done, err = op.Poll(); !done {
+		done, err = op.Poll()
+		if !done {
 			time.Sleep(50 * time.Microsecond)
 		}
 	}

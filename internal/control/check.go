@@ -42,7 +42,8 @@ func (m *Monitor) check(now time.Time, doubt *suspicion) *Failure {
 	// Read the statuses first. A member that failed and then left has posted why.
 	var refusal *Failure
 	if now.Sub(w.scannedAt) >= scanEvery(len(peers)) {
-		if w.scannedAt = now; collective {
+		w.scannedAt = now
+		if collective {
 			m.board.Watch(waited, nil)
 		} else {
 			m.board.Watch(waited, peers)
@@ -113,7 +114,8 @@ func (m *Monitor) scan(peers []int) (refusal, loss *Failure, lag time.Duration) 
 			loss.unsure = true
 		}
 		done := collective && s.Position >= finished(m.seq)
-		if anyDone = anyDone || done; done || s.Presence < Left {
+		anyDone = anyDone || done
+		if done || s.Presence < Left {
 			continue
 		}
 		if collective && s.Final {
@@ -176,7 +178,8 @@ func (m *Monitor) warn(now time.Time) {
 	if m.Header.Call.Collective() {
 		seq = m.seq
 	}
-	if w.warning = w.warning || m.board.Warn(seq); !w.warning {
+	w.warning = w.warning || m.board.Warn(seq)
+	if !w.warning {
 		w.warned = true
 		return
 	}

@@ -62,7 +62,8 @@ func NewMonitor(cfg Config, board Board) *Monitor {
 			m.others = append(m.others, member)
 		}
 	}
-	if m.observer, _ = board.(Observer); m.observer != nil {
+	m.observer, _ = board.(Observer)
+	if m.observer != nil {
 		m.tracer = m.observer.Observe(m)
 		m.careful = m.tracer != nil
 	}
@@ -127,7 +128,8 @@ func (m *Monitor) objection(ctx context.Context, invalid error) error {
 
 // End finishes the current call, whether or not it succeeded.
 func (m *Monitor) End() {
-	if m.ctx = nil; m.careful {
+	m.ctx = nil
+	if m.careful {
 		m.endCarefully()
 		return
 	}
@@ -160,7 +162,8 @@ func (m *Monitor) refuse(reason error) error {
 // received. Its peer would otherwise wait until the deadline.
 func (m *Monitor) balk(invalid error) {
 	was := m.balked
-	if m.balked = invalid != nil && !m.Header.Call.Collective(); m.balked {
+	m.balked = invalid != nil && !m.Header.Call.Collective()
+	if m.balked {
 		m.board.Balk(fmt.Sprintf("%v: %v", m.Header.Call, invalid))
 	} else if was {
 		m.board.Balk("")
@@ -177,7 +180,8 @@ func (m *Monitor) Interrupt() { m.interrupted.Store(true) }
 // fail makes the group unusable and tells the other members. It returns the
 // first cause, which may be theirs.
 func (m *Monitor) fail(f *Failure) error {
-	if f.Seq = m.seq; !m.Header.Call.Collective() {
+	f.Seq = m.seq
+	if !m.Header.Call.Collective() {
 		f.Seq++
 	}
 	m.board.Post(f)

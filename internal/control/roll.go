@@ -52,7 +52,8 @@ func (m *Monitor) attendance(now time.Time) *attendance {
 // callRoll takes one more look at peers, and reports whether the window has closed.
 func (m *Monitor) callRoll(now time.Time, peers []int) (a *attendance, over bool) {
 	r := &m.wait.roll
-	if r.looks++; r.began.IsZero() {
+	r.looks++
+	if r.began.IsZero() {
 		r.began, r.askedAt = now, now
 		m.board.Ask(peers)
 	}

@@ -37,12 +37,14 @@ const (
 // in bed. peers are the members that a call between two ranks is waiting for; a
 // collective waits for all.
 func (m *Monitor) Await(ready func() bool, bed Bed, peers []int) error {
-	if m.peers = peers; ready() {
+	m.peers = peers
+	if ready() {
 		return nil
 	}
 	patience, sharedAt := bed.Patience(), time.Duration(0)
 	for turn := 0; turn < quickTurns && patience > 0; turn++ {
-		if Yield(); ready() {
+		Yield()
+		if ready() {
 			return nil
 		}
 	}

@@ -31,7 +31,8 @@ func (b *PairBatch) Add(own, shared, out, slot, in []byte) {
 		return
 	}
 	setRun(&b.runs[b.count], whole, own, shared[:whole], out, slot, in)
-	if b.count, b.size = b.count+1, b.size+whole; b.count == len(b.runs) {
+	b.count, b.size = b.count+1, b.size+whole
+	if b.count == len(b.runs) {
 		b.Flush()
 	}
 }

@@ -84,7 +84,8 @@ func (e *Engine) reduceChunk(chunk []byte, r elem.Reduction, root int) error {
 		return err
 	}
 
-	switch out = e.stage(Everyone, root, false, share); root {
+	out = e.stage(Everyone, root, false, share)
+	switch root {
 	case Everyone:
 		r.Fold(mine, out, in)
 	case e.rank:

@@ -59,7 +59,8 @@ func (q *Queue) Connect(host *engine.Engine, attempts int, verbose bool) error {
 		start := time.Now()
 		j := joining{q: q, engine: host, cfg: cfg, invitation: invitation{attempts: attempts}}
 		failure, permanent, err := j.try()
-		switch attempts = j.invitation.attempts; {
+		attempts = j.invitation.attempts
+		switch {
 		case err != nil:
 			return err
 		case failure == nil:
@@ -127,7 +128,8 @@ func (j *joining) try() (failure *InitError, permanent bool, err error) {
 		if trouble == nil && !invited.failed {
 			comm, trouble = ncclbind.NewComm(ctx, q.device, invited.id, j.cfg.Member, len(j.cfg.Ranks))
 		}
-		if close(made); !<-kept {
+		close(made)
+		if !<-kept {
 			_ = comm.Abort() // the attempt already has its error
 		}
 	})

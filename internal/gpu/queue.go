@@ -138,7 +138,8 @@ func (q *Queue) awaitSeveral(peers []int) error {
 			watched = peers
 		}
 		if err := q.monitor.Await(func() bool {
-			if done = q.finished(); done || allLeft || time.Since(lookedAt) < lookEvery {
+			done = q.finished()
+			if done || allLeft || time.Since(lookedAt) < lookEvery {
 				return done
 			}
 			lookedAt = time.Now()
@@ -153,11 +154,13 @@ func (q *Queue) awaitSeveral(peers []int) error {
 func (q *Queue) finished() (done bool) {
 	if !q.launched {
 		// Until NCCL's own thread has launched the work, the stream looks idle.
-		if q.launched, q.trouble = q.comm.Ready(); !q.launched {
+		q.launched, q.trouble = q.comm.Ready()
+		if !q.launched {
 			return q.trouble != nil
 		}
 	}
-	if done, q.trouble = q.stream.Done(); q.trouble == nil && q.comm != nil {
+	done, q.trouble = q.stream.Done()
+	if q.trouble == nil && q.comm != nil {
 		_, q.trouble = q.comm.Ready() // a kernel that has failed either hangs or ends
 	}
 	return done || q.trouble != nil

@@ -23,7 +23,8 @@ func FuzzRelay(f *testing.F) {
 			require.True(t, relays[i%2].pass([]byte(piece)))
 		}
 		for i, r := range relays {
-			if to.write(r, r.held); sent[i] != "" && !strings.HasSuffix(sent[i], "\n") {
+			to.write(r, r.held)
+			if sent[i] != "" && !strings.HasSuffix(sent[i], "\n") {
 				sent[i] += "\n"
 			}
 		}

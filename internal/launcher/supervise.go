@@ -117,7 +117,8 @@ func (s *supervisor) wait(ctx context.Context) (canceled bool) {
 				break
 			}
 			s.exited(e.process)
-			if running--; running == 0 && !s.stopping && s.terminated.IsZero() && len(s.failures) == 0 {
+			running--
+			if running == 0 && !s.stopping && s.terminated.IsZero() && len(s.failures) == 0 {
 				leaveAt, done = time.After(linger), nil
 			} else if running == 0 && !s.patient() {
 				s.stop()

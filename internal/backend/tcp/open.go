@@ -94,7 +94,8 @@ func (b *Backend) tradeCards(ctx context.Context, dir *store.Session) error {
 	c := b.connect(everyone, meetingID)
 	op, err := c.AllGather(record.Bytes(cards), record.Of(&mine))
 	for done := false; err == nil; {
-		if done, err = op.Poll(); done {
+		done, err = op.Poll()
+		if done {
 			for peer, card := range cards {
 				b.mesh.Learn(peer, card)
 			}

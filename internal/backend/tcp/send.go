@@ -22,7 +22,8 @@ func (b *Backend) send(op *operation, rank int) {
 	s := b.senders[rank]
 	if s == nil {
 		s = &sender{wake: make(chan struct{}, 1), untaken: queues[*operation]{}, err: b.open.Err()}
-		if b.senders[rank] = s; s.err == nil {
+		b.senders[rank] = s
+		if s.err == nil {
 			b.tasks.Go(func() { b.failSender(s, rank, b.transmit(s, rank)) })
 		}
 	}
@@ -78,7 +79,8 @@ func (b *Backend) next(s *sender) *operation {
 		return nil
 	}
 	op := s.queue[0]
-	if s.queue = s.queue[1:]; op.receipt {
+	s.queue = s.queue[1:]
+	if op.receipt {
 		s.untaken.push(op.stream, op)
 	}
 	return op

@@ -114,7 +114,8 @@ func TestSmallMessagesDoNotPileUp(t *testing.T) {
 		require.NoError(t, err)
 		for limit := time.After(2 * time.Second); ; {
 			done, err := op.Poll()
-			if require.NoError(t, err); done {
+			require.NoError(t, err)
+			if done {
 				return true
 			}
 			select {

@@ -119,7 +119,8 @@ func checkUCX(path string) error {
 	maps, _ := os.ReadFile("/proc/self/maps")
 	for line := range strings.Lines(string(maps)) {
 		_, file, _ := strings.Cut(strings.TrimSpace(line), " /")
-		if file = "/" + file; own != "" && strings.HasPrefix(filepath.Base(file), ucxSoname) && !sameFile(file, own) {
+		file = "/" + file
+		if own != "" && strings.HasPrefix(filepath.Base(file), ucxSoname) && !sameFile(file, own) {
 			var preload []string
 			for _, part := range []string{"m", "p", "s", "t"} {
 				preload = append(preload, filepath.Join(folder, "libuc"+part+".so.0"))

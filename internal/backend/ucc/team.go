@@ -126,7 +126,8 @@ func (t *team) Close() error {
 	defer engine.Unlock()
 	handle := t.handle
 	// UCC cannot cancel an operation. Its team, and its pinned memory, stay in engine.
-	if t.handle = nil; handle == nil || len(t.pending) > 0 {
+	t.handle = nil
+	if handle == nil || len(t.pending) > 0 {
 		return nil
 	}
 	status := C.lockstep_ucc_team_destroy(handle)

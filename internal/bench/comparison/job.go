@@ -148,7 +148,8 @@ func (c *comparison) runGloo(ctx context.Context, python string, l *layout, cell
 	var second sync.WaitGroup
 	var secondErr error
 	second.Go(func() {
-		if _, secondErr = output(ctx, slices.Concat(c.testbed("on", "node2"), words("eth0", l.hosts[1]))...); secondErr != nil {
+		_, secondErr = output(ctx, slices.Concat(c.testbed("on", "node2"), words("eth0", l.hosts[1]))...)
+		if secondErr != nil {
 			cancel()
 		}
 	})

@@ -52,7 +52,8 @@ func (o *options) layouts() (all []*layout) {
 			l.ranks, _ = strconv.Atoi(shape) // it has been checked
 		}
 		if l.sizes == nil {
-			if l.sizes = []int{8, 1 << 10, 64 << 10, 1 << 20, 16 << 20}; l.hosts == nil && l.ranks <= 2 {
+			l.sizes = []int{8, 1 << 10, 64 << 10, 1 << 20, 16 << 20}
+			if l.hosts == nil && l.ranks <= 2 {
 				l.sizes = append(l.sizes, 64<<20)
 			}
 		}

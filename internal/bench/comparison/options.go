@@ -99,7 +99,8 @@ func parseOptions(args []string) (o options, err error) {
 		if err := flags.Parse(args); err != nil {
 			return o, fmt.Errorf("%w; -h lists the flags", err)
 		}
-		if args = flags.Args(); len(args) > 0 {
+		args = flags.Args()
+		if len(args) > 0 {
 			o.shapes, args = append(o.shapes, args[0]), args[1:]
 		}
 	}
@@ -110,7 +111,8 @@ func parseOptions(args []string) (o options, err error) {
 	} else if o.api == "mpi" {
 		all = collectives
 	}
-	if o.chosen = o.collectives != nil; !o.chosen {
+	o.chosen = o.collectives != nil
+	if !o.chosen {
 		o.collectives = all
 	}
 	if o.shapes == nil {

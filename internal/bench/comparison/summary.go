@@ -137,7 +137,8 @@ func (c *comparison) judge(f figure, l *layout) []string {
 	}
 	goal, verdict := max(f.goals[l.name], f.goals[""]), ""
 	if goal > 0 && c.api == "dist" {
-		if verdict = fmt.Sprint("≥ ", goal); f.atMost {
+		verdict = fmt.Sprint("≥ ", goal)
+		if f.atMost {
 			verdict = fmt.Sprint("≤ ", goal)
 		}
 		if value != goal && value > goal == f.atMost {

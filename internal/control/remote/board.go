@@ -104,7 +104,8 @@ func (b *Board) Post(f *control.Failure) {
 }
 
 func (b *Board) post(f *control.Failure) {
-	if b.NodeBoard.Post(f); b.spread {
+	b.NodeBoard.Post(f)
+	if b.spread {
 		return
 	}
 	b.spread = true
@@ -150,7 +151,8 @@ func (b *Board) statusOf(rank int) control.Status {
 		return s
 	}
 	// One that does not know the group may be about to.
-	if s.Lag = lagOnNetwork; a.hosts[rank] == a.hosts[a.rank] && (s.Final || s.Presence == control.Gone) {
+	s.Lag = lagOnNetwork
+	if a.hosts[rank] == a.hosts[a.rank] && (s.Final || s.Presence == control.Gone) {
 		s.Lag = lagOnHost
 	}
 	return s
@@ -158,7 +160,8 @@ func (b *Board) statusOf(rank int) control.Status {
 
 func (b *Board) own() control.Status {
 	s := control.Status{Presence: control.Present, Refusal: b.refusal, Balked: b.balked}
-	if s.Position, s.Silence = b.Own(); b.left {
+	s.Position, s.Silence = b.Own()
+	if b.left {
 		s.Presence, s.Final = control.Left, true
 	}
 	return s

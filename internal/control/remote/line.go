@@ -60,7 +60,8 @@ func (a *Agent) connect(l *line) bool {
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		a.gone[l.rank] = true
 	}
-	if l.conn = conn; err != nil || l.dropped {
+	l.conn = conn
+	if err != nil || l.dropped {
 		a.drop(l)
 		return false
 	}
@@ -85,7 +86,8 @@ func (a *Agent) read(l *line) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	watched := a.dialed[l.rank] == l && time.Since(l.usedAt) < time.Second
-	if a.drop(l); watched {
+	a.drop(l)
+	if watched {
 		a.redial(l.rank) // to see whether the rank is gone
 	}
 }
@@ -121,7 +123,8 @@ func (a *Agent) write(l *line) {
 
 // drop closes l and forgets it. Doing so twice is harmless.
 func (a *Agent) drop(l *line) {
-	if l.dropped, l.queue = true, nil; l.conn != nil {
+	l.dropped, l.queue = true, nil
+	if l.conn != nil {
 		_ = l.conn.Close() // nothing more is wanted from it
 	}
 	delete(a.lines, l)

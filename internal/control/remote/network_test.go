@@ -37,7 +37,8 @@ type cable struct {
 }
 
 func (c cable) Write(p []byte) (int, error) {
-	if c.from.writes.Add(1); c.from.silent.Load() || c.to.silent.Load() {
+	c.from.writes.Add(1)
+	if c.from.silent.Load() || c.to.silent.Load() {
 		return len(p), nil
 	}
 	return c.Conn.Write(p)
@@ -60,7 +61,8 @@ func playSharing(t *testing.T, size, sharing int, timeout time.Duration, body fu
 		}
 		for rank, p := range all {
 			p.agent = New(rank, hosts, func(ctx context.Context, peer int) (net.Conn, error) {
-				switch p.dials.Add(1); {
+				p.dials.Add(1)
+				switch {
 				case p.silent.Load() || all[peer].silent.Load():
 					<-ctx.Done()
 					return nil, ctx.Err()

@@ -147,7 +147,8 @@ func (m *merger) add(c *call) {
 func (m *merger) emit(e *event) {
 	text, _ := json.Marshal(e) // it holds only finite numbers and strings
 	separator := ",\n"
-	if m.events++; m.events == 1 {
+	m.events++
+	if m.events == 1 {
 		separator = "\n"
 	}
 	_, _ = fmt.Fprintf(m.out, "%s%s", separator, text)

@@ -48,7 +48,8 @@ func readHeads(dir string, job uint64) ([]head, error) {
 		case h.Version != version && job == 0:
 			return nil, fmt.Errorf("%s has format %d, and this build reads %d; use the build that wrote it", path, h.Version, version)
 		case h.Version == version && path == partPath(dir, h.Rank):
-			if heads = append(heads, h); h.Start > latest.Start {
+			heads = append(heads, h)
+			if h.Start > latest.Start {
 				latest = h
 			}
 		}
@@ -56,7 +57,8 @@ func readHeads(dir string, job uint64) ([]head, error) {
 	if job == 0 {
 		job = latest.Job
 	}
-	if heads = slices.DeleteFunc(heads, func(h head) bool { return h.Job != job }); len(heads) == 0 {
+	heads = slices.DeleteFunc(heads, func(h head) bool { return h.Job != job })
+	if len(heads) == 0 {
 		return nil, fmt.Errorf("no rank has written to %s", dir)
 	}
 	slices.SortFunc(heads, func(a, b head) int { return a.Rank - b.Rank })
@@ -95,7 +97,8 @@ func (m *merger) readPart(part io.Reader, h head) (open []*call) {
 			}
 			calls[r.Group], lanes[c.lane], m.end = c, true, max(m.end, at)
 		case r.Kind == endRecord && c != nil:
-			if c.end, m.end = max(at, c.start), max(m.end, at); r.Failed {
+			c.end, m.end = max(at, c.start), max(m.end, at)
+			if r.Failed {
 				c.outcome = failed
 			}
 			delete(calls, r.Group)

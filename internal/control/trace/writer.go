@@ -109,7 +109,8 @@ func (t *tracer) Begin(h control.Header, seq uint64, site string) {
 	if !h.Call.Collective() {
 		seq = 0
 	}
-	switch t.begun = calls <= maxCalls; {
+	t.begun = calls <= maxCalls
+	switch {
 	case t.begun:
 		w.write(&record{Kind: beginRecord, Group: t.group, Name: h.String(), Seq: seq, Site: site, Time: int64(time.Since(w.start))})
 	case calls == maxCalls+1:

@@ -101,7 +101,8 @@ func New(c Config) (*Medium, error) {
 		}
 		m.lane = engine.New(m.home, len(inLane), medium)
 	}
-	if m.node = new(solo); len(m.members[m.home]) > 1 {
+	m.node = new(solo)
+	if len(m.members[m.home]) > 1 {
 		node := c.Node(party(m.local, len(m.members[m.home])))
 		m.node, m.within = node, node.Limits()
 	}

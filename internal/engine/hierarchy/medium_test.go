@@ -186,7 +186,8 @@ func (p *player) play(c call, ranks int) (err error) {
 	case control.AllReduce:
 		want, err = folded(ranks, n, c.Op), p.Reduce(bytes(got), elem.Float32, c.Op, engine.Everyone)
 	case control.Reduce:
-		if err = p.Reduce(bytes(got), elem.Float32, c.Op, c.Root); p.rank == c.Root {
+		err = p.Reduce(bytes(got), elem.Float32, c.Op, c.Root)
+		if p.rank == c.Root {
 			want = folded(ranks, n, c.Op)
 		}
 	case control.ReduceScatter:
@@ -223,7 +224,8 @@ func (p *player) gather(c call, ranks int) (got, want []float32, err error) {
 	case control.AllGatherV:
 		dst = engine.Uneven(record.Bytes(got), bounds)
 	case control.Gather:
-		if root = c.Root; p.rank != root {
+		root = c.Root
+		if p.rank != root {
 			got = want
 		}
 	}

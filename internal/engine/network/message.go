@@ -78,7 +78,8 @@ func (m *Medium) Advance(t *engine.Transfer, _ bool) (bool, error) {
 		copy(part, piece[head:])
 	}
 	t.Opened, t.Moved = true, t.Moved+len(part)
-	switch t.Done = t.Moved == len(t.Data); {
+	t.Done = t.Moved == len(t.Data)
+	switch {
 	case t.Done:
 		l.buffer.Release()
 		if !first {

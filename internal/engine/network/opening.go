@@ -100,7 +100,8 @@ func (m *Medium) open(r *engine.Route) error {
 func (m *Medium) measureEnvelopes(r *engine.Route) []int {
 	lengths := m.lengths[:m.size]
 	for peer := range lengths {
-		if lengths[peer] = control.HeaderSize; r != nil && carries(r, m.rank, peer) && r.Block > 0 {
+		lengths[peer] = control.HeaderSize
+		if r != nil && carries(r, m.rank, peer) && r.Block > 0 {
 			lengths[peer] = m.envelope.start + r.OutboxSize(m.size)
 		}
 	}

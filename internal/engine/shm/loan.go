@@ -62,7 +62,8 @@ func (m *Medium) offer(buf []byte, overwrites bool) error {
 	n := note{size: len(buf), address: addressOf(buf), overwrites: overwrites}
 	n.identity = identity{pid: pid, proof: m.puller.proof, proofAt: uintptr(unsafe.Pointer(&m.puller.proof))} // m is on the heap
 	if m.shelf.inUse {
-		if l.region, n.offset, n.hasRegions = m.shelf.holding(buf); l.region != nil {
+		l.region, n.offset, n.hasRegions = m.shelf.holding(buf)
+		if l.region != nil {
 			n.region = l.region.id
 		}
 	}

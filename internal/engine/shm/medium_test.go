@@ -203,7 +203,8 @@ func TestEveryCountOfAReduction(t *testing.T) {
 		var steps []step
 		for n := range 1800 {
 			a := args{seed: uint64(n), ranks: ranks, n: n}
-			if steps = append(steps, average(a)); n%5 == 0 {
+			steps = append(steps, average(a))
+			if n%5 == 0 {
 				steps = append(steps, many(a), reduceScatter(a))
 			}
 		}
@@ -245,7 +246,8 @@ func TestTreeWaitsEndWithTheContext(t *testing.T) {
 	ctx, cancel := context.WithTimeout(context.Background(), 50*time.Millisecond)
 	defer cancel()
 	errs := g.each(func(p *player) error {
-		if p.ctx = ctx; p.rank == 6 {
+		p.ctx = ctx
+		if p.rank == 6 {
 			return nil
 		}
 		return p.play(barrier(args{}))

@@ -60,7 +60,8 @@ func (m *Medium) send(t *engine.Transfer, alone bool) (moved bool) {
 			return false // the previous message is still there
 		}
 		c.shape = t.Shape
-		if t.Done = len(t.Data) <= len(c.data); t.Done {
+		t.Done = len(t.Data) <= len(c.data)
+		if t.Done {
 			copy(c.data[:], t.Data)
 		}
 		c.posted.Add(1)
@@ -76,7 +77,8 @@ func (m *Medium) send(t *engine.Transfer, alone bool) (moved bool) {
 	}
 	inFlight := int(c.filled.Load() - c.drained.Load())
 	if t.Moved == len(t.Data) {
-		if t.Done = inFlight == 0; t.Done {
+		t.Done = inFlight == 0
+		if t.Done {
 			state.ringOwner = nil
 		}
 		return t.Done
@@ -99,7 +101,8 @@ func (m *Medium) receive(t *engine.Transfer) (moved bool, err error) {
 		if !c.shape.Fits(t.Shape) {
 			return false, m.monitor.MessageMismatch(t.Peer, m.rank, c.shape, t.Shape)
 		}
-		if t.Done = len(t.Data) <= len(c.data); t.Done {
+		t.Done = len(t.Data) <= len(c.data)
+		if t.Done {
 			copy(t.Data, c.data[:])
 		}
 		c.accepted.Add(1)

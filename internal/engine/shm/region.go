@@ -96,7 +96,8 @@ func (r *Region) release() {
 	s := r.shelf
 	s.Lock()
 	defer s.Unlock()
-	if r.users--; r.users > 0 {
+	r.users--
+	if r.users > 0 {
 		return
 	}
 	s.regions = slices.DeleteFunc(s.regions, func(other *Region) bool { return other == r })

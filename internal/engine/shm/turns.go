@@ -19,7 +19,8 @@ func (m *Medium) takeTurns(cells []cell) {
 	first := 0 // all before it have published
 	for range turns {
 		for cells[first].step.Load() >= m.step {
-			if first++; first == len(cells) {
+			first++
+			if first == len(cells) {
 				return
 			}
 		}
@@ -49,7 +50,8 @@ func (m *Medium) linger(cells []cell) bool {
 	polls := m.tuning.Linger
 	for i := range cells {
 		for cells[i].step.Load() < m.step {
-			if polls--; polls < 0 {
+			polls--
+			if polls < 0 {
 				return false
 			}
 			relax()

@@ -29,7 +29,8 @@ func (w Way) Copy(dst, src []byte) {
 		copy(dst, src)
 		return
 	}
-	if w.inLines(dst, src, shortest); w == Streaming {
+	w.inLines(dst, src, shortest)
+	if w == Streaming {
 		Fence()
 	}
 }

@@ -43,7 +43,8 @@ var (
 //
 //go:norace
 func Call(size int) {
-	if work += size + perCall; work >= perLookup {
+	work += size + perCall
+	if work >= perLookup {
 		work = 0
 		lookUp()
 	}

@@ -165,7 +165,8 @@ func (m *Mesh) Dial(ctx context.Context, rank int, s Service) (net.Conn, error) 
 	for range endpoints {
 		a := <-attempts
 		if a.err == nil && conn == nil {
-			if _, a.err = a.conn.Write(a.proof[:]); a.err == nil {
+			_, a.err = a.conn.Write(a.proof[:])
+			if a.err == nil {
 				conn = a.conn
 				cancel()
 				m.mu.Lock()
@@ -174,7 +175,8 @@ func (m *Mesh) Dial(ctx context.Context, rank int, s Service) (net.Conn, error) 
 				continue
 			}
 		}
-		if failed = append(failed, a); a.conn != nil {
+		failed = append(failed, a)
+		if a.conn != nil {
 			_ = a.conn.Close()
 		}
 		if proven && a.index == route && errors.Is(a.err, syscall.ECONNREFUSED) {
@@ -201,12 +203,14 @@ func (m *Mesh) try(ctx context.Context, delay time.Duration, endpoint string, g 
 	case <-ctx.Done():
 		return attempt{err: ctx.Err()}
 	}
-	if a.conn, a.err = new(net.Dialer).DialContext(ctx, "tcp", endpoint); a.err != nil {
+	a.conn, a.err = new(net.Dialer).DialContext(ctx, "tcp", endpoint)
+	if a.err != nil {
 		return a
 	}
 	conn := a.conn
 	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	if a.proof, a.err = m.token.greet(conn, g); !keep() {
+	a.proof, a.err = m.token.greet(conn, g)
+	if !keep() {
 		a.err, a.mute = ctx.Err(), true
 	}
 	return a

@@ -124,7 +124,8 @@ func (f *file) update(ctx context.Context, key string, change change) (value []b
 	err = f.locked(ctx, unix.F_WRLCK, func(size int64) (err error) {
 		old, exists := f.log.values[key]
 		var store bool
-		if value, store, err = change(old, exists); !store {
+		value, store, err = change(old, exists)
+		if !store {
 			return err
 		}
 		if err := checkLengths(key, value); err != nil {

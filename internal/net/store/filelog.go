@@ -40,7 +40,8 @@ func (l *fileLog) read(r io.Reader) error {
 	if l.end == 0 {
 		header := make([]byte, len(logHeader))
 		var n int
-		if n, d.err = io.ReadFull(d.r, header); !strings.HasPrefix(logHeader, string(header[:n])) {
+		n, d.err = io.ReadFull(d.r, header)
+		if !strings.HasPrefix(logHeader, string(header[:n])) {
 			return errForeignFile
 		}
 		if d.err == nil {

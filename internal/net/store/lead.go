@@ -115,7 +115,8 @@ func (r *roll) sweep(ctx context.Context) error {
 	last, err := r.store.Add(ctx, r.key(ticketsKey), 0)
 	for ticket := r.read + 1; ticket <= last && err == nil; ticket++ {
 		var filed bool
-		if filed, err = r.store.Check(ctx, r.key(entryKey(ticket))); filed {
+		filed, err = r.store.Check(ctx, r.key(entryKey(ticket)))
+		if filed {
 			var e entry
 			if e, err = fetch[entry](ctx, r.round, entryKey(ticket)); err == nil {
 				r.note(e, ticket)
@@ -161,7 +162,8 @@ func duplicateConflict(first string, e entry) string {
 
 func (r *roll) close() verdict {
 	v := r.verdict
-	if v.Leader, v.Size = r.me.Rank, r.me.Size; v.Conflict != "" {
+	v.Leader, v.Size = r.me.Rank, r.me.Size
+	if v.Conflict != "" {
 		return v
 	}
 	next := 0

@@ -101,7 +101,8 @@ func meet(ctx context.Context, cfg store.Config, word string, got *sync.WaitGrou
 	if err = s.Set(ctx, fmt.Sprint(cfg.Rank), []byte(word)); err == nil {
 		value, err = s.Get(ctx, fmt.Sprint((cfg.Rank+1)%cfg.Size))
 	}
-	if done(); cfg.Rank == 0 {
+	done()
+	if cfg.Rank == 0 {
 		got.Wait()
 	}
 	if err == nil && string(value) != word {

@@ -48,7 +48,8 @@ func setTo(value []byte) change {
 // addTo keeps a counter as decimal text, and leaves its new value in sum.
 func addTo(delta int64, sum *int64) change {
 	return func(old []byte, exists bool) (value []byte, store bool, err error) {
-		if *sum = 0; exists {
+		*sum = 0
+		if exists {
 			*sum, err = strconv.ParseInt(string(old), 10, 64)
 		}
 		*sum += delta
@@ -151,7 +152,8 @@ func (t *table) pop(key string) (value []byte, length int64) {
 		return nil, 0
 	}
 	value, queue[0] = queue[0], nil
-	if t.queues[key] = queue[1:]; len(queue) == 1 {
+	t.queues[key] = queue[1:]
+	if len(queue) == 1 {
 		delete(t.queues, key)
 	}
 	t.room += cost(key, value)
@@ -197,7 +199,8 @@ func (t *table) await(key string, cancel <-chan struct{}) bool {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if w.waiters--; w.waiters == 0 && t.watches[key] == w {
+	w.waiters--
+	if w.waiters == 0 && t.watches[key] == w {
 		delete(t.watches, key)
 	}
 	return false

@@ -27,7 +27,8 @@ func CheckURL(url string) error {
 // parseURL takes a path as it stands, with no escapes.
 func parseURL(url string) (l location, err error) {
 	scheme, rest, found := strings.Cut(strings.TrimSpace(url), "://")
-	switch scheme = strings.ToLower(scheme); {
+	scheme = strings.ToLower(scheme)
+	switch {
 	case strings.Contains(rest, "?"):
 		err = errors.New("it takes no query; give the rank and the world size with WithRank")
 	case found && scheme == "env" && rest == "":

@@ -75,7 +75,8 @@ func layOut(bufs []dist.Buffer) (places []int, size int) {
 		if n == 0 {
 			continue
 		}
-		if places[i] = size - int(end-start); start >= end {
+		places[i] = size - int(end-start)
+		if start >= end {
 			places[i] = (size/guardSize+2)*guardSize + int(start%guardSize)
 		}
 		end, size = max(end, start+uintptr(n)), max(size, places[i]+n)
@@ -98,7 +99,8 @@ func (m *mirror) with(call func(bufs []dist.Buffer) error, bufs ...dist.Buffer) 
 	}
 	// Every other call follows the default stream, without being told to.
 	stream := m.stream
-	if m.calls++; m.calls%2 == 0 {
+	m.calls++
+	if m.calls%2 == 0 {
 		stream = m.device.DefaultStream()
 	}
 	blank, copies := slices.Repeat([]byte{guardByte}, size), slices.Clone(bufs)
@@ -108,7 +110,8 @@ func (m *mirror) with(call func(bufs []dist.Buffer) error, bufs ...dist.Buffer) 
 			continue
 		}
 		copy(m.host[places[i]:], elem.Bytes(b))
-		if copies[i] = elem.AtAddress(m.arena.Ptr()+uintptr(places[i]), b.Len(), elem.TypeIn(b)); stream.Handle() != 0 {
+		copies[i] = elem.AtAddress(m.arena.Ptr()+uintptr(places[i]), b.Len(), elem.TypeIn(b))
+		if stream.Handle() != 0 {
 			copies[i] = copies[i].OnStream(stream.Handle())
 		}
 	}

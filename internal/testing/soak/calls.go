@@ -71,7 +71,8 @@ func checkCall[T uint8 | int64 | float32](p *program, g *dist.Group, d draw) (er
 	case "AllReduce":
 		want, err = fold(0), g.AllReduce(p.ctx, dist.Slice(got), op)
 	case "Reduce":
-		if err = g.Reduce(p.ctx, dist.Slice(got), op, root); me == root {
+		err = g.Reduce(p.ctx, dist.Slice(got), op, root)
+		if me == root {
 			want = fold(0)
 		}
 	case "ReduceScatter":

@@ -40,7 +40,8 @@ func main() {
 	flag.StringVar(&c.testbed, "testbed", "", "spread some jobs over the hosts of this `script`")
 	flag.IntVar(&c.hosts, "hosts", 3, "how many hosts the testbed has")
 	flag.DurationVar(&c.limit, "limit", 5*time.Minute, "how long a job may take before it counts as hung")
-	if flag.Parse(); flag.NArg() > 0 || c.calls < 0 || c.faults < 0 || c.hosts < 1 || c.only < 0 || c.only > c.jobs() {
+	flag.Parse()
+	if flag.NArg() > 0 || c.calls < 0 || c.faults < 0 || c.hosts < 1 || c.only < 0 || c.only > c.jobs() {
 		flag.Usage()
 		os.Exit(2)
 	}

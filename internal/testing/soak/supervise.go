@@ -128,7 +128,8 @@ func (c *config) commands(ctx context.Context, j job, dir string) (commands []*e
 func leftovers(dir string) error {
 	files, err := filepath.Glob(filepath.Join(dir, "*"))
 	named, _ := filepath.Glob("/dev/shm/*lockstep*") // the pattern is valid
-	if files = append(files, named...); err != nil || files != nil {
+	files = append(files, named...)
+	if err != nil || files != nil {
 		return errors.Join(err, fmt.Errorf("it left the files %v", files))
 	}
 	processes, _ := filepath.Glob("/proc/[0-9]*/cwd") // likewise

@@ -13,7 +13,8 @@ const passed = "this rank passed\n"
 func (l Launcher) OnRanks(t *testing.T, job Job, body func()) string {
 	t.Helper()
 	if IsRank() {
-		if body(); !t.Failed() {
+		body()
+		if !t.Failed() {
 			fmt.Print(passed)
 		}
 		return ""

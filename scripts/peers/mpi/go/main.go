@@ -63,7 +63,8 @@ func measure(name string, run func(*mpi.Comm, []float32, []float32, int), dst, s
 	if dst[0] != want || dst[len(dst)-1] != want {
 		log.Fatalf("%s gave a wrong result", name)
 	}
-	if slices.Sort(times[:]); world.Rank() == 0 {
+	slices.Sort(times[:])
+	if world.Rank() == 0 {
 		fmt.Printf("%s %d %.4f\n", name, 4*len(dst), times[batches/2])
 	}
 }
