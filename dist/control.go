@@ -32,7 +32,7 @@ type jobControl struct {
 
 // groupControl is a group's part of that.
 type groupControl struct {
-	remote *remote.Board // nil if the node board reaches all members
+	remote *remote.Table // nil if the node table reaches all members
 }
 
 // openControl is part of the service group's call in Init, after the survey. Even ranks
@@ -65,7 +65,7 @@ func (j *job) openControl() error {
 	c.agent = remote.New(g.rank, j.topology.hosts, func(ctx context.Context, rank int) (net.Conn, error) {
 		return m.Dial(ctx, rank, mesh.Control)
 	})
-	g.control.remote = c.agent.Open(serviceID, g.ranks, g.rank, g.monitor.Board().(*control.NodeBoard))
+	g.control.remote = c.agent.Open(serviceID, g.ranks, g.rank, g.monitor.Table().(*control.NodeTable))
 	g.monitor.Extend(g.control.remote, j.topology.hosts)
 	m.Handle(mesh.Control, c.agent.Serve)
 	c.sentinel.listen(c.agent)
@@ -107,20 +107,20 @@ func firstTrouble(g *Group, mine error) (member int, text string, err error) {
 	return member, record.Text(field[:]), err
 }
 
-// watch returns the board of a member's new group, whose node board is set. No other
+// watch returns the table of a member's new group, whose node table is set. No other
 // group of the job has the same id.
-func (g *Group) watch(id uint64) control.Board {
-	c, board := &g.job.control, control.Board(g.board)
-	if c.agent != nil && g.board.Seats() < g.Size() {
+func (g *Group) watch(id uint64) control.StatusTable {
+	c, table := &g.job.control, control.StatusTable(g.table)
+	if c.agent != nil && g.table.Seats() < g.Size() {
 		c.needed.Store(true)
-		g.control.remote = c.agent.Open(id, g.ranks, g.rank, g.board)
-		board = g.control.remote
+		g.control.remote = c.agent.Open(id, g.ranks, g.rank, g.table)
+		table = g.control.remote
 	}
-	return &observed{Board: board, sentinel: c.sentinel, group: g, id: id}
+	return &observed{StatusTable: table, sentinel: c.sentinel, group: g, id: id}
 }
 
 // leave says that this member will make no more calls.
-func (g *Group) leave() { g.monitor.Board().Leave() }
+func (g *Group) leave() { g.monitor.Table().Leave() }
 
 // releaseControl undoes watch, before the group's segment is unmapped.
 func (g *Group) releaseControl() {

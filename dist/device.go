@@ -62,7 +62,7 @@ func WithNCCLDebug() Option {
 // jobDevice is this rank's GPU, and what it knows of the others'.
 type jobDevice struct {
 	gpu   *gpu.GPU
-	cards []gpu.Card // by world rank; nil unless all ranks looked
+	cards []gpu.Info // by world rank; nil unless all ranks looked
 	lack  error      // what this rank's card says
 	// obstacle is why auto does not take NCCL, or nil.
 	obstacle error
@@ -97,15 +97,15 @@ func (s *settings) mayUseNCCL() bool { return s.backend == autoBackend || s.back
 func (j *job) openDevice() error {
 	d, g := &j.device, j.service
 	d.gpu = gpu.NewGPU(j.topology.localRank)
-	var mine gpu.Card
+	var mine gpu.Info
 	if j.settings.mayUseNCCL() {
-		mine, d.lack = gpu.NewCard(j.topology.localRank)
+		mine, d.lack = gpu.Describe(j.topology.localRank)
 	}
 	cards, err := allGatherRecords(g, mine)
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(cards, func(c gpu.Card) bool { return !c.Filled }) {
+	if !slices.ContainsFunc(cards, func(c gpu.Info) bool { return !c.Filled }) {
 		d.cards = cards
 	}
 	d.obstacle = g.checkCards(cards, d.lack)
@@ -126,7 +126,7 @@ func (j *job) logDevice() {
 }
 
 // checkCards returns why g's members cannot use NCCL, or nil. lack is this rank's own.
-func (g *Group) checkCards(cards []gpu.Card, lack error) error {
+func (g *Group) checkCards(cards []gpu.Info, lack error) error {
 	if lack != nil {
 		return &unavailableError{ncclBackend, g.ranks[g.rank], lack}
 	}
@@ -184,7 +184,7 @@ func (g *Group) equipDevice(parent *Group) error {
 		}
 	}, network.NewChime(done), nil)
 	if err != nil {
-		parent.monitor.PassOn(g.monitor.Board())
+		parent.monitor.PassOn(g.monitor.Table())
 	}
 	cancel()
 	<-done
@@ -200,14 +200,14 @@ func (g *Group) equipDevice(parent *Group) error {
 // connectNow checks the members' GPUs and makes the communicator, as a call on g.
 func (g *Group) connectNow() (err error) {
 	d := &g.job.device
-	cards, lack := make([]gpu.Card, g.Size()), d.lack
+	cards, lack := make([]gpu.Info, g.Size()), d.lack
 	if d.cards != nil {
 		for member, rank := range g.ranks {
 			cards[member] = d.cards[rank]
 		}
 	} else {
-		var mine gpu.Card
-		mine, lack = gpu.NewCard(g.job.topology.localRank)
+		var mine gpu.Info
+		mine, lack = gpu.Describe(g.job.topology.localRank)
 		if cards, err = allGatherRecords(g, mine); err != nil {
 			return err
 		}

@@ -52,7 +52,7 @@ func finalize(giveUp func(*job, error)) error {
 	for _, g := range groups {
 		g.stop()
 	}
-	// The groups stay mapped meanwhile, so that the world's board still shows who lives.
+	// The groups stay mapped meanwhile, so that the world's table still shows who lives.
 	errs := []error{j.awaitOthers()}
 	if errs[0] != nil && giveUp != nil {
 		giveUp(j, errs[0])
@@ -134,7 +134,7 @@ func (j *job) watchFinalize(ctx context.Context, giveUp func()) (missing []int) 
 	}
 	giveUp()
 	for rank := range j.world.Size() {
-		if p := j.world.board.Status(rank).Presence; p == control.Present || p == control.Gone {
+		if p := j.world.table.Status(rank).Presence; p == control.Present || p == control.Gone {
 			missing = append(missing, rank)
 		}
 	}
@@ -143,12 +143,12 @@ func (j *job) watchFinalize(ctx context.Context, giveUp func()) (missing []int) 
 
 // troubled reports whether some rank may never reach Finalize.
 func (j *job) troubled() bool {
-	if j.failed.Load() || j.world.board.Failure() != nil {
+	if j.failed.Load() || j.world.table.Failure() != nil {
 		j.failed.Store(true)
 		return true
 	}
 	for rank := range j.world.Size() {
-		if !j.world.board.Attached(rank) {
+		if !j.world.table.Attached(rank) {
 			return true
 		}
 	}

@@ -28,10 +28,10 @@ type Group struct {
 
 	// Only a member has these.
 	segment *segment.Segment // nil if no other member shares it
-	board   *control.NodeBoard
+	table   *control.NodeTable
 	monitor *control.Monitor
 	engine  *engine.Engine
-	shm     *shm.Medium // the engine's medium, if that is shared memory alone
+	shm     *shm.Transport // the engine's transport, if that is shared memory alone
 
 	control groupControl
 	device  groupDevice

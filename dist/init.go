@@ -89,12 +89,12 @@ func (j *job) connect(ctx context.Context) error {
 	g := j.service
 	g.monitor = control.NewMonitor(
 		control.Config{Label: g.label, Member: g.rank, Ranks: g.ranks, Timeout: j.settings.initTimeout},
-		control.NewPrivateBoard(g.rank, place.Size))
-	var medium engine.Medium
+		control.NewPrivateTable(g.rank, place.Size))
+	var transport engine.Transport
 	if comm != nil {
-		medium = network.New(comm, g.monitor.Whole())
+		transport = network.New(comm, g.monitor.AllMembers())
 	}
-	g.engine = engine.New(g.rank, place.Size, medium)
+	g.engine = engine.New(g.rank, place.Size, transport)
 	return nil
 }
 

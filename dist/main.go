@@ -66,7 +66,7 @@ func Main(run func(ctx context.Context, world *Group) error, opts ...Option) {
 
 // abort prints why this rank has failed, unless another is first, and ends the job.
 func abort(cause error) {
-	lifecycle.Lock() // for good: nothing may unmap the board now
+	lifecycle.Lock() // for good: nothing may unmap the table now
 	abortJob(unfinalized, cause)
 }
 
@@ -112,7 +112,7 @@ func abortJob(j *job, cause error) {
 // giveWayTo leaves time for a world rank that was lost to report its own error.
 func (j *job) giveWayTo(rank int) {
 	inJob := func() bool {
-		return j.world != nil && rank >= 0 && rank < j.world.Size() && j.world.monitor.Board().Status(rank).Presence == control.Present
+		return j.world != nil && rank >= 0 && rank < j.world.Size() && j.world.monitor.Table().Status(rank).Presence == control.Present
 	}
 	for waited := time.Duration(0); waited == 0 || waited < unwindFor && inJob(); waited += giveWay {
 		time.Sleep(giveWay)
@@ -121,7 +121,7 @@ func (j *job) giveWayTo(rank int) {
 
 // speakFirst reports whether this rank is the first of the job to call it.
 func (j *job) speakFirst() bool {
-	return (j.world == nil || j.world.board.SpeakFirst()) && (j.control.agent == nil || j.control.agent.SpeakFirst())
+	return (j.world == nil || j.world.table.SpeakFirst()) && (j.control.agent == nil || j.control.agent.SpeakFirst())
 }
 
 func (j *job) tracing() bool { return j.control.sentinel != nil && j.control.sentinel.trace != nil }
@@ -138,7 +138,7 @@ func (j *job) lead(rank int) {
 	if many {
 		began := time.Now()
 		if j.world != nil {
-			j.world.board.End(rank)
+			j.world.table.End(rank)
 		}
 		if c.agent != nil {
 			c.agent.End()

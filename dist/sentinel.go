@@ -35,7 +35,7 @@ type sentinel struct {
 	stop     chan struct{}
 	stopped  chan struct{}
 
-	// mu guards the rest, and keeps the groups' boards mapped.
+	// mu guards the rest, and keeps the groups' tables mapped.
 	mu     sync.Mutex
 	agent  *remote.Agent
 	groups []*observed // oldest first
@@ -43,9 +43,9 @@ type sentinel struct {
 	heldAt time.Time
 }
 
-// An observed is a group's board, as the control.Observer of its monitor.
+// An observed is a group's table, as the control.Observer of its monitor.
 type observed struct {
-	control.Board
+	control.StatusTable
 	sentinel *sentinel
 	group    *Group
 	id       uint64
@@ -160,7 +160,7 @@ func (s *sentinel) round() (ender int) {
 	case s.agent != nil && s.agent.Ended() >= 0:
 		return s.agent.Ended()
 	case len(s.groups) > 0: // the first is the world
-		return s.groups[0].group.board.Ended()
+		return s.groups[0].group.table.Ended()
 	}
 	return -1
 }

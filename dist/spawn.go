@@ -19,10 +19,10 @@ import (
 )
 
 // A new group gets a segment on each node that has several of its members. The
-// segment holds their board and their data. It takes two exchanges in the parent
+// segment holds their table and their data. It takes two exchanges in the parent
 // group: the first member on each node offers a segment, and then each member reports
 // whether it could attach, and which backends it has. All members see the same
-// reports, and so choose the same medium.
+// reports, and so choose the same transport.
 
 type offer struct {
 	ticket segment.Ticket
@@ -42,7 +42,7 @@ type plan struct {
 	group     *Group
 	nodes     []int // by member: which members share memory, numbered from 0
 	local     []int // the members on this node
-	boardSize int
+	tableSize int
 	size      int // of the segment
 	tuning    shm.Tuning
 	noBackend error // why this rank lacks the backend that it names
@@ -104,8 +104,8 @@ func newPlan(child *Group) *plan {
 	if len(p.local) < t.sharers { // a rank outside the group may need the CPU
 		p.tuning.Linger = 0
 	}
-	p.boardSize = segment.PageAlign(control.NodeBoardSize(len(p.local)))
-	p.size = p.boardSize + shm.Size(len(p.local), p.tuning)
+	p.tableSize = segment.PageAlign(control.NodeTableSize(len(p.local)))
+	p.size = p.tableSize + shm.Size(len(p.local), p.tuning)
 	return p
 }
 
@@ -127,7 +127,7 @@ func (p *plan) share(parent *Group, members []int) ([]report, uint32, error) {
 		child.segment, trouble = segment.Attach(offers[members[p.local[0]]].ticket, p.size)
 	}
 	if child.segment != nil {
-		trouble = child.segment.TakeSeat(slices.Index(p.local, child.rank))
+		trouble = child.segment.Lock(slices.Index(p.local, child.rank))
 	}
 
 	all, err := allGatherRecords(parent, p.report(trouble))
@@ -141,7 +141,7 @@ func (p *plan) share(parent *Group, members []int) ([]report, uint32, error) {
 	return reports, offers[members[0]].id, nil
 }
 
-// equip gives a member its board, monitor and engine.
+// equip gives a member its table, monitor and engine.
 func (p *plan) equip(parent *Group, reports []report, id uint32) error {
 	child, t := p.group, &p.group.job.topology
 	c, err := p.choose(reports)
@@ -150,36 +150,36 @@ func (p *plan) equip(parent *Group, reports []report, id uint32) error {
 	}
 	child.backend = c.name
 
-	child.board = control.NewPrivateBoard(child.rank, child.Size())
+	child.table = control.NewPrivateTable(child.rank, child.Size())
 	if child.segment != nil && !slices.ContainsFunc(p.local, func(m int) bool { return reports[m].noMemory[0] != 0 }) {
-		child.board = control.NewNodeBoard(child.segment.Bytes(), child.rank, child.Size(), p.local, child.segment.Seated)
+		child.table = control.NewNodeTable(child.segment.Bytes(), child.rank, child.Size(), p.local, child.segment.Locked)
 	}
 	child.monitor = control.NewMonitor(control.Config{
 		Label: child.label, Member: child.rank, Ranks: child.ranks, Hosts: t.hosts, Timeout: child.settings.timeout,
 	}, child.watch(uint64(child.ranks[0])<<32|uint64(id)))
 
-	medium, err := p.medium(parent, c, id)
+	transport, err := p.transport(parent, c, id)
 	if err == nil {
-		child.engine = engine.New(child.rank, child.Size(), medium)
+		child.engine = engine.New(child.rank, child.Size(), transport)
 	}
 	return err
 }
 
-// medium makes what was chosen, as part of a call on parent.
-func (p *plan) medium(parent *Group, c choice, id uint32) (engine.Medium, error) {
+// transport makes what was chosen, as part of a call on parent.
+func (p *plan) transport(parent *Group, c choice, id uint32) (engine.Transport, error) {
 	child := p.group
-	onNode := func(party control.Party) *shm.Medium {
-		return shm.New(child.segment.Bytes()[p.boardSize:], p.tuning, party)
+	onNode := func(subgroup control.Subgroup) *shm.Transport {
+		return shm.New(child.segment.Bytes()[p.tableSize:], p.tuning, subgroup)
 	}
 	switch {
 	case child.Size() == 1:
 		return nil, nil
 	case c.shm && p.oneNode():
-		child.shm = onNode(child.monitor.Whole())
+		child.shm = onNode(child.monitor.AllMembers())
 		return child.shm, nil
 	}
 
-	onBackend := func(party control.Party, members []int, offset int) (engine.Medium, error) {
+	onBackend := func(subgroup control.Subgroup, members []int, offset int) (engine.Transport, error) {
 		ranks := make([]int, len(members))
 		for i, member := range members {
 			ranks[i] = child.ranks[member]
@@ -188,9 +188,9 @@ func (p *plan) medium(parent *Group, c choice, id uint32) (engine.Medium, error)
 		if err != nil {
 			return nil, err
 		}
-		return network.New(comm, party), nil
+		return network.New(comm, subgroup), nil
 	}
-	flat, err := onBackend(child.monitor.Whole(), sequence(child.Size()), 0)
+	flat, err := onBackend(child.monitor.AllMembers(), sequence(child.Size()), 0)
 	if err != nil || !c.shm || slices.Max(p.nodes) == child.Size()-1 {
 		return flat, err
 	}
@@ -200,9 +200,9 @@ func (p *plan) medium(parent *Group, c choice, id uint32) (engine.Medium, error)
 	}
 	return hierarchy.New(hierarchy.Config{
 		Monitor: child.monitor, Nodes: p.nodes, Lanes: lanes, Flat: flat,
-		Node: func(party control.Party) engine.Medium { return onNode(party) },
-		Lane: func(party control.Party, lane int, members []int) (engine.Medium, error) {
-			return onBackend(party, members, 1+lane)
+		Node: func(subgroup control.Subgroup) engine.Transport { return onNode(subgroup) },
+		Lane: func(subgroup control.Subgroup, lane int, members []int) (engine.Transport, error) {
+			return onBackend(subgroup, members, 1+lane)
 		},
 	})
 }

@@ -176,10 +176,10 @@ func (j *job) openMesh() (trouble, err error) {
 	if j.topology.oneNetwork {
 		at = mesh.Loopback
 	}
-	var mine mesh.Card
+	var mine mesh.Address
 	j.mesh, trouble = mesh.Listen(j.service.rank, token, at)
 	if trouble == nil {
-		mine = j.mesh.Card()
+		mine = j.mesh.Address()
 	}
 	cards, err := allGatherRecords(j.service, mine)
 	for rank := 0; err == nil && trouble == nil && rank < len(cards); rank++ {

@@ -63,14 +63,14 @@ func TestOnTheDouble(t *testing.T) {
 	})
 	run("a failed init leaves the thread in no group", func(t *testing.T, d *ncclbind.Device, _ ncclbind.Stream, _ ncclbind.Buffer[byte]) {
 		runtime.LockOSThread()
-		t.Setenv("LOCKSTEP_DOUBLE_FAIL_EARLY", "1")
+		t.Setenv("LOCKSTEP_TEST_DOUBLE_FAIL_EARLY", "1")
 		_, err := connect(ctx, d, 1)
 		require.ErrorContains(t, err, "cannot get the device")
 		require.NoError(t, must(connect(ctx, d, 1)).Finalize(ctx))
 	})
 	run("so does a failed end", func(t *testing.T, d *ncclbind.Device, _ ncclbind.Stream, _ ncclbind.Buffer[byte]) {
 		runtime.LockOSThread()
-		t.Setenv("LOCKSTEP_DOUBLE_FAIL_DESTROY", "1")
+		t.Setenv("LOCKSTEP_TEST_DOUBLE_FAIL_DESTROY", "1")
 		require.ErrorContains(t, must(connect(ctx, d, 1)).Finalize(ctx), "cannot destroy")
 		require.NoError(t, must(connect(ctx, d, 1)).Abort())
 	})
@@ -103,7 +103,7 @@ func TestOnTheDouble(t *testing.T) {
 
 		c = must(connect(ctx, d, 1))
 		require.NoError(t, ncclbind.AllReduce(ctx, c, b, b, ncclbind.Sum, s))
-		t.Setenv("LOCKSTEP_DOUBLE_BREAK", "1")
+		t.Setenv("LOCKSTEP_TEST_DOUBLE_BREAK", "1")
 		require.ErrorContains(t, c.Wait(ctx, s), "ncclAllReduce: remote error")
 	})
 	run("another device's stream", func(t *testing.T, d *ncclbind.Device, _ ncclbind.Stream, b ncclbind.Buffer[byte]) {
@@ -163,7 +163,7 @@ func testEarlierVersion(t *testing.T, double gpudouble.Library) {
 	run("an init that fails at once", func(t *testing.T, d *ncclbind.Device) {
 		_, err := connect(ctx, d, 1)
 		require.ErrorContains(t, err, "cannot get the device")
-	}, "LOCKSTEP_DOUBLE_FAIL_EARLY=1")
+	}, "LOCKSTEP_TEST_DOUBLE_FAIL_EARLY=1")
 	run("an init outlasts the collector", func(t *testing.T, d *ncclbind.Device) {
 		short, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
 		defer cancel()

@@ -87,7 +87,7 @@ func (c *child) run(t *testing.T, r request) {
 }
 
 func (c *child) report(failed bool) error {
-	b, err := c.board(boardName(string(c.Test), 0, c.Call))
+	b, err := c.table(boardName(string(c.Test), 0, c.Call))
 	if err != nil {
 		return err
 	}

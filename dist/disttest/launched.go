@@ -146,7 +146,7 @@ func (l *launched) finish(code int) (_ int, err error) {
 	if why := l.broken.Load(); why != nil {
 		return code, errors.New(*why)
 	}
-	b, err := l.board("end")
+	b, err := l.table("end")
 	if err != nil {
 		return code, err
 	}

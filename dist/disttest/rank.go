@@ -40,7 +40,7 @@ type play struct {
 	request
 	t     *testing.T
 	name  string
-	board board
+	table table
 	ranks int
 	// impatient says that the job ends with this Run, so a failure need not wait for the others.
 	impatient bool
@@ -58,10 +58,10 @@ func (p *play) perform(mine arrival) {
 	}
 	p.name = boardName(t.Name(), round(t), p.call)
 	var err error
-	if p.board, err = p.session.board(p.name); err != nil {
+	if p.table, err = p.session.table(p.name); err != nil {
 		t.Fatal("disttest:", err)
 	}
-	defer p.board.close()
+	defer p.table.close()
 
 	skip, err := p.begin(mine)
 	if err != nil {
@@ -81,17 +81,17 @@ func (p *play) perform(mine arrival) {
 // begin is the barrier before the body. Unless it fails, it returns holding the turn.
 func (p *play) begin(mine arrival) (skip string, err error) {
 	mine.Method = p.InitMethod
-	if err := post(p.board, arrivalTopic, p.rank, mine); err != nil {
+	if err := post(p.table, arrivalTopic, p.rank, mine); err != nil {
 		return "", err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), p.InitTimeout)
 	defer cancel()
-	arrivals, missing, err := collect[arrival](ctx, p.board, arrivalTopic, p.size)
+	arrivals, missing, err := collect[arrival](ctx, p.table, arrivalTopic, p.size)
 	switch {
 	case err != nil:
 		return "", err
 	case missing != nil:
-		err = p.board.decide(decisionTopic, 0, fmt.Errorf("%s did not reach this call of Run within %v; "+
+		err = p.table.decide(decisionTopic, 0, fmt.Errorf("%s did not reach this call of Run within %v; "+
 			"all ranks must run the same tests in the same order, and pass the code before Run", control.NameRanks(missing), p.InitTimeout))
 		if err != nil {
 			return "", err
@@ -99,9 +99,9 @@ func (p *play) begin(mine arrival) (skip string, err error) {
 		return p.begin(mine) // they came just now
 	case p.rank == 0:
 		p.turn.Lock()
-		err = p.board.decide(decisionTopic, 0, nil)
+		err = p.table.decide(decisionTopic, 0, nil)
 	default:
-		err = asError(await[string](context.Background(), p.board, decisionTopic, 0))
+		err = asError(await[string](context.Background(), p.table, decisionTopic, 0))
 		p.turn.Lock()
 	}
 	if why := p.broken.Load(); why != nil && err == nil {
@@ -246,19 +246,19 @@ func finalize() error {
 func (p *play) announce(mine verdict) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), storeLimit)
 	defer cancel()
-	if mine.Order, err = p.board.client.Add(ctx, p.board.key("count", 0), 1); err == nil && p.rank < p.ranks {
-		err = post(p.board, leftTopic, 0, p.rank)
+	if mine.Order, err = p.table.client.Add(ctx, p.table.key("count", 0), 1); err == nil && p.rank < p.ranks {
+		err = post(p.table, leftTopic, 0, p.rank)
 	}
 	if err != nil {
 		return err
 	}
-	return post(p.board, verdictTopic, p.rank, mine)
+	return post(p.table, verdictTopic, p.rank, mine)
 }
 
 // hear waits for the verdicts of all ranks.
 func (p *play) hear(mine verdict) ([]*verdict, error) {
 	// A rank that the test does not need has no idea how long the others will take.
-	if _, err := await[int](context.Background(), p.board, leftTopic, 0); err != nil {
+	if _, err := await[int](context.Background(), p.table, leftTopic, 0); err != nil {
 		return nil, err
 	}
 	limit := p.Timeout + 2*slack // a rank that hangs gets to say where first
@@ -267,7 +267,7 @@ func (p *play) hear(mine verdict) ([]*verdict, error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
-	verdicts, missing, err := collect[verdict](ctx, p.board, verdictTopic, p.size)
+	verdicts, missing, err := collect[verdict](ctx, p.table, verdictTopic, p.size)
 	if missing != nil {
 		err = fmt.Errorf("%s did not leave the body within %v of the first that did", control.NameRanks(missing), limit)
 	}

@@ -61,8 +61,8 @@ func (s *session) close() error {
 	return nil
 }
 
-// A board is the part of the store that belongs to one call of Run, or to the end of Main.
-type board struct {
+// A table is the part of the store that belongs to one call of Run, or to the end of Main.
+type table struct {
 	client *store.Client
 	prefix string
 }
@@ -75,20 +75,20 @@ func boardName(test string, round, call int) string {
 	return fmt.Sprintf("%x-%d-%d", hash[:16], round, call)
 }
 
-func openBoard(address netip.AddrPort, token, name string) (board, error) {
+func openBoard(address netip.AddrPort, token, name string) (table, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), storeLimit)
 	defer cancel()
 	client, err := store.Dial(ctx, address.String(), token)
-	return board{client, "disttest/" + name + "/"}, err
+	return table{client, "disttest/" + name + "/"}, err
 }
 
-func (s *session) board(name string) (board, error) { return openBoard(s.store, s.token, name) }
+func (s *session) table(name string) (table, error) { return openBoard(s.store, s.token, name) }
 
-func (b board) close() { _ = b.client.Close() } // all that was sent has been answered
+func (b table) close() { _ = b.client.Close() } // all that was sent has been answered
 
-func (b board) key(topic string, rank int) string { return fmt.Sprint(b.prefix, topic, "/", rank) }
+func (b table) key(topic string, rank int) string { return fmt.Sprint(b.prefix, topic, "/", rank) }
 
-func post[T any](b board, topic string, rank int, value T) error {
+func post[T any](b table, topic string, rank int, value T) error {
 	ctx, cancel := context.WithTimeout(context.Background(), storeLimit)
 	defer cancel()
 	text, err := json.Marshal(value)
@@ -99,7 +99,7 @@ func post[T any](b board, topic string, rank int, value T) error {
 }
 
 // await returns what rank has posted, or nil if that has not come when ctx ends.
-func await[T any](ctx context.Context, b board, topic string, rank int) (*T, error) {
+func await[T any](ctx context.Context, b table, topic string, rank int) (*T, error) {
 	text, err := b.client.Get(ctx, b.key(topic, rank))
 	if err != nil && ctx.Err() != nil {
 		late, cancel := context.WithTimeout(context.Background(), storeLimit)
@@ -117,7 +117,7 @@ func await[T any](ctx context.Context, b board, topic string, rank int) (*T, err
 }
 
 // collect is await for ranks 0 to count-1. It also lists those that have not posted.
-func collect[T any](ctx context.Context, b board, topic string, count int) (values []*T, missing []int, err error) {
+func collect[T any](ctx context.Context, b table, topic string, count int) (values []*T, missing []int, err error) {
 	for rank := range count {
 		value, err := await[T](ctx, b, topic, rank)
 		if err != nil {
@@ -132,7 +132,7 @@ func collect[T any](ctx context.Context, b board, topic string, count int) (valu
 }
 
 // decide returns the first proposal that any rank has made on a topic.
-func (b board) decide(topic string, rank int, proposal error) error {
+func (b table) decide(topic string, rank int, proposal error) error {
 	ctx, cancel := context.WithTimeout(context.Background(), storeLimit)
 	defer cancel()
 	text := []byte(`""`)

@@ -35,7 +35,7 @@ type profile struct {
 
 type invitation struct {
 	Token mesh.Token
-	Card  mesh.Card
+	Card  mesh.Address
 }
 
 type welcome struct {
@@ -171,7 +171,7 @@ func (n *nodes) accept(ctx context.Context, session *store.Session, at netip.Add
 	}
 	arrivals := make(chan arrival, n.place.Nodes)
 	door.Handle(mesh.Control, func(node int, conn net.Conn) { arrivals <- arrival{node, conn} })
-	if err := set(ctx, session, "invitation", invitation{token, door.Card()}); err != nil {
+	if err := set(ctx, session, "invitation", invitation{token, door.Address()}); err != nil {
 		return nil, err
 	}
 	conns := make([]net.Conn, n.place.Nodes)

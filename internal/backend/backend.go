@@ -83,11 +83,18 @@ const (
 	Channels                   // how many there are
 )
 
-// A Trader is a Messenger with a quicker way to start a small group's round.
-type Trader interface {
-	// Trade sends mine[:lengths[i]] to each other member i, and receives that member's
-	// message in block i of all, on channel Rounds. A block is as long as mine.
-	Trade(all, mine []byte, lengths []int) (Operation, error)
+// A Message is one send or receive of an Exchanger.
+type Message struct {
+	Peer int
+	Send bool
+	Data []byte // of a receive: room for a message that may be shorter
+}
+
+// An Exchanger is a Messenger with a quicker way to start several messages at once.
+type Exchanger interface {
+	// Exchange starts the messages in their order. The operation is done when all are.
+	// The list is free again at once. One exchange at a time may be under way.
+	Exchange(messages []Message, ch Channel) (Operation, error)
 }
 
 // A Notifier is a Comm whose operations advance without being polled, so that its

@@ -34,7 +34,7 @@ type suspicion struct {
 
 // check returns the reason to stop waiting, or nil.
 func (m *Monitor) check(now time.Time, doubt *suspicion) *Failure {
-	m.board.Beat()
+	m.table.Beat()
 	w, peers, collective := &m.wait, m.awaited(), m.Header.Call.Collective()
 	waited := now.Sub(w.since)
 	m.recorder.detail().waited = waited
@@ -44,13 +44,13 @@ func (m *Monitor) check(now time.Time, doubt *suspicion) *Failure {
 	if now.Sub(w.scannedAt) >= scanEvery(len(peers)) {
 		w.scannedAt = now
 		if collective {
-			m.board.Watch(waited, nil)
+			m.table.Watch(waited, nil)
 		} else {
-			m.board.Watch(waited, peers)
+			m.table.Watch(waited, peers)
 		}
 		refusal, doubt.loss, doubt.lag = m.scan(peers)
 	}
-	if f := m.board.Failure(); f != nil {
+	if f := m.table.Failure(); f != nil {
 		if m.doomedSince.IsZero() {
 			m.doomedSince = now
 		}
@@ -103,7 +103,7 @@ func scanEvery(peers int) time.Duration { return time.Duration(min(1+peers/16, 5
 func (m *Monitor) scan(peers []int) (refusal, loss *Failure, lag time.Duration) {
 	collective, anyDone, culprit, worst := m.Header.Call.Collective(), false, -1, Status{}
 	for _, member := range peers {
-		s := m.board.Status(member)
+		s := m.table.Status(member)
 		if collective {
 			if f := m.refusedBy(member, s.Refusal); f != nil {
 				return f, nil, 0
@@ -178,7 +178,7 @@ func (m *Monitor) warn(now time.Time) {
 	if m.Header.Call.Collective() {
 		seq = m.seq
 	}
-	w.warning = w.warning || m.board.Warn(seq)
+	w.warning = w.warning || m.table.Warn(seq)
 	if !w.warning {
 		w.warned = true
 		return
@@ -191,7 +191,7 @@ func (m *Monitor) warn(now time.Time) {
 	missing, who := a.blame(&m.cfg)
 	// The ranks of a host that share no memory leave it to the first that waits.
 	if m.cfg.Hosts != nil && slices.ContainsFunc(a.waiting, func(member int) bool {
-		return member < m.cfg.Member && m.board.Status(member).Age > 0 && m.cfg.host(member) == m.cfg.host(m.cfg.Member)
+		return member < m.cfg.Member && m.table.Status(member).Age > 0 && m.cfg.host(member) == m.cfg.host(m.cfg.Member)
 	}) {
 		return
 	}

@@ -59,11 +59,11 @@ func (m *Monitor) refusalAmong(headers []Header) *Failure {
 			ahead = append(ahead, member)
 		}
 	}
-	m.board.Ask(ahead)
+	m.table.Ask(ahead)
 	for start := time.Now(); ; time.Sleep(time.Millisecond) {
 		answered := true
 		for _, member := range ahead {
-			s := m.board.Status(member)
+			s := m.table.Status(member)
 			if f := m.refusedBy(member, s.Refusal); f != nil {
 				return f
 			}

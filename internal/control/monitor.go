@@ -24,11 +24,11 @@ type Monitor struct {
 	Header Header
 
 	cfg      Config
-	board    Board
+	table    StatusTable
 	signals  Signals
 	seq      uint64 // the number of the latest collective
 	refusal  Refusal
-	balked   bool // the board says so
+	balked   bool // the table says so
 	careful  bool // Begin and End must take their slow paths: the member has failed or balked, or is traced
 	failed   error
 	observer Observer // may be nil
@@ -39,7 +39,7 @@ type Monitor struct {
 	peers       []int // of the latest Await
 	waited      bool  // the current call has, as wait says
 	wait        wait
-	doomedSince time.Time // when a waiter first saw a failure on the board
+	doomedSince time.Time // when a waiter first saw a failure on the table
 	interrupted atomic.Bool
 	failure     *Failure // the one behind failed
 
@@ -55,14 +55,14 @@ type wait struct {
 }
 
 // NewMonitor returns the monitor of a group that has made no call yet.
-func NewMonitor(cfg Config, board Board) *Monitor {
-	m := &Monitor{cfg: cfg, board: board, signals: board.Signals()}
+func NewMonitor(cfg Config, table StatusTable) *Monitor {
+	m := &Monitor{cfg: cfg, table: table, signals: table.Signals()}
 	for member := range cfg.Ranks {
 		if member != cfg.Member {
 			m.others = append(m.others, member)
 		}
 	}
-	m.observer, _ = board.(Observer)
+	m.observer, _ = table.(Observer)
 	if m.observer != nil {
 		m.tracer = m.observer.Observe(m)
 		m.careful = m.tracer != nil
@@ -70,12 +70,12 @@ func NewMonitor(cfg Config, board Board) *Monitor {
 	return m
 }
 
-// Extend replaces the board by one that has the same Signals and reaches further, once
+// Extend replaces the table by one that has the same Signals and reaches further, once
 // the hosts are known.
-func (m *Monitor) Extend(board Board, hosts []string) { m.board, m.cfg.Hosts = board, hosts }
+func (m *Monitor) Extend(table StatusTable, hosts []string) { m.table, m.cfg.Hosts = table, hosts }
 
-// Board returns the monitor's board.
-func (m *Monitor) Board() Board { return m.board }
+// StatusTable returns the monitor's table.
+func (m *Monitor) Table() StatusTable { return m.table }
 
 // Config returns what the monitor was made with. It must not be changed.
 func (m *Monitor) Config() *Config { return &m.cfg }
@@ -120,7 +120,7 @@ func (m *Monitor) objection(ctx context.Context, invalid error) error {
 	if reason := cmp.Or(invalid, ContextError(ctx)); reason != nil {
 		return m.refuse(reason)
 	}
-	if f := m.board.Failure(); f != nil {
+	if f := m.table.Failure(); f != nil {
 		return m.adopt(f)
 	}
 	return nil
@@ -153,7 +153,7 @@ func (m *Monitor) refuse(reason error) error {
 			m.refusal = Refusal{First: m.seq, Reason: fmt.Sprintf("%v: %v", m.Header.Call, reason)}
 		}
 		m.refusal.Last = m.seq
-		m.board.Refuse(m.refusal)
+		m.table.Refuse(m.refusal)
 	}
 	return fmt.Errorf("dist: %v on group %s, rank %d: %w", m.Header.Call, m.cfg.Label, m.cfg.Ranks[m.cfg.Member], reason)
 }
@@ -164,15 +164,15 @@ func (m *Monitor) balk(invalid error) {
 	was := m.balked
 	m.balked = invalid != nil && !m.Header.Call.Collective()
 	if m.balked {
-		m.board.Balk(fmt.Sprintf("%v: %v", m.Header.Call, invalid))
+		m.table.Balk(fmt.Sprintf("%v: %v", m.Header.Call, invalid))
 	} else if was {
-		m.board.Balk("")
+		m.table.Balk("")
 	}
 	m.careful = m.balked || m.tracer != nil
 }
 
 // Failed reports whether any member has made the group unusable.
-func (m *Monitor) Failed() bool { return m.failed != nil || m.board.Failure() != nil }
+func (m *Monitor) Failed() bool { return m.failed != nil || m.table.Failure() != nil }
 
 // Interrupt makes the current call fail if it goes on waiting, and any later one at once.
 func (m *Monitor) Interrupt() { m.interrupted.Store(true) }
@@ -184,8 +184,8 @@ func (m *Monitor) fail(f *Failure) error {
 	if !m.Header.Call.Collective() {
 		f.Seq++
 	}
-	m.board.Post(f)
-	if first := m.board.Failure(); first != nil && first.Seq <= f.Seq && first.Text != f.Text && f.cause == nil {
+	m.table.Post(f)
+	if first := m.table.Failure(); first != nil && first.Seq <= f.Seq && first.Text != f.Text && f.cause == nil {
 		f = first
 	}
 	return m.adopt(f)
@@ -202,8 +202,8 @@ func (m *Monitor) adopt(f *Failure) error {
 }
 
 // PassOn makes the failure of m's call that of a group which the call was making. Its
-// members then get the same cause, whichever of the two boards they look at first.
-func (m *Monitor) PassOn(child Board) {
+// members then get the same cause, whichever of the two tables they look at first.
+func (m *Monitor) PassOn(child StatusTable) {
 	f := *m.failure
 	f.Seq = 1
 	child.Post(&f)

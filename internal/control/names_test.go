@@ -29,5 +29,5 @@ func TestSizesOnTheWire(t *testing.T) {
 	require.EqualValues(t, HeaderSize, unsafe.Sizeof(Header{}))
 	require.EqualValues(t, MessageSize, unsafe.Sizeof(Message{}))
 	require.Zero(t, unsafe.Sizeof(seat{})%128)
-	require.Zero(t, unsafe.Sizeof(boardHead{})%128)
+	require.Zero(t, unsafe.Sizeof(tableHead{})%128)
 }

@@ -6,14 +6,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Poll is the Bed of a condition that cannot wake its waiter. Its value is the
+// A Poll is the Sleeper of a condition that cannot wake its waiter. Its value is the
 // patience.
 type Poll time.Duration
 
-// Patience implements Bed.
-func (p Poll) Patience() time.Duration { return time.Duration(p) }
+// PollFor implements Sleeper.
+func (p Poll) PollFor() time.Duration { return time.Duration(p) }
 
-// Sleep implements Bed. It blocks its thread, since a timer of Go's wakes several.
+// Sleep implements Sleeper. It blocks its thread, since a timer of Go's wakes several.
 // A signal only makes the nap shorter.
 func (Poll) Sleep(d time.Duration) {
 	span := unix.NsecToTimespec(int64(d))

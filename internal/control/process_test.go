@@ -23,10 +23,10 @@ const ticketVariable = "LOCKSTEP_TEST_TICKET"
 
 func enter(t *testing.T, s *segment.Segment, member int, timeout time.Duration) *Monitor {
 	t.Helper()
-	require.NoError(t, s.TakeSeat(member))
+	require.NoError(t, s.Lock(member))
 	m := NewMonitor(
 		Config{Label: `"world"`, Member: member, Ranks: []int{4, 2}, Hosts: []string{2: "node2", 4: "node2"}, Timeout: timeout},
-		NewNodeBoard(s.Bytes(), member, 2, []int{0, 1}, s.Seated))
+		NewNodeTable(s.Bytes(), member, 2, []int{0, 1}, s.Locked))
 	require.NoError(t, m.Begin(context.Background(), &Header{Call: Barrier}, nil))
 	return m
 }
@@ -39,14 +39,14 @@ func withPeer(t *testing.T, timeout time.Duration) (*Monitor, *os.Process) {
 	var ticket segment.Ticket
 	if text := os.Getenv(ticketVariable); text != "" {
 		require.NoError(t, json.Unmarshal([]byte(text), &ticket))
-		s, err := segment.Attach(ticket, NodeBoardSize(2))
+		s, err := segment.Attach(ticket, NodeTableSize(2))
 		require.NoError(t, err)
 		m := enter(t, s, 1, time.Minute)
 		fmt.Println("entered")
 		t.Fatal(waitInVain(m))
 	}
 
-	s, ticket, err := segment.Create(NodeBoardSize(2))
+	s, ticket, err := segment.Create(NodeTableSize(2))
 	require.NoError(t, err)
 	m := enter(t, s, 0, timeout)
 	text, err := json.Marshal(ticket)

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// An Observer is a Board that wants to hear of this member's own calls.
+// An Observer is a StatusTable that wants to hear of this member's own calls.
 type Observer interface {
 	// Observe introduces the monitor. It returns nil unless calls are to be traced.
 	Observe(m *Monitor) Tracer

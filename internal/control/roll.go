@@ -55,13 +55,13 @@ func (m *Monitor) callRoll(now time.Time, peers []int) (a *attendance, over bool
 	r.looks++
 	if r.began.IsZero() {
 		r.began, r.askedAt = now, now
-		m.board.Ask(peers)
+		m.table.Ask(peers)
 	}
 	a = new(attendance)
 	fresh := time.Since(r.began) + stillNew
 	for _, member := range peers {
 		list := &a.waiting
-		switch s := m.board.Status(member); {
+		switch s := m.table.Status(member); {
 		case s.Presence == Unseen:
 			list = &a.unseen
 		case m.Header.Call.Collective() && s.Position >= finished(m.seq):
@@ -85,7 +85,7 @@ func (m *Monitor) callRoll(now time.Time, peers []int) (a *attendance, over bool
 		if doubtful == nil && m.Header.Call.Collective() {
 			doubtful = slices.Concat(a.waiting, a.behind)
 		}
-		m.board.Ask(doubtful)
+		m.table.Ask(doubtful)
 	}
 	// Few looks mean that this process was itself stopped, and could not hear the answers.
 	return a, now.Sub(r.began) >= rollWindow && r.looks > 10
@@ -129,17 +129,17 @@ func (m *Monitor) Fail(cause error) error {
 	}
 	m.wait.roll = roll{}
 	for looked := time.Duration(0); len(m.others) > 0; looked += checkEvery {
-		m.board.Beat()
+		m.table.Beat()
 		a, over := m.callRoll(time.Now(), m.awaited())
 		refusal, loss, _ := m.scan(m.awaited())
-		switch first := m.board.Failure(); {
+		switch first := m.table.Failure(); {
 		case first != nil:
 			return m.fail(first)
 		case refusal != nil:
 			return m.fail(refusal)
 		case looked < leastLag: // a dying process drops its connections one by one
 		case loss != nil && loss.unsure && !over:
-			m.board.Ask([]int{slices.Index(m.cfg.Ranks, loss.Ranks[0])})
+			m.table.Ask([]int{slices.Index(m.cfg.Ranks, loss.Ranks[0])})
 		case loss != nil:
 			return m.fail(loss)
 		case a.silent == nil:

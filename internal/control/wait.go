@@ -4,15 +4,14 @@ import (
 	"runtime"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/lockstep/lockstep/internal/native/progress"
+	"github.com/lockstep/lockstep/internal/proc/poll"
 )
 
-// A Bed is where a waiter sleeps once it has tired of polling.
-type Bed interface {
-	// Patience is how long to poll first.
-	Patience() time.Duration
+// A Sleeper is where a waiter sleeps once it has tired of polling.
+type Sleeper interface {
+	// PollFor is how long to poll first.
+	PollFor() time.Duration
 	// Sleep blocks for at most d. It must return early, or poll, if the awaited
 	// condition may have come true at any time since the previous Sleep returned,
 	// or since Await began.
@@ -34,16 +33,16 @@ const (
 
 // Await returns nil once ready has returned true, and an error if the current
 // call has to be given up first. It yields the CPU between polls, and then sleeps
-// in bed. peers are the members that a call between two ranks is waiting for; a
+// in sleeper. peers are the members that a call between two ranks is waiting for; a
 // collective waits for all.
-func (m *Monitor) Await(ready func() bool, bed Bed, peers []int) error {
+func (m *Monitor) Await(ready func() bool, sleeper Sleeper, peers []int) error {
 	m.peers = peers
 	if ready() {
 		return nil
 	}
-	patience, sharedAt := bed.Patience(), time.Duration(0)
+	patience, sharedAt := sleeper.PollFor(), time.Duration(0)
 	for turn := 0; turn < quickTurns && patience > 0; turn++ {
-		Yield()
+		poll.Yield()
 		if ready() {
 			return nil
 		}
@@ -51,11 +50,11 @@ func (m *Monitor) Await(ready func() bool, bed Bed, peers []int) error {
 	start, w := time.Now(), &m.wait
 	if !m.waited {
 		m.waited, *w = true, wait{since: start, checkedAt: start, singleProc: runtime.GOMAXPROCS(0) == 1}
-		m.board.Beat()
+		m.table.Beat()
 	}
 	var doubt suspicion
 	var naps napper
-	_, polled := bed.(Poll)
+	_, polled := sleeper.(Poll)
 	for !ready() {
 		waited := time.Since(start)
 		now := start.Add(waited)
@@ -78,18 +77,14 @@ func (m *Monitor) Await(ready func() bool, bed Bed, peers []int) error {
 			if polled {
 				nap = min(nap, naps.next(waited-patience))
 			}
-			bed.Sleep(nap)
+			sleeper.Sleep(nap)
 			continue
 		}
 		if w.singleProc || waited-sharedAt >= shareEvery {
 			runtime.Gosched()
 			sharedAt = waited
 		}
-		Yield()
+		poll.Yield()
 	}
 	return nil
 }
-
-// Yield offers the CPU to another process. The raw form hides the call from Go's
-// scheduler, which would otherwise start a thread to stand in for this one.
-func Yield() { _, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }

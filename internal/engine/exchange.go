@@ -13,7 +13,7 @@ type Transfer struct {
 	Shape control.Message
 	Data  []byte
 
-	// The rest is the medium's, and starts as zero.
+	// The rest is the transport's, and starts as zero.
 	Opened bool // the shape has been sent or checked
 	Moved  int  // bytes
 	Done   bool
@@ -43,7 +43,7 @@ func (e *Engine) Exchange(transfers []Transfer) error {
 	}
 	x.start(transfers)
 	for x.err == nil && x.listWaiting() {
-		if err := e.medium.Await(x.moved, x.waiting); err != nil {
+		if err := e.transport.Await(x.moved, x.waiting); err != nil {
 			x.err = err
 		}
 	}
@@ -94,7 +94,7 @@ func (e *Engine) advanceLanes() (happened bool) {
 		if t.Done || t.after != 0 && !x.transfers[t.after-1].Done {
 			continue
 		}
-		moved, err := e.medium.Advance(t, x.sends == 1)
+		moved, err := e.transport.Advance(t, x.sends == 1)
 		if err != nil {
 			x.err = err
 			return true

@@ -14,7 +14,7 @@ func (e *Engine) Barrier() error {
 		return e.shortcuts.Barrier()
 	}
 	e.stage(Everyone, Everyone, false, 0)
-	_, err := e.medium.Deliver(&e.route)
+	_, err := e.transport.Deliver(&e.route)
 	return err
 }
 
@@ -85,14 +85,14 @@ func (e *Engine) move(shape Route, dst, src *Blocks, longest, limit int) error {
 		if dst.bounds != nil || src.bounds != nil {
 			e.measure(dst, src, offset)
 		}
-		if out := e.medium.Stage(r); sends && r.To != e.rank {
+		if out := e.transport.Outbox(r); sends && r.To != e.rank {
 			e.pack(out, src, offset)
 		}
 		if sends && receives {
 			// Packing has just brought it into the cache. It is free where both are the same memory.
 			way.Copy(window(dst.Of(e.rank), offset, r.Block), window(src.Of(e.rank), offset, r.Block))
 		}
-		in, err := e.medium.Deliver(r)
+		in, err := e.transport.Deliver(r)
 		if err != nil {
 			return err
 		}

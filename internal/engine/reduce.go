@@ -44,7 +44,7 @@ func (e *Engine) ReduceFolded(dst, echo []byte, first elem.Reduction, rows *elem
 		copy(echo, dst)
 		return err
 	}
-	// The medium must leave the outbox readable after its round, as a backend's does.
+	// The transport must leave the outbox readable after its round, as a backend's does.
 	out := e.stage(Everyone, root, false, len(dst))
 	first.Fold(out, nil, rows)
 	in, err := e.operands(out)
@@ -93,7 +93,7 @@ func (e *Engine) reduceChunk(chunk []byte, r elem.Reduction, root int) error {
 	default:
 		r.Fold(out[:len(mine)], nil, in)
 	}
-	results, err := e.medium.Deliver(&e.route)
+	results, err := e.transport.Deliver(&e.route)
 	for i := 0; err == nil && e.is(root) && i < e.size; i++ {
 		if part := window(chunk, i*share, share); i != e.rank {
 			e.limits.Copy.Copy(part, results.Row(i, len(part)))
@@ -134,7 +134,7 @@ func (e *Engine) ReduceScatterAs(dst, src []byte, r elem.Reduction) error {
 
 // operands delivers the round, and returns its blocks with own as this rank's.
 func (e *Engine) operands(own []byte) (*elem.Rows, error) {
-	in, err := e.medium.Deliver(&e.route)
+	in, err := e.transport.Deliver(&e.route)
 	if err != nil {
 		return nil, err
 	}

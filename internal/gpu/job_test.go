@@ -75,7 +75,7 @@ func requireWorks(t *testing.T, g *dist.Group) {
 
 // inits returns how many inits of the double have got as far as using their ID.
 func inits(t *testing.T, rank int) int {
-	joined, err := filepath.Glob(filepath.Join(os.Getenv("LOCKSTEP_DOUBLE_FOLDER"), fmt.Sprint("joined-*-", rank)))
+	joined, err := filepath.Glob(filepath.Join(os.Getenv("LOCKSTEP_TEST_DOUBLE_FOLDER"), fmt.Sprint("joined-*-", rank)))
 	require.NoError(t, err)
 	return len(joined)
 }
@@ -188,8 +188,8 @@ func TestRetries(t *testing.T) {
 	double := gpudouble.Build(t)
 	t.Run("two failures", func(t *testing.T) {
 		out := onDouble(t, double, 3, 3, func(rank int) {
-			t.Setenv("LOCKSTEP_DOUBLE_FAIL_EARLY", []string{"0", "1", "0"}[rank])
-			t.Setenv("LOCKSTEP_DOUBLE_FAIL_INITS", []string{"0", "0", "2"}[rank])
+			t.Setenv("LOCKSTEP_TEST_DOUBLE_FAIL_EARLY", []string{"0", "1", "0"}[rank])
+			t.Setenv("LOCKSTEP_TEST_DOUBLE_FAIL_INITS", []string{"0", "0", "2"}[rank])
 			start := time.Now()
 			requireWorks(t, join(t, askNCCL))
 			require.Greater(t, time.Since(start), 2*1030*time.Millisecond)
@@ -203,7 +203,7 @@ func TestRetries(t *testing.T) {
 	})
 	t.Run("too many", func(t *testing.T) {
 		onDouble(t, double, 2, 2, func(rank int) {
-			t.Setenv("LOCKSTEP_DOUBLE_FAIL_INITS", strconv.Itoa(2*rank))
+			t.Setenv("LOCKSTEP_TEST_DOUBLE_FAIL_INITS", strconv.Itoa(2*rank))
 			err := refusal(t, dist.WithNCCLAttempts(2+rank)) // the first rank's number counts
 			require.Regexp(t, `^dist: Init: attempt 2 of 2 .* failed on rank 1 .*the double failed init 2`, err)
 			_, typed := errors.AsType[*ncclbind.Error](err)
@@ -213,7 +213,7 @@ func TestRetries(t *testing.T) {
 	t.Run("at first use", func(t *testing.T) {
 		onDouble(t, double, 2, 2, func(rank int) {
 			world := join(t, dist.WithNCCLAttempts(1))
-			t.Setenv("LOCKSTEP_DOUBLE_FAIL_INITS", strconv.Itoa(2*rank))
+			t.Setenv("LOCKSTEP_TEST_DOUBLE_FAIL_INITS", strconv.Itoa(2*rank))
 			buf, _ := one(t)
 			require.ErrorContains(t, dist.NodeGroup().AllReduce(ctx, buf, dist.Sum), `attempt 1 of 1 to start NCCL for group "node"`)
 			requireWorks(t, world)
@@ -222,7 +222,7 @@ func TestRetries(t *testing.T) {
 	t.Run("an init that never ends", func(t *testing.T) {
 		onDouble(t, double, 2, 2, func(int) {
 			world := join(t, dist.WithBackend("shm"))
-			t.Setenv("LOCKSTEP_DOUBLE_STALL_INIT", "1")
+			t.Setenv("LOCKSTEP_TEST_DOUBLE_STALL_INIT", "1")
 			short, cancel := context.WithTimeout(ctx, time.Second)
 			defer cancel()
 			_, err := world.NewGroup(short, world.Ranks(), askNCCL)
@@ -232,7 +232,7 @@ func TestRetries(t *testing.T) {
 	t.Run("a peer's deadline seen in the new group first", func(t *testing.T) {
 		onDouble(t, double, 2, 2, func(rank int) {
 			world := join(t, dist.WithBackend("shm"))
-			t.Setenv("LOCKSTEP_DOUBLE_STALL_INIT", "1")
+			t.Setenv("LOCKSTEP_TEST_DOUBLE_STALL_INIT", "1")
 			own, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
 			defer cancel()
 			if rank == 0 {
@@ -279,20 +279,20 @@ func TestFailuresOnTheDevice(t *testing.T) {
 				require.NoError(t, g.Close())
 				return err
 			}
-			require.ErrorAs(t, fails(ctx, "LOCKSTEP_DOUBLE_STALL", dist.WithTimeout(300*time.Millisecond)), new(*dist.TimeoutError))
+			require.ErrorAs(t, fails(ctx, "LOCKSTEP_TEST_DOUBLE_STALL", dist.WithTimeout(300*time.Millisecond)), new(*dist.TimeoutError))
 
 			canceled, cancel := context.WithCancel(ctx)
 			defer time.AfterFunc(time.Second, cancel).Stop()
-			require.ErrorIs(t, fails(canceled, "LOCKSTEP_DOUBLE_STALL"), context.Canceled)
+			require.ErrorIs(t, fails(canceled, "LOCKSTEP_TEST_DOUBLE_STALL"), context.Canceled)
 
-			require.ErrorContains(t, fails(ctx, "LOCKSTEP_DOUBLE_BREAK"), "the double broke a connection")
+			require.ErrorContains(t, fails(ctx, "LOCKSTEP_TEST_DOUBLE_BREAK"), "the double broke a connection")
 		})
 	})
 	t.Run("an abort is no result for the others", func(t *testing.T) {
 		onDouble(t, double, 2, 2, func(rank int) {
 			world := join(t, askNCCL)
 			buf, _ := one(t)
-			t.Setenv("LOCKSTEP_DOUBLE_STALL", strconv.Itoa(rank))
+			t.Setenv("LOCKSTEP_TEST_DOUBLE_STALL", strconv.Itoa(rank))
 			for _, call := range []func(context.Context, *dist.Group) error{
 				func(ctx context.Context, g *dist.Group) error { return g.AllReduce(ctx, buf, dist.Sum) },
 				func(ctx context.Context, g *dist.Group) error { return g.Broadcast(ctx, buf, 1) },
@@ -318,7 +318,7 @@ func TestFailuresOnTheDevice(t *testing.T) {
 		world := join(t, askNCCL)
 		buf, _ := one(t)
 		if world.Rank() == 1 {
-			t.Setenv("LOCKSTEP_DOUBLE_STALL", "1")
+			t.Setenv("LOCKSTEP_TEST_DOUBLE_STALL", "1")
 			time.AfterFunc(300*time.Millisecond, func() { os.Exit(3) })
 		}
 		if lost, ok := errors.AsType[*dist.PeerLostError](world.AllReduce(ctx, buf, dist.Sum)); ok {
@@ -376,8 +376,8 @@ func TestEnvironment(t *testing.T) {
 // A message that has left its sender arrives, however long the receiver's stream is busy.
 func TestAReceiverWaitsForItsOwnStream(t *testing.T) {
 	onDouble(t, gpudouble.Build(t), 2, 2, func(rank int) {
-		t.Setenv("LOCKSTEP_DOUBLE_EAGER", "1")
-		t.Setenv("LOCKSTEP_DOUBLE_STALL", "0")
+		t.Setenv("LOCKSTEP_TEST_DOUBLE_EAGER", "1")
+		t.Setenv("LOCKSTEP_TEST_DOUBLE_STALL", "0")
 		world := join(t, askNCCL)
 		buf, _ := one(t)
 		d, err := ncclbind.OpenDevice(dist.DeviceIndex())
@@ -395,13 +395,13 @@ func TestAReceiverWaitsForItsOwnStream(t *testing.T) {
 			if rank == 1 {
 				require.NoError(t, g.Send(ctx, buf, 0))
 			} else {
-				t.Setenv("LOCKSTEP_DOUBLE_STALL", "1")
+				t.Setenv("LOCKSTEP_TEST_DOUBLE_STALL", "1")
 				require.NoError(t, ncclbind.AllReduce(ctx, own, memory, memory, ncclbind.Sum, d.DefaultStream()))
-				defer time.AfterFunc(busy, func() { _ = os.Setenv("LOCKSTEP_DOUBLE_STALL", "0") }).Stop() //nolint:usetesting // t.Setenv is for one goroutine
+				defer time.AfterFunc(busy, func() { _ = os.Setenv("LOCKSTEP_TEST_DOUBLE_STALL", "0") }).Stop() //nolint:usetesting // t.Setenv is for one goroutine
 				short, cancel := context.WithTimeout(ctx, limit)
 				defer cancel()
 				err = g.Recv(short, buf, 1)
-				t.Setenv("LOCKSTEP_DOUBLE_STALL", "0")
+				t.Setenv("LOCKSTEP_TEST_DOUBLE_STALL", "0")
 			}
 			require.NoError(t, errors.Join(g.Close(), world.Barrier(ctx)))
 			return err

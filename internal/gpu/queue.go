@@ -16,7 +16,7 @@ import (
 type Queue struct {
 	gpu     *GPU
 	monitor *control.Monitor
-	bed     control.Bed
+	sleeper control.Sleeper
 
 	// The first use makes these.
 	device *ncclbind.Device
@@ -34,9 +34,9 @@ type Queue struct {
 // NewQueue returns the queue of a group. crowded says that ranks outnumber CPUs.
 func NewQueue(gpu *GPU, monitor *control.Monitor, crowded bool) *Queue {
 	// A nap would add a millisecond to a call, so poll as long as any is likely to take.
-	q := &Queue{gpu: gpu, monitor: monitor, bed: control.Poll(time.Second)}
+	q := &Queue{gpu: gpu, monitor: monitor, sleeper: control.Poll(time.Second)}
 	if crowded {
-		q.bed = control.Poll(10 * time.Millisecond)
+		q.sleeper = control.Poll(10 * time.Millisecond)
 	}
 	q.poll = q.finished
 	return q
@@ -114,7 +114,7 @@ func (q *Queue) Wait(peers []int) error {
 	if len(peers) > 1 {
 		err = q.awaitSeveral(peers)
 	} else {
-		err = q.monitor.Await(q.poll, q.bed, peers)
+		err = q.monitor.Await(q.poll, q.sleeper, peers)
 	}
 	if err != nil {
 		return err
@@ -129,7 +129,7 @@ const lookEvery = 20 * time.Millisecond
 // complete, so one that has closed the group counts as served while another has not.
 func (q *Queue) awaitSeveral(peers []int) error {
 	left := func(member int) bool {
-		s := q.monitor.Board().Status(member)
+		s := q.monitor.Table().Status(member)
 		return s.Presence == control.Left && s.Final
 	}
 	for watched, done := peers, false; ; {
@@ -144,7 +144,7 @@ func (q *Queue) awaitSeveral(peers []int) error {
 			}
 			lookedAt = time.Now()
 			return slices.ContainsFunc(watched, left)
-		}, q.bed, watched); err != nil || done {
+		}, q.sleeper, watched); err != nil || done {
 			return err
 		}
 		watched = slices.DeleteFunc(slices.Clone(watched), left)

@@ -3,7 +3,6 @@ package mpi
 import (
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/native/progress"
-	"github.com/lockstep/lockstep/internal/native/trade"
 	"github.com/lockstep/lockstep/mpi"
 )
 
@@ -12,12 +11,10 @@ type comm struct {
 	c         *mpi.Comm
 	tally     tally
 	farewells *farewells
-	post      trade.Post // nil until the first Trade
 }
 
 var (
 	_ backend.Messenger = (*comm)(nil)
-	_ backend.Trader    = (*comm)(nil)
 )
 
 func (c *comm) AllGather(dst, src []byte) (backend.Operation, error) {
@@ -47,18 +44,7 @@ func (c *comm) Recv(buf []byte, source int, ch backend.Channel) (backend.Operati
 	return started(mpi.Irecv(c.c, buf, source, int(ch)))
 }
 
-func (c *comm) Trade(all, mine []byte, lengths []int) (backend.Operation, error) {
-	if c.post == nil {
-		c.post = trade.NewPost(c.c.Handle(), c.c.Rank(), c.c.Size(), int(backend.Rounds))
-	}
-	c.tally.collectives++
-	return c.post, c.post.Start(all, mine, lengths)
-}
-
 func (c *comm) Close() error {
-	if c.post != nil {
-		c.post.Close()
-	}
 	defer c.farewells.advance()
 	return c.farewells.begin(c.c, c.tally)
 }

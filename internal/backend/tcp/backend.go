@@ -31,7 +31,7 @@ type Backend struct {
 func newBackend(m *mesh.Mesh, place backend.Place) *Backend {
 	b := &Backend{mesh: m, place: place, senders: map[int]*sender{}, inboxes: map[int]*inbox{}}
 	b.open, b.close = context.WithCancel(context.Background())
-	m.Handle(mesh.Link, func(rank int, conn net.Conn) {
+	m.Handle(mesh.Data, func(rank int, conn net.Conn) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		if b.open.Err() != nil {

@@ -76,7 +76,7 @@ func listenAt(ctx context.Context, dir *store.Session, rank, size int) (netip.Ad
 // grow with the square of the ranks. When it returns on any rank, all have done their Gets.
 func (b *Backend) tradeCards(ctx context.Context, dir *store.Session) error {
 	rank, size := b.place.Rank, b.place.Size
-	cards, mine := make([]mesh.Card, size), b.mesh.Card()
+	cards, mine := make([]mesh.Address, size), b.mesh.Address()
 	if err := dir.Set(ctx, "card/"+strconv.Itoa(rank), record.Of(&mine)); err != nil {
 		return err
 	}
@@ -115,7 +115,7 @@ func (b *Backend) tradeCards(ctx context.Context, dir *store.Session) error {
 // meetingID is that of the Comm that is used only here.
 const meetingID = 1<<32 - 1
 
-func get[T mesh.Token | mesh.Card | proc.ID](ctx context.Context, dir *store.Session, key string, value *T) error {
+func get[T mesh.Token | mesh.Address | proc.ID](ctx context.Context, dir *store.Session, key string, value *T) error {
 	got, err := dir.Get(ctx, key)
 	if into := record.Of(value); err == nil && (copy(into, got) != len(into) || len(got) > len(into)) {
 		return fmt.Errorf("the store holds %d bytes for %s, not %d; do all ranks run the same build?", len(got), key, len(into))

@@ -40,7 +40,7 @@ func (b *Backend) send(op *operation, rank int) {
 
 // transmit writes a peer's messages until that fails.
 func (b *Backend) transmit(s *sender, rank int) error {
-	conn, err := b.mesh.Dial(b.open, rank, mesh.Link)
+	conn, err := b.mesh.Dial(b.open, rank, mesh.Data)
 	if err != nil {
 		return err
 	}

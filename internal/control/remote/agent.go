@@ -23,12 +23,12 @@ type Agent struct {
 	close context.CancelFunc
 	tasks sync.WaitGroup
 
-	// mu guards the rest, and all of the agent's lines and boards.
+	// mu guards the rest, and all of the agent's lines and tables.
 	mu     sync.Mutex
 	lines  map[*line]struct{}
 	dialed map[int]*line // by world rank
 	gone   map[int]bool
-	boards map[uint64]*Board
+	tables map[uint64]*Table
 	// closed holds the last words in the latest groups that were released.
 	closed     [256]*message
 	nextClosed int
@@ -39,7 +39,7 @@ type Agent struct {
 func New(rank int, hosts []string, dial Dialer) *Agent {
 	a := &Agent{
 		rank: rank, hosts: hosts, dial: dial,
-		lines: map[*line]struct{}{}, dialed: map[int]*line{}, gone: map[int]bool{}, boards: map[uint64]*Board{},
+		lines: map[*line]struct{}{}, dialed: map[int]*line{}, gone: map[int]bool{}, tables: map[uint64]*Table{},
 		ending: ending{speaker: -1, verdicts: map[int]bool{}, ender: -1},
 	}
 	a.open, a.close = context.WithCancel(context.Background())
@@ -74,7 +74,7 @@ func (a *Agent) Close() {
 
 // handle acts on a valid message that came over l.
 func (a *Agent) handle(l *line, m *message) {
-	b := a.boards[m.Group]
+	b := a.tables[m.Group]
 	switch {
 	case m.Kind == ask && b == nil:
 		a.send(l, a.lastWords(m.Group).encode())

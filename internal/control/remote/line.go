@@ -132,7 +132,7 @@ func (a *Agent) drop(l *line) {
 		delete(a.dialed, l.rank)
 		return
 	}
-	for _, b := range a.boards {
+	for _, b := range a.tables {
 		delete(b.watchers, l)
 	}
 }

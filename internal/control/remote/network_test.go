@@ -22,7 +22,7 @@ import (
 // A player is one rank, on a host of its own.
 type player struct {
 	agent          *Agent
-	board          *Board
+	table          *Table
 	monitor        *control.Monitor
 	silent, killed atomic.Bool
 	dials, writes  atomic.Int64
@@ -50,11 +50,11 @@ func play(t *testing.T, size int, timeout time.Duration, body func(t *testing.T,
 	playSharing(t, size, 0, timeout, body)
 }
 
-// playSharing is play with the first so many ranks on one NodeBoard.
+// playSharing is play with the first so many ranks on one NodeTable.
 func playSharing(t *testing.T, size, sharing int, timeout time.Duration, body func(t *testing.T, all players)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		shared := make([]byte, control.NodeBoardSize(sharing))
+		shared := make([]byte, control.NodeTableSize(sharing))
 		all, hosts, ranks := make(players, size), make([]string, size), make([]int, size)
 		for rank := range all {
 			all[rank], hosts[rank], ranks[rank] = new(player), fmt.Sprint("node", rank), rank
@@ -73,12 +73,12 @@ func playSharing(t *testing.T, size, sharing int, timeout time.Duration, body fu
 				all[peer].agent.Serve(rank, cable{far, all[peer], p})
 				return cable{near, p, all[peer]}, nil
 			})
-			node := control.NewPrivateBoard(rank, size)
+			node := control.NewPrivateTable(rank, size)
 			if rank < sharing {
-				node = control.NewNodeBoard(shared, rank, size, ranks[:sharing], func(int) bool { return true })
+				node = control.NewNodeTable(shared, rank, size, ranks[:sharing], func(int) bool { return true })
 			}
-			p.board = p.agent.Open(1, ranks, rank, node)
-			p.monitor = control.NewMonitor(control.Config{Label: "g", Member: rank, Ranks: ranks, Hosts: hosts, Timeout: timeout}, p.board)
+			p.table = p.agent.Open(1, ranks, rank, node)
+			p.monitor = control.NewMonitor(control.Config{Label: "g", Member: rank, Ranks: ranks, Hosts: hosts, Timeout: timeout}, p.table)
 		}
 		defer all.each(nil, func(p *player) error { p.kill(); return nil })
 		body(t, all)
@@ -107,11 +107,11 @@ func (all players) each(except []int, do func(p *player) error) map[int]error {
 	return results
 }
 
-// A couch is a bed that nothing wakes.
+// A couch is a sleeper that nothing wakes.
 type couch struct{}
 
-func (couch) Patience() time.Duration { return 0 }
-func (couch) Sleep(d time.Duration)   { time.Sleep(d) }
+func (couch) PollFor() time.Duration { return 0 }
+func (couch) Sleep(d time.Duration)  { time.Sleep(d) }
 
 // call makes a call that ends when ready says so.
 func (p *player) call(ctx context.Context, c control.Call, ready func() bool, peers ...int) error {

@@ -63,12 +63,12 @@ func TestARankThatWaitsForTheFrozenOneIsNotBlamed(t *testing.T) {
 func TestTheLostAreFoundBehindFrozenRanks(t *testing.T) {
 	for name, depart := range map[string]func(p *player){
 		"killed":    (*player).kill,
-		"closed":    func(p *player) { p.board.Release() },
-		"finalized": func(p *player) { p.board.Release(); p.kill() },
+		"closed":    func(p *player) { p.table.Release() },
+		"finalized": func(p *player) { p.table.Release(); p.kill() },
 		"forgotten": func(p *player) {
-			p.board.Release()
+			p.table.Release()
 			for id := range uint64(len(p.agent.closed)) {
-				p.agent.Open(2+id, []int{0}, 0, control.NewPrivateBoard(0, 1)).Release()
+				p.agent.Open(2+id, []int{0}, 0, control.NewPrivateTable(0, 1)).Release()
 			}
 		},
 	} {
@@ -96,7 +96,7 @@ func TestARankThatHasDoneItsPartMayGo(t *testing.T) {
 		for _, err := range all.each(nil, func(p *player) error {
 			stay := map[bool]time.Duration{true: time.Second, false: time.Minute}[p == all[0]]
 			err := p.call(t.Context(), control.Barrier, func() bool { return time.Since(start) > stay })
-			p.board.Release()
+			p.table.Release()
 			p.kill()
 			return err
 		}) {
@@ -129,8 +129,8 @@ func TestALibrarysErrorGetsItsRank(t *testing.T) {
 func TestARankThatIsSlowToMakeTheGroupIsNotLost(t *testing.T) {
 	play(t, 2, time.Hour, func(t *testing.T, all players) {
 		ranks := []int{0, 1}
-		m := control.NewMonitor(control.Config{Ranks: ranks}, all[0].agent.Open(2, ranks, 0, control.NewPrivateBoard(0, 2)))
-		time.AfterFunc(time.Second, func() { all[1].agent.Open(2, ranks, 1, control.NewPrivateBoard(1, 2)) })
+		m := control.NewMonitor(control.Config{Ranks: ranks}, all[0].agent.Open(2, ranks, 0, control.NewPrivateTable(0, 2)))
+		time.AfterFunc(time.Second, func() { all[1].agent.Open(2, ranks, 1, control.NewPrivateTable(1, 2)) })
 		require.NoError(t, m.Begin(t.Context(), &control.Header{Call: control.Barrier}, nil))
 		require.ErrorIs(t, m.Fail(errReset), errReset)
 	})
@@ -219,7 +219,7 @@ func TestCostsStayLowInALargeJob(t *testing.T) {
 		require.Zero(t, most(func(p *player) int64 {
 			p.agent.mu.Lock()
 			defer p.agent.mu.Unlock()
-			return int64(len(p.agent.lines) + len(p.board.watchers))
+			return int64(len(p.agent.lines) + len(p.table.watchers))
 		}))
 	})
 }

@@ -19,8 +19,8 @@ const (
 	surveyEvery = 1500 * time.Millisecond
 )
 
-// Ask implements control.Board.
-func (b *Board) Ask(members []int) {
+// Ask implements control.StatusTable.
+func (b *Table) Ask(members []int) {
 	members = slices.DeleteFunc(slices.Clone(members), b.Reaches)
 	b.agent.mu.Lock()
 	defer b.agent.mu.Unlock()
@@ -43,7 +43,7 @@ func (b *Board) Ask(members []int) {
 }
 
 // relay asks the given world ranks, and sends what it has heard in time to l.
-func (b *Board) relay(l *line, ranks []int) {
+func (b *Table) relay(l *line, ranks []int) {
 	a, start := b.agent, time.Now()
 	for _, rank := range ranks {
 		if rank != a.rank && time.Since(b.of(rank).askedAt) > reuseFor {
@@ -53,7 +53,7 @@ func (b *Board) relay(l *line, ranks []int) {
 	a.tasks.Go(func() {
 		m := message{Kind: news, Group: b.id}
 		a.until(relayFor, func() bool {
-			if a.boards[b.id] != b {
+			if a.tables[b.id] != b {
 				return true // released, and its memory with it
 			}
 			m.Reports, m.Failure = m.Reports[:0], b.Failure()

@@ -21,8 +21,8 @@ type watch struct {
 	reach    int
 }
 
-// Watch implements control.Board.
-func (b *Board) Watch(waited time.Duration, peers []int) {
+// Watch implements control.StatusTable.
+func (b *Table) Watch(waited time.Duration, peers []int) {
 	b.agent.mu.Lock()
 	defer b.agent.mu.Unlock()
 	if peers != nil {
@@ -43,7 +43,7 @@ func (b *Board) Watch(waited time.Duration, peers []int) {
 		var s control.Status
 		member := (b.member + step) % len(b.ranks)
 		if b.Reaches(member) {
-			s = b.NodeBoard.Status(member)
+			s = b.NodeTable.Status(member)
 		} else {
 			s = b.statusOf(b.ranks[member])
 			// Keep asking one that is in this call, and the nearest, which is most often
@@ -59,7 +59,7 @@ func (b *Board) Watch(waited time.Duration, peers []int) {
 
 // follow sees to it that this member has asked rank during the current wait, on a line
 // that still works. With refresh it also keeps the answer new.
-func (b *Board) follow(rank int, waited time.Duration, refresh bool) {
+func (b *Table) follow(rank int, waited time.Duration, refresh bool) {
 	k := b.of(rank)
 	since := time.Since(k.askedAt)
 	switch {

@@ -16,7 +16,7 @@ import (
 var errDiffer = errors.New("the headers differ")
 
 // up ends a node's round, which may be the first step.
-func (m *Medium) up() (*elem.Rows, error) {
+func (m *Transport) up() (*elem.Rows, error) {
 	in, err := m.node.Deliver(&m.route)
 	if errors.Is(err, errDiffer) && m.local == leader {
 		return nil, m.dissent(m.lane.Barrier)
@@ -25,7 +25,7 @@ func (m *Medium) up() (*elem.Rows, error) {
 }
 
 // across takes the result of a lane's work, which may be the second step.
-func (m *Medium) across(err error) error {
+func (m *Transport) across(err error) error {
 	if errors.Is(err, errDiffer) {
 		return m.dissent(func() error {
 			m.stage(engine.Everyone, engine.Everyone, 0)
@@ -37,14 +37,14 @@ func (m *Medium) across(err error) error {
 }
 
 // down ends a node's round that follows the lane's work.
-func (m *Medium) down() (*elem.Rows, error) {
+func (m *Transport) down() (*elem.Rows, error) {
 	in, err := m.node.Deliver(&m.route)
 	m.agreed = err == nil
 	return in, m.explain(err)
 }
 
 // agree takes the three steps with no data, unless they have been taken.
-func (m *Medium) agree() error {
+func (m *Transport) agree() error {
 	if m.agreed {
 		return nil
 	}
@@ -61,7 +61,7 @@ func (m *Medium) agree() error {
 }
 
 // dissent takes a step with a header that matches no call.
-func (m *Medium) dissent(step func() error) error {
+func (m *Transport) dissent(step func() error) error {
 	m.monitor.Header.Digest = ^m.monitor.Header.Digest
 	err := step()
 	m.monitor.Header.Digest = ^m.monitor.Header.Digest
@@ -72,13 +72,13 @@ func (m *Medium) dissent(step func() error) error {
 }
 
 // explain turns errDiffer into the error that shows all members' calls.
-func (m *Medium) explain(err error) error {
+func (m *Transport) explain(err error) error {
 	if !errors.Is(err, errDiffer) {
 		return err
 	}
 	m.route = engine.Route{From: engine.Everyone, To: engine.Everyone}
-	m.Medium.Stage(&m.route)
-	if _, err := m.Medium.Deliver(&m.route); err != nil {
+	m.Transport.Outbox(&m.route)
+	if _, err := m.Transport.Deliver(&m.route); err != nil {
 		return err
 	}
 	return m.monitor.Fail(errDiffer)

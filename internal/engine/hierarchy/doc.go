@@ -1,4 +1,4 @@
-// Package hierarchy is the medium of a group that has several nodes, and several members
+// Package hierarchy is the transport of a group that has several nodes, and several members
 // on at least one of them. Shared memory cuts what the backend has to carry.
 //
 // A round goes up, across and down: a node's members hand their blocks to its leader,

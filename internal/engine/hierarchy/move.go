@@ -13,11 +13,11 @@ import (
 // flat reports whether a round goes from member to member.
 func flat(r *engine.Route) bool { return r.Personal || r.To != engine.Everyone }
 
-// Stage implements engine.Medium.
-func (m *Medium) Stage(r *engine.Route) []byte {
+// Outbox implements engine.Transport.
+func (m *Transport) Outbox(r *engine.Route) []byte {
 	switch {
 	case flat(r):
-		return m.Medium.Stage(r)
+		return m.Transport.Outbox(r)
 	case m.local == leader:
 		m.staged = m.sorted.Reserve(r.Block)
 	case r.From == engine.Everyone:
@@ -30,14 +30,14 @@ func (m *Medium) Stage(r *engine.Route) []byte {
 	return m.staged
 }
 
-// Deliver implements engine.Medium.
-func (m *Medium) Deliver(r *engine.Route) (*elem.Rows, error) {
+// Deliver implements engine.Transport.
+func (m *Transport) Deliver(r *engine.Route) (*elem.Rows, error) {
 	switch {
 	case flat(r):
 		if err := m.agree(); err != nil {
 			return nil, err
 		}
-		return m.Medium.Deliver(r)
+		return m.Transport.Deliver(r)
 	case r.From == engine.Everyone:
 		return &m.rows, m.allGather(r)
 	}
@@ -46,7 +46,7 @@ func (m *Medium) Deliver(r *engine.Route) (*elem.Rows, error) {
 
 // broadcast needs only one round in each node once the members agree. The root then
 // fills the next block, and the others read the last, while the leaders trade this one.
-func (m *Medium) broadcast(r *engine.Route) error {
+func (m *Transport) broadcast(r *engine.Route) error {
 	source, first := m.nodeOf[r.From], !m.agreed
 	block := m.staged
 	if source == m.home {
@@ -86,7 +86,7 @@ func (m *Medium) broadcast(r *engine.Route) error {
 }
 
 // spread hands size bytes of the leader's result to its node, as rows of the given stride.
-func (m *Medium) spread(result []byte, size, stride int) error {
+func (m *Transport) spread(result []byte, size, stride int) error {
 	if out := m.stage(leader, engine.Everyone, size); m.local == leader {
 		copy(out, result)
 	}
@@ -98,7 +98,7 @@ func (m *Medium) spread(result []byte, size, stride int) error {
 	return err
 }
 
-func (m *Medium) allGather(r *engine.Route) error {
+func (m *Transport) allGather(r *engine.Route) error {
 	if m.local == leader {
 		m.stage(engine.Everyone, leader, r.Block)
 	}
@@ -114,7 +114,7 @@ func (m *Medium) allGather(r *engine.Route) error {
 }
 
 // tradeBlocks returns the blocks of all members in rank order, given those of this node.
-func (m *Medium) tradeBlocks(r *engine.Route, in *elem.Rows) ([]byte, error) {
+func (m *Transport) tradeBlocks(r *engine.Route, in *elem.Rows) ([]byte, error) {
 	used := func(member int) int {
 		if r.Received != nil {
 			return r.Received[member]

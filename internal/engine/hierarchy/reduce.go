@@ -24,7 +24,7 @@ func withinNode(r elem.Reduction) (elem.Reduction, bool) {
 // a place for each share. In the round of step k a member gives its operands for chunk
 // k, and in its own lane's place the result for chunk k-1. So the lanes work on one
 // chunk while the other members copy the previous one out and the next one in.
-func (m *Medium) Reduce(buf []byte, r elem.Reduction, root int) (handled bool, err error) {
+func (m *Transport) Reduce(buf []byte, r elem.Reduction, root int) (handled bool, err error) {
 	partial, ok := withinNode(r)
 	if !ok {
 		return false, nil
@@ -90,7 +90,7 @@ func (m *Medium) Reduce(buf []byte, r elem.Reduction, root int) (handled bool, e
 }
 
 // operands returns what lies at offset in each outbox of the node, with own as this member's.
-func (m *Medium) operands(in *elem.Rows, offset int, own []byte) *elem.Rows {
+func (m *Transport) operands(in *elem.Rows, offset int, own []byte) *elem.Rows {
 	m.rows = elem.Rows{Stride: in.Stride, Count: len(m.members[m.home]), Own: own, OwnIndex: m.local}
 	if m.rows.Count > 1 {
 		m.rows.Data = in.Data[offset:]
@@ -100,7 +100,7 @@ func (m *Medium) operands(in *elem.Rows, offset int, own []byte) *elem.Rows {
 
 // ReduceScatter implements engine.Reducer. Window by window, a leader folds its
 // node's operands for all members, and the leaders reduce-scatter that by node.
-func (m *Medium) ReduceScatter(dst, src []byte, r elem.Reduction) (handled bool, err error) {
+func (m *Transport) ReduceScatter(dst, src []byte, r elem.Reduction) (handled bool, err error) {
 	partial, ok := withinNode(r)
 	if !ok {
 		return false, nil

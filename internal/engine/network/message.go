@@ -25,17 +25,17 @@ type lane struct {
 	consenting bool // op is the consent
 }
 
-// Await implements engine.Medium.
-func (m *Medium) Await(moved func() bool, peers []int) error {
-	bed := m.arriving
+// Await implements engine.Transport.
+func (m *Transport) Await(moved func() bool, peers []int) error {
+	sleeper := m.arriving
 	if m.streaming > 0 {
-		bed = m.moving
+		sleeper = m.moving
 	}
-	return m.monitor.Await(moved, bed, peers)
+	return m.monitor.Await(moved, sleeper, peers)
 }
 
-// Advance implements engine.Medium.
-func (m *Medium) Advance(t *engine.Transfer, _ bool) (bool, error) {
+// Advance implements engine.Transport.
+func (m *Transport) Advance(t *engine.Transfer, _ bool) (bool, error) {
 	if m.lanes == nil {
 		m.lanes = make([]lane, 2*m.size)
 	}
@@ -92,7 +92,7 @@ func (m *Medium) Advance(t *engine.Transfer, _ bool) (bool, error) {
 	return true, nil
 }
 
-func (m *Medium) startPiece(l *lane, send bool, peer int, piece []byte, ch backend.Channel) (err error) {
+func (m *Transport) startPiece(l *lane, send bool, peer int, piece []byte, ch backend.Channel) (err error) {
 	messenger, ok := m.comm.(backend.Messenger)
 	if !ok {
 		return m.monitor.Fail(errors.New("its backend carries only collectives"))
@@ -110,7 +110,7 @@ func (m *Medium) startPiece(l *lane, send bool, peer int, piece []byte, ch backe
 }
 
 // poll reports whether a lane's operation has just ended well.
-func (m *Medium) poll(l *lane) (bool, error) {
+func (m *Transport) poll(l *lane) (bool, error) {
 	done, err := l.op.Poll()
 	if err != nil {
 		return false, m.monitor.Fail(err)

@@ -7,7 +7,6 @@ import (
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
 	"github.com/lockstep/lockstep/internal/engine"
-	"github.com/lockstep/lockstep/internal/native/trade"
 )
 
 // A call opens with an envelope from each rank to each, which holds its header. The
@@ -19,12 +18,12 @@ import (
 
 const (
 	// smallGroup is the most ranks that send each other messages.
-	smallGroup = trade.MaxRanks
+	smallGroup = 8
 	// A gathered envelope has this size.
 	gatheredSize = 128
 	// A rank sends at most this many bytes of data in all of its envelopes. More would
 	// need polling while it moves, and a rank naps while it waits for envelopes.
-	mailedLimit = 64 << 10
+	directLimit = 64 << 10
 	// wholeOutboxLimit is the largest outbox that is sent whole to ranks that each need
 	// only a block of it.
 	wholeOutboxLimit = 2 << 10
@@ -33,11 +32,11 @@ const (
 // An envelopeShape says where an envelope's data begins, and how much it can hold.
 type envelopeShape struct{ start, room int }
 
-func shapeOfEnvelopes(ranks int, mailed bool) envelopeShape {
-	if !mailed {
+func shapeOfEnvelopes(ranks int, direct bool) envelopeShape {
+	if !direct {
 		return envelopeShape{control.HeaderSize, gatheredSize - control.HeaderSize}
 	}
-	return envelopeShape{engine.BlockAlign, mailedLimit / max(ranks-1, 1) &^ (engine.BlockAlign - 1)}
+	return envelopeShape{engine.BlockAlign, directLimit / max(ranks-1, 1) &^ (engine.BlockAlign - 1)}
 }
 
 func (s envelopeShape) size() int { return s.start + s.room }
@@ -49,7 +48,7 @@ func EnvelopeRooms(ranks int) []int {
 
 // enveloped reports whether the round's outbox travels with the header. An empty one
 // always does: a library's operation on no bytes waits for no rank, and a barrier must.
-func (m *Medium) enveloped(r *engine.Route) bool {
+func (m *Transport) enveloped(r *engine.Route) bool {
 	size := r.OutboxSize(m.size)
 	return size == 0 || !m.opened && size <= m.envelope.room && (!r.Personal || size <= wholeOutboxLimit)
 }
@@ -60,18 +59,18 @@ func headerIn(envelope []byte) *control.Header {
 	return (*control.Header)(unsafe.Pointer(&envelope[:control.HeaderSize][0]))
 }
 
-// open trades envelopes and compares the headers. If r is not nil its outbox is in
+// open exchanges envelopes and compares the headers. If r is not nil its outbox is in
 // the envelope, and m.rows is then the round's result.
-func (m *Medium) open(r *engine.Route) error {
+func (m *Transport) open(r *engine.Route) error {
 	size := m.envelope.size()
 	mine, all := m.sealed.Reserve(size), m.in.Reserve(m.size*size)
 	*headerIn(mine) = m.monitor.Header
 	var op backend.Operation
 	var err error
-	if m.mailer == nil {
+	if m.exchanger == nil {
 		op, err = m.comm.AllGather(all, mine)
 	} else {
-		op, err = m.mailer.Trade(all, mine, m.measureEnvelopes(r))
+		op, err = m.exchanger.Exchange(m.envelopes(r, all, mine), backend.Rounds)
 	}
 	if err := m.complete(op, err, m.arriving); err != nil {
 		return err
@@ -96,47 +95,19 @@ func (m *Medium) open(r *engine.Route) error {
 	return nil
 }
 
-// measureEnvelopes returns how long the envelope to each rank is.
-func (m *Medium) measureEnvelopes(r *engine.Route) []int {
-	lengths := m.lengths[:m.size]
-	for peer := range lengths {
-		lengths[peer] = control.HeaderSize
+// envelopes lists the sends of mine first, to be under way sooner, and then the receives into all.
+func (m *Transport) envelopes(r *engine.Route, all, mine []byte) []backend.Message {
+	list := m.messages[:0]
+	for i := 1; i < m.size; i++ {
+		peer, length := (m.rank+i)%m.size, control.HeaderSize
 		if r != nil && carries(r, m.rank, peer) && r.Block > 0 {
-			lengths[peer] = m.envelope.start + r.OutboxSize(m.size)
+			length = m.envelope.start + r.OutboxSize(m.size)
 		}
+		list = append(list, backend.Message{Peer: peer, Send: true, Data: mine[:length]})
 	}
-	return lengths
-}
-
-// A batch is the backend.Trader of any Messenger, and the operation that it starts.
-type batch struct {
-	backend.Messenger
-	rank    int
-	pending []backend.Operation
-}
-
-// Trade starts the sends first, to be under way sooner.
-func (b *batch) Trade(all, mine []byte, lengths []int) (op backend.Operation, err error) {
-	size := len(lengths)
-	for i := 1; i < size && err == nil; i++ {
-		peer := (b.rank + i) % size
-		err = b.add(b.Send(mine[:lengths[peer]], peer, backend.Rounds))
+	for i := 1; i < m.size; i++ {
+		peer := (m.rank - i + m.size) % m.size
+		list = append(list, backend.Message{Peer: peer, Data: all[peer*len(mine):][:len(mine)]})
 	}
-	for i := 1; i < size && err == nil; i++ {
-		peer := (b.rank - i + size) % size
-		err = b.add(b.Recv(all[peer*len(mine):][:len(mine)], peer, backend.Rounds))
-	}
-	return b, err
-}
-
-func (b *batch) add(op backend.Operation, err error) error {
-	if err == nil {
-		b.pending = append(b.pending, op)
-	}
-	return err
-}
-
-func (b *batch) Poll() (done bool, err error) {
-	b.pending, err = backend.PollAll(b.pending)
-	return err == nil && len(b.pending) == 0, err
+	return list
 }

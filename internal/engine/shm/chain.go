@@ -14,7 +14,7 @@ import (
 // A chain is one rank's view of such a call. Its counters in the desks run on across
 // calls, and stood at before when this one began.
 type chain struct {
-	*Medium
+	*Transport
 	buf       *engine.Pieces
 	shard     []byte
 	reduction elem.Reduction
@@ -23,7 +23,7 @@ type chain struct {
 
 // chain all-reduces buf or, unless shard is nil, leaves only this rank's part of the
 // result there.
-func (m *Medium) chain(shard []byte, buf *engine.Pieces, r elem.Reduction) error {
+func (m *Transport) chain(shard []byte, buf *engine.Pieces, r elem.Reduction) error {
 	// After this step all ranks agree, and are done with the previous call's chunks.
 	m.useBulk()
 	m.publish()

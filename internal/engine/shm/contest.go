@@ -47,7 +47,7 @@ type contests struct {
 }
 
 // choosePull reports whether this call is to pull. It may take a round.
-func (m *Medium) choosePull(k kind, block int) (bool, error) {
+func (m *Transport) choosePull(k kind, block int) (bool, error) {
 	switch t := &m.tuning; {
 	case t.PullFrom == 0, block < t.PullFrom, m.puller.refused, k == reducing:
 		return false, nil
@@ -81,7 +81,7 @@ func (s *contests) stopClock() {
 }
 
 // judge ends a contest.
-func (m *Medium) judge(c *contest) error {
+func (m *Transport) judge(c *contest) error {
 	cells, err := m.post(&note{times: [2]time.Duration{slices.Min(c.times[0][:]), slices.Min(c.times[1][:])}})
 	if err != nil {
 		return err

@@ -9,7 +9,7 @@ import (
 // The collectives on lent buffers. Each reports whether it has handled the call.
 
 // read fills dst from a rank's lent buffer, from offset on.
-func (m *Medium) read(dst []byte, rank, offset int, way memcopy.Way) {
+func (m *Transport) read(dst []byte, rank, offset int, way memcopy.Way) {
 	switch l := &m.loan; {
 	case l.failed || len(dst) == 0:
 	case rank == m.rank:
@@ -22,7 +22,7 @@ func (m *Medium) read(dst []byte, rank, offset int, way memcopy.Way) {
 }
 
 // fromRoot fills each rank's dst from root's src, at stride times its rank.
-func (m *Medium) fromRoot(k kind, dst, src []byte, stride, root int) (bool, error) {
+func (m *Transport) fromRoot(k kind, dst, src []byte, stride, root int) (bool, error) {
 	if m.rank != root {
 		src = nil
 	}
@@ -34,7 +34,7 @@ func (m *Medium) fromRoot(k kind, dst, src []byte, stride, root int) (bool, erro
 }
 
 // fromAll fills block i of dst with what rank i has for this one.
-func (m *Medium) fromAll(k kind, dst *engine.Blocks, src []byte, longest int, receives bool) (bool, error) {
+func (m *Transport) fromAll(k kind, dst *engine.Blocks, src []byte, longest int, receives bool) (bool, error) {
 	if lent, err := m.lend(k, src, longest, false); !lent {
 		return err != nil, err
 	}
@@ -52,7 +52,7 @@ func (m *Medium) fromAll(k kind, dst *engine.Blocks, src []byte, longest int, re
 }
 
 // lentRows returns all ranks' buffers from offset on, which lie evenly in a region.
-func (m *Medium) lentRows(offset int) elem.Rows {
+func (m *Transport) lentRows(offset int) elem.Rows {
 	l := &m.loan
 	return elem.Rows{
 		Data: l.region.from(0, l.notes[0].offset+offset), Stride: l.region.stride, Count: m.size,
@@ -60,7 +60,7 @@ func (m *Medium) lentRows(offset int) elem.Rows {
 	}
 }
 
-func (m *Medium) reduceScatterLent(dst, src []byte, r elem.Reduction) (bool, error) {
+func (m *Transport) reduceScatterLent(dst, src []byte, r elem.Reduction) (bool, error) {
 	first := m.rank * len(dst)
 	if lent, err := m.lend(reduceScattering, src, len(dst), &dst[0] == &src[first]); !lent {
 		return err != nil, err
@@ -81,7 +81,7 @@ func (m *Medium) reduceScatterLent(dst, src []byte, r elem.Reduction) (bool, err
 // reduceShared reduces buffers in a region. Each rank folds one share of all of them, a
 // tile at a time, and writes the result over the operands while they are still in its
 // cache. So each byte comes from memory once and goes back once.
-func (m *Medium) reduceShared(buf []byte, r elem.Reduction, root int) (bool, error) {
+func (m *Transport) reduceShared(buf []byte, r elem.Reduction, root int) (bool, error) {
 	if !m.shelf.inUse || len(buf) < m.tuning.SharedFrom {
 		return false, nil
 	}

@@ -1,10 +1,10 @@
-// Package shm is the medium of a group whose members all share memory.
+// Package shm is the transport of a group whose members all share memory.
 //
 // The protocol is atomics on a mapped segment, so goroutines can play ranks. Each
 // counter in the segment has one writer and only rises. Go's atomics are
 // sequentially consistent: the data written before a counter is stored is visible
 // to whoever loads that value.
 //
-// medium.go has the round that all else builds on, shortcuts.go picks each call's
+// transport.go has the round that all else builds on, shortcuts.go picks each call's
 // algorithm, and tuning.go holds every threshold.
 package shm

@@ -37,7 +37,7 @@ var _ [cellData - unsafe.Sizeof(note{})]byte
 func (c *cell) note() *note { return (*note)(unsafe.Pointer(&c.data)) }
 
 // post is a round of notes. They are in the cells that it returns, until the next round.
-func (m *Medium) post(n *note) ([]cell, error) {
+func (m *Transport) post(n *note) ([]cell, error) {
 	cells := m.cells[(m.step+1)&1]
 	*cells[m.rank].note() = *n
 	m.publish()
@@ -56,7 +56,7 @@ type loan struct {
 }
 
 // offer starts a loan of buf, which may be empty.
-func (m *Medium) offer(buf []byte, overwrites bool) error {
+func (m *Transport) offer(buf []byte, overwrites bool) error {
 	l := &m.loan
 	l.buf, l.step = buf, m.step+1
 	n := note{size: len(buf), address: addressOf(buf), overwrites: overwrites}
@@ -87,7 +87,7 @@ func addressOf(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceDat
 
 // lend starts a loan if that is the way for this call. block is the most that a rank
 // reads from one peer.
-func (m *Medium) lend(k kind, buf []byte, block int, overwrites bool) (lent bool, err error) {
+func (m *Transport) lend(k kind, buf []byte, block int, overwrites bool) (lent bool, err error) {
 	l, outbox := &m.loan, block
 	if k.personal() {
 		outbox *= m.size
@@ -140,7 +140,7 @@ func (l *loan) commonRegion(evenly bool) (id uint64) {
 }
 
 // repay ends the loan, and reports whether the call is done.
-func (m *Medium) repay() (done bool, err error) {
+func (m *Transport) repay() (done bool, err error) {
 	l, pulled := &m.loan, m.puller.active
 	if pulled {
 		m.puller.active = false
@@ -165,7 +165,7 @@ func (m *Medium) repay() (done bool, err error) {
 }
 
 // withdraw ends the loan of a call that has failed.
-func (m *Medium) withdraw() {
+func (m *Transport) withdraw() {
 	l := &m.loan
 	// On arm64 only the load keeps the caller's later writes from passing the store.
 	mark := &m.desks[m.rank].withdrawn

@@ -27,7 +27,7 @@ func needPull(t *testing.T) {
 
 // staged reports whether any rank has used its slots.
 func (g *group) staged() bool {
-	return slices.ContainsFunc(g.players, func(p *player) bool { return p.medium.bulk.pooled })
+	return slices.ContainsFunc(g.players, func(p *player) bool { return p.transport.bulk.pooled })
 }
 
 func TestSharedBuffersAreNotStaged(t *testing.T) {
@@ -67,7 +67,7 @@ func TestRanksMayCloseARegionAtDifferentTimes(t *testing.T) {
 	closeOn(0)
 	closeOn(2)
 	require.NoError(t, g.play(average(args{ranks: 3, n: 3000})))
-	require.False(t, g.players[0].medium.shelf.inUse, "calls no longer spend a round on asking")
+	require.False(t, g.players[0].transport.shelf.inUse, "calls no longer spend a round on asking")
 }
 
 // forbidPull does to this goroutine's thread what a container may do to a process. The
@@ -102,7 +102,7 @@ func TestAllFallBackWhenOneRankCannotPull(t *testing.T) {
 				}
 				return errors.Join(err, p.play(s, s))
 			})...))
-			require.True(t, g.players[0].medium.puller.refused && g.players[1].medium.puller.refused)
+			require.True(t, g.players[0].transport.puller.refused && g.players[1].transport.puller.refused)
 			g.close(t)
 		}
 	}
@@ -114,7 +114,7 @@ func TestAProcessWithAPeersPIDIsNotBelieved(t *testing.T) {
 	defer g.close(t)
 	require.NoError(t, g.play(broadcast(args{ranks: 2, n: 3000})))
 	require.NoError(t, g.play(step{control.Broadcast, func(p *player) error {
-		m := p.medium
+		m := p.transport
 		if _, err := m.lend(broadcasting, make([]byte, 1000), 1000, false); err != nil {
 			return err
 		}
@@ -131,7 +131,7 @@ func TestAProcessWithAPeersPIDIsNotBelieved(t *testing.T) {
 
 // overtake has rank 0 of a pair give up a call in its last round, and then fill its buffer
 // with sevens, all before rank 1 touches that buffer. It returns the buffer.
-func overtake(t *testing.T, g *group, a args, k kind, early func(p *player, buf []byte) error, late func(m *Medium, buf []byte)) []float32 {
+func overtake(t *testing.T, g *group, a args, k kind, early func(p *player, buf []byte) error, late func(m *Transport, buf []byte)) []float32 {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	g.players[0].ctx = ctx
@@ -145,13 +145,13 @@ func overtake(t *testing.T, g *group, a args, k kind, early func(p *player, buf 
 			return p.call(control.Header{Call: control.Split}, func(p *player) error { return early(p, bytesOf(buf)) })
 		}
 		return p.call(control.Header{Call: control.Split}, func(p *player) error {
-			if lent, err := p.medium.lend(k, bytesOf(buf), 4*a.n, false); !lent {
+			if lent, err := p.transport.lend(k, bytesOf(buf), 4*a.n, false); !lent {
 				return errors.Join(err, errWrong)
 			}
 			cancel()
 			<-left
-			late(p.medium, bytesOf(buf))
-			_, err := p.medium.repay()
+			late(p.transport, bytesOf(buf))
+			_, err := p.transport.repay()
 			return err
 		})
 	})
@@ -166,7 +166,7 @@ func TestReadingAWithdrawnBufferIsAnError(t *testing.T) {
 		g.share(t, 64<<10)
 		overtake(t, g, args{ranks: 2, n: 3000, home: home}, broadcasting,
 			func(p *player, buf []byte) error { return p.Broadcast(buf, 0) },
-			func(m *Medium, buf []byte) { m.read(buf, 0, 0, memcopy.Builtin) })
+			func(m *Transport, buf []byte) { m.read(buf, 0, 0, memcopy.Builtin) })
 		g.close(t)
 	}
 }
@@ -177,7 +177,7 @@ func TestALatePeerCannotWriteToAWithdrawnBuffer(t *testing.T) {
 	g.share(t, 64<<10)
 	buf := overtake(t, g, args{ranks: 2, n: 3000, home: shared}, reducing,
 		func(p *player, buf []byte) error { return p.Reduce(buf, elem.Float32, elem.Sum, engine.Everyone) },
-		func(m *Medium, buf []byte) { copy(m.loan.region.from(0, 0), buf) })
+		func(m *Transport, buf []byte) { copy(m.loan.region.from(0, 0), buf) })
 	require.Equal(t, slices.Repeat([]float32{7}, len(buf)), buf)
 }
 
@@ -190,9 +190,9 @@ func TestContestsFollowTheFasterWay(t *testing.T) {
 	choices := func(calls int, times [2]map[byte]time.Duration) string {
 		var ways [2][]byte
 		require.NoError(t, g.play(slices.Repeat([]step{{control.AllToAll, func(p *player) error {
-			pull, err := p.medium.choosePull(transposing, 1000)
+			pull, err := p.transport.choosePull(transposing, 1000)
 			way := map[bool]byte{false: 's', true: 'p'}[pull]
-			if s := &p.medium.contests; s.timing != nil {
+			if s := &p.transport.contests; s.timing != nil {
 				*s.timing, s.timing = times[p.rank][way], nil
 			}
 			ways[p.rank] = append(ways[p.rank], way)
@@ -223,7 +223,7 @@ func TestCallsThroughContestsAreRight(t *testing.T) {
 
 // A stack may move while a peer reads from it.
 func TestNoBufferStaysOnAStack(t *testing.T) {
-	m := &Medium{tuning: Tuning{Tray: 256}}
+	m := &Transport{tuning: Tuning{Tray: 256}}
 	require.Equal(t, 1, testjob.Allocations(10, func() {
 		var local [64]byte
 		if lent, _ := m.lend(broadcasting, local[:], len(local), false); lent {

@@ -39,8 +39,8 @@ type messages struct {
 // receiver drains another.
 const ringPieces = 8
 
-// Advance implements engine.Medium.
-func (m *Medium) Advance(t *engine.Transfer, alone bool) (moved bool, err error) {
+// Advance implements engine.Transport.
+func (m *Transport) Advance(t *engine.Transfer, alone bool) (moved bool, err error) {
 	if t.Send {
 		moved = m.send(t, alone)
 	} else {
@@ -52,7 +52,7 @@ func (m *Medium) Advance(t *engine.Transfer, alone bool) (moved bool, err error)
 	return moved, err
 }
 
-func (m *Medium) send(t *engine.Transfer, alone bool) (moved bool) {
+func (m *Transport) send(t *engine.Transfer, alone bool) (moved bool) {
 	c, state := &m.messages.channels[m.rank*m.size+t.Peer], &m.messages
 	accepted := c.accepted.Load() == c.posted.Load()
 	if !t.Opened {
@@ -92,7 +92,7 @@ func (m *Medium) send(t *engine.Transfer, alone bool) (moved bool) {
 	return true
 }
 
-func (m *Medium) receive(t *engine.Transfer) (moved bool, err error) {
+func (m *Transport) receive(t *engine.Transfer) (moved bool, err error) {
 	c := &m.messages.channels[t.Peer*m.size+m.rank]
 	if !t.Opened {
 		if c.posted.Load() == c.accepted.Load() {
@@ -120,7 +120,7 @@ func (m *Medium) receive(t *engine.Transfer) (moved bool, err error) {
 }
 
 // piece returns the next piece of t, and its place in the sender's ring.
-func (m *Medium) piece(sender int, t *engine.Transfer) (place, part []byte) {
+func (m *Transport) piece(sender int, t *engine.Transfer) (place, part []byte) {
 	part = t.Data[t.Moved:min(t.Moved+m.tuning.Ring/ringPieces, len(t.Data))]
 	ring := m.layout.rings.part(sender, m.size).in(m.mem)
 	return ring[t.Moved%m.tuning.Ring:][:len(part)], part

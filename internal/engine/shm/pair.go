@@ -13,7 +13,7 @@ import (
 // Each rank has two slots. In one step it folds chunk k in a slot of the peer's,
 // while it relays chunk k-1 out of one of its own and chunk k+1 into it.
 
-func (m *Medium) pair(buf *engine.Pieces, r elem.Reduction) error {
+func (m *Transport) pair(buf *engine.Pieces, r elem.Reduction) error {
 	m.useBulk()
 	size, one := m.tuning.Chunk, buf.One()
 	chunks := (buf.Len() + 2*size - 1) / (2 * size)
@@ -54,7 +54,7 @@ func (m *Medium) pair(buf *engine.Pieces, r elem.Reduction) error {
 }
 
 // foldSpans is FoldPair on a buffer in pieces, which the engine keeps on the heap.
-func (m *Medium) foldSpans(r elem.Reduction, own, out, in engine.Span, shared, slot []byte) {
+func (m *Transport) foldSpans(r elem.Reduction, own, out, in engine.Span, shared, slot []byte) {
 	b := m.batch
 	b.Reduction = r
 	for {

@@ -19,11 +19,11 @@ const poolSize = 8
 
 var pool struct {
 	sync.Mutex
-	members []*Medium
+	members []*Transport
 	clock   atomic.Uint64
 }
 
-// bulk is a medium's standing in the pool.
+// bulk is a transport's standing in the pool.
 type bulk struct {
 	inUse   sync.Mutex // held from the first use in a call to its end, or to evict
 	held    bool       // by the current call
@@ -35,7 +35,7 @@ type bulk struct {
 
 // useBulk must come before a call writes bulk memory or publishes a step in which
 // peers do.
-func (m *Medium) useBulk() {
+func (m *Transport) useBulk() {
 	b := &m.bulk
 	if b.held {
 		return
@@ -56,15 +56,15 @@ func (m *Medium) useBulk() {
 
 // touchOwn places this rank's slots in the memory nearest to it. Left alone, a page goes to
 // whoever touches it first, which may be a peer that reads or writes over it.
-func (m *Medium) touchOwn() {
+func (m *Transport) touchOwn() {
 	segment.Populate(m.layout.slots.part(m.rank, m.size).in(m.mem))
 	if m.size == 2 {
 		segment.Populate(m.layout.accumulators.part(m.rank, 2).in(m.mem))
 	}
 }
 
-// Rest implements collective.Medium.
-func (m *Medium) Rest() {
+// Rest implements collective.Transport.
+func (m *Transport) Rest() {
 	if m.loan.step != 0 {
 		m.withdraw()
 	}
@@ -83,14 +83,14 @@ func (m *Medium) Rest() {
 	b.inUse.Unlock()
 }
 
-func (m *Medium) joinPool() {
+func (m *Transport) joinPool() {
 	pool.Lock()
 	defer pool.Unlock()
 	excess := len(pool.members) + 1 - poolSize
 	if excess > 0 {
-		slices.SortFunc(pool.members, func(a, b *Medium) int { return cmp.Compare(a.bulk.usedAt.Load(), b.bulk.usedAt.Load()) })
+		slices.SortFunc(pool.members, func(a, b *Transport) int { return cmp.Compare(a.bulk.usedAt.Load(), b.bulk.usedAt.Load()) })
 	}
-	pool.members = slices.DeleteFunc(pool.members, func(other *Medium) bool {
+	pool.members = slices.DeleteFunc(pool.members, func(other *Transport) bool {
 		if excess <= 0 || !other.evict() {
 			return false
 		}
@@ -101,7 +101,7 @@ func (m *Medium) joinPool() {
 }
 
 // evict gives back this rank's bulk pages, unless it or a peer is using them.
-func (m *Medium) evict() bool {
+func (m *Transport) evict() bool {
 	b := &m.bulk
 	if !b.inUse.TryLock() {
 		return false
@@ -128,11 +128,11 @@ func (m *Medium) evict() bool {
 	return true
 }
 
-// Close implements collective.Medium.
-func (m *Medium) Close() error {
+// Close implements collective.Transport.
+func (m *Transport) Close() error {
 	m.shelf.clear()
 	pool.Lock()
 	defer pool.Unlock()
-	pool.members = slices.DeleteFunc(pool.members, func(other *Medium) bool { return other == m })
+	pool.members = slices.DeleteFunc(pool.members, func(other *Transport) bool { return other == m })
 	return nil
 }

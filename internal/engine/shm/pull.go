@@ -55,7 +55,7 @@ func pull(dst []byte, pid int, address uintptr) bool {
 
 // readRightProcesses reports whether the PIDs of the current loan have been the peers' own
 // all along.
-func (m *Medium) readRightProcesses() bool {
+func (m *Transport) readRightProcesses() bool {
 	p := &m.puller
 	if p.proved && time.Since(p.since) < pidLife {
 		return true

@@ -8,7 +8,7 @@ import (
 )
 
 // A Region is memory for the program's own buffers. It has a part for each member of a
-// group, and every member maps all of them. The medium knows a buffer in it by its address.
+// group, and every member maps all of them. The transport knows a buffer in it by its address.
 type Region struct {
 	window *segment.Window // on this rank's part
 	stride int             // between parts
@@ -20,7 +20,7 @@ type Region struct {
 	users   int              // the program until Close, and a call while it lends or reads
 }
 
-// A shelf holds a medium's regions. Its mutex lets any goroutine close one.
+// A shelf holds a transport's regions. Its mutex lets any goroutine close one.
 type shelf struct {
 	sync.Mutex
 	regions []*Region
@@ -31,11 +31,11 @@ type shelf struct {
 }
 
 // RegionSize returns the size of the segment for a region with size bytes for each rank.
-func (m *Medium) RegionSize(size int) int { return m.size * segment.PageAlign(size) }
+func (m *Transport) RegionSize(size int) int { return m.size * segment.PageAlign(size) }
 
 // NewRegion makes a region of s, which has RegionSize bytes. Unless it fails, the region
 // owns s.
-func (m *Medium) NewRegion(s *segment.Segment) (*Region, error) {
+func (m *Transport) NewRegion(s *segment.Segment) (*Region, error) {
 	stride := len(s.Bytes()) / m.size
 	w, err := s.Window(m.rank*stride, stride)
 	if err != nil {
@@ -55,7 +55,7 @@ func (r *Region) Shelve() {
 }
 
 // Bytes returns this rank's part, which starts as zeros. It is never unmapped, and keeps
-// its contents when the medium closes.
+// its contents when the transport closes.
 func (r *Region) Bytes() []byte { return r.window.Bytes() }
 
 // Close gives back this rank's part, once no call uses it. It then reads as zeros. Close

@@ -10,18 +10,18 @@ import (
 // published, so all choose alike.
 
 var (
-	_ engine.Shortcuts = (*Medium)(nil)
-	_ engine.Reducer   = (*Medium)(nil)
+	_ engine.Shortcuts = (*Transport)(nil)
+	_ engine.Reducer   = (*Transport)(nil)
 )
 
 // Barrier implements engine.Shortcuts.
-func (m *Medium) Barrier() error {
+func (m *Transport) Barrier() error {
 	m.publish()
 	return m.meet()
 }
 
 // Broadcast implements engine.Shortcuts.
-func (m *Medium) Broadcast(buf []byte, root int) (bool, error) {
+func (m *Transport) Broadcast(buf []byte, root int) (bool, error) {
 	if len(buf) <= m.tuning.Tray {
 		return true, m.smallBroadcast(buf, root)
 	}
@@ -29,12 +29,12 @@ func (m *Medium) Broadcast(buf []byte, root int) (bool, error) {
 }
 
 // Scatter implements engine.Shortcuts.
-func (m *Medium) Scatter(dst, src []byte, root int) (bool, error) {
+func (m *Transport) Scatter(dst, src []byte, root int) (bool, error) {
 	return m.fromRoot(scattering, dst, src, len(dst), root)
 }
 
 // Gather implements engine.Shortcuts.
-func (m *Medium) Gather(dst engine.Blocks, src []byte, longest, root int) (bool, error) {
+func (m *Transport) Gather(dst engine.Blocks, src []byte, longest, root int) (bool, error) {
 	if root != engine.Everyone {
 		return m.fromAll(gathering, &dst, src, longest, root == m.rank)
 	}
@@ -45,7 +45,7 @@ func (m *Medium) Gather(dst engine.Blocks, src []byte, longest, root int) (bool,
 }
 
 // AllToAll implements engine.Shortcuts.
-func (m *Medium) AllToAll(dst, src []byte, block int) (bool, error) {
+func (m *Transport) AllToAll(dst, src []byte, block int) (bool, error) {
 	if len(src) <= m.tuning.Tray {
 		return true, m.smallMove(dst, src, block)
 	}
@@ -54,7 +54,7 @@ func (m *Medium) AllToAll(dst, src []byte, block int) (bool, error) {
 }
 
 // Reduce implements engine.Reducer.
-func (m *Medium) Reduce(buf []byte, r elem.Reduction, root int) (bool, error) {
+func (m *Transport) Reduce(buf []byte, r elem.Reduction, root int) (bool, error) {
 	t := &m.tuning
 	if root == engine.Everyone && len(buf) <= max(cellData, min(t.Tray, t.Direct)) {
 		return true, m.smallFold(buf, buf, 0, r)
@@ -72,7 +72,7 @@ func (m *Medium) Reduce(buf []byte, r elem.Reduction, root int) (bool, error) {
 }
 
 // ReduceMany implements engine.Shortcuts.
-func (m *Medium) ReduceMany(buf *engine.Pieces, r elem.Reduction) (bool, error) {
+func (m *Transport) ReduceMany(buf *engine.Pieces, r elem.Reduction) (bool, error) {
 	switch {
 	case buf.Len() < m.tuning.LargeFrom:
 		return false, nil
@@ -85,7 +85,7 @@ func (m *Medium) ReduceMany(buf *engine.Pieces, r elem.Reduction) (bool, error) 
 }
 
 // ReduceScatter implements engine.Reducer.
-func (m *Medium) ReduceScatter(dst, src []byte, r elem.Reduction) (bool, error) {
+func (m *Transport) ReduceScatter(dst, src []byte, r elem.Reduction) (bool, error) {
 	if len(src) <= m.tuning.Tray {
 		return true, m.smallFold(dst, src, len(dst), r)
 	}
@@ -101,6 +101,6 @@ func (m *Medium) ReduceScatter(dst, src []byte, r elem.Reduction) (bool, error) 
 	return true, err
 }
 
-func (m *Medium) chains(r elem.Reduction) bool {
+func (m *Transport) chains(r elem.Reduction) bool {
 	return m.size > 2 && m.tuning.ChainDepth > 0 && !r.Type.Widens()
 }

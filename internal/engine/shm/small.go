@@ -11,7 +11,7 @@ import (
 // swap is that round. from is the sender, or Everyone. A sender's outbox is src, which
 // has size bytes and, unless block is zero, a block for each rank. What rank i has for
 // this one starts at in[i*stride].
-func (m *Medium) swap(from int, src []byte, size, block int) (in []byte, stride int, err error) {
+func (m *Transport) swap(from int, src []byte, size, block int) (in []byte, stride int, err error) {
 	if m.size == 2 && block > 0 {
 		src, size, block = src[(1-m.rank)*block:][:block], block, 0
 	}
@@ -22,12 +22,12 @@ func (m *Medium) swap(from int, src []byte, size, block int) (in []byte, stride 
 		return m.mem[m.layout.dataInCells(side)+m.rank*block:], line, m.meet()
 	}
 	route := engine.Route{From: from, To: engine.Everyone, Block: size}
-	copy(m.Stage(&route), src)
+	copy(m.Outbox(&route), src)
 	rows, err := m.Deliver(&route)
 	return rows.Data[m.rank*block:], rows.Stride, err
 }
 
-func (m *Medium) smallBroadcast(buf []byte, root int) error {
+func (m *Transport) smallBroadcast(buf []byte, root int) error {
 	if m.rank == root {
 		_, _, err := m.swap(root, buf, len(buf), 0)
 		return err
@@ -41,7 +41,7 @@ func (m *Medium) smallBroadcast(buf []byte, root int) error {
 
 // smallMove puts what each rank has for this one in dst: all of src if block is zero,
 // and otherwise one block of it.
-func (m *Medium) smallMove(dst, src []byte, block int) error {
+func (m *Transport) smallMove(dst, src []byte, block int) error {
 	in, stride, err := m.swap(engine.Everyone, src, len(src), block)
 	if err != nil {
 		return err
@@ -60,7 +60,7 @@ func (m *Medium) smallMove(dst, src []byte, block int) error {
 }
 
 // smallFold folds into dst what each rank has for this one, as smallMove has it.
-func (m *Medium) smallFold(dst, src []byte, block int, r elem.Reduction) error {
+func (m *Transport) smallFold(dst, src []byte, block int, r elem.Reduction) error {
 	in, stride, err := m.swap(engine.Everyone, src, len(src), block)
 	if err == nil {
 		r.Fold(dst, nil, &elem.Rows{Data: in, Stride: stride, Count: m.size, Own: src[m.rank*block:], OwnIndex: m.rank})

@@ -8,7 +8,7 @@ package shm
 // A flag is twice the step, plus one if some headers differ. It cannot move on to the
 // next step before its reader has seen it, since that step needs the reader.
 
-func (m *Medium) meetInTree() error {
+func (m *Transport) meetInTree() error {
 	cells, me, fan := m.cells[m.step&1], &m.desks[m.rank], m.tuning.Fan
 	agreed := 2 * m.step
 	flag, firstChild := agreed, m.rank*fan+1

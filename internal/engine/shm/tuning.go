@@ -86,7 +86,7 @@ func Tune(ranks int, crowded bool, machine Machine) Tuning {
 // fit returns the greatest power of two up to size, within bounds that are such powers.
 func fit(size, least, most int) int { return 1 << (bits.Len(uint(min(max(size, least), most))) - 1) }
 
-// ForRounds returns the tuning of a medium that is used only through Stage and
+// ForRounds returns the tuning of a transport that is used only through Stage and
 // Deliver, with outboxes of up to slot bytes.
 func (t Tuning) ForRounds(slot int) Tuning {
 	t.Slot, t.Spread, t.Ring, t.Chunk, t.ChainDepth, t.Linger = slot, 0, 0, 0, 0, 0

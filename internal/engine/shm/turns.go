@@ -1,6 +1,6 @@
 package shm
 
-import "github.com/lockstep/lockstep/internal/control"
+import "github.com/lockstep/lockstep/internal/proc/poll"
 
 // Where ranks share CPUs, most of a small round's time goes into switching between
 // them. A waiter should yield only to a rank that has yet to publish. If all of those are on
@@ -15,7 +15,7 @@ import "github.com/lockstep/lockstep/internal/control"
 const turns = 4
 
 // takeTurns returns when all cells show this step, or when that seems far off.
-func (m *Medium) takeTurns(cells []cell) {
+func (m *Transport) takeTurns(cells []cell) {
 	first := 0 // all before it have published
 	for range turns {
 		for cells[first].step.Load() >= m.step {
@@ -27,12 +27,12 @@ func (m *Medium) takeTurns(cells []cell) {
 		if !m.holdsUpPeer(cells, first) && m.linger(cells[first:]) {
 			return
 		}
-		control.Yield()
+		poll.Yield()
 	}
 }
 
 // holdsUpPeer reports whether a rank from first on may need this CPU to publish.
-func (m *Medium) holdsUpPeer(cells []cell, first int) bool {
+func (m *Transport) holdsUpPeer(cells []cell, first int) bool {
 	here := currentCPU()
 	if own := &m.seats[m.rank]; own.Load() != here {
 		own.Store(here) // rarely, so that the seats stay in every cache
@@ -46,7 +46,7 @@ func (m *Medium) holdsUpPeer(cells []cell, first int) bool {
 }
 
 // linger spins for a while, and reports whether all cells then show this step.
-func (m *Medium) linger(cells []cell) bool {
+func (m *Transport) linger(cells []cell) bool {
 	polls := m.tuning.Linger
 	for i := range cells {
 		for cells[i].step.Load() < m.step {

@@ -9,7 +9,7 @@ import (
 )
 
 // awaitCounter waits until peer has raised a counter to want.
-func (m *Medium) awaitCounter(peer int, c *atomic.Uint64, want uint64) error {
+func (m *Transport) awaitCounter(peer int, c *atomic.Uint64, want uint64) error {
 	for range m.tuning.Spins {
 		if c.Load() >= want {
 			return nil
@@ -19,8 +19,8 @@ func (m *Medium) awaitCounter(peer int, c *atomic.Uint64, want uint64) error {
 	return m.await(func() bool { return c.Load() >= want }, uint32(peer)+1, nil)
 }
 
-// Await implements collective.Medium.
-func (m *Medium) Await(moved func() bool, peers []int) error {
+// Await implements collective.Transport.
+func (m *Transport) Await(moved func() bool, peers []int) error {
 	for range m.tuning.Spins {
 		if moved() {
 			return nil
@@ -33,7 +33,7 @@ func (m *Medium) Await(moved func() bool, peers []int) error {
 	return m.await(moved, anyone, peers)
 }
 
-func (m *Medium) await(ready func() bool, ringer uint32, peers []int) error {
+func (m *Transport) await(ready func() bool, ringer uint32, peers []int) error {
 	m.bell.ringer = ringer
 	err := m.monitor.Await(ready, &m.bell, peers)
 	m.bell.disarm()
@@ -57,10 +57,10 @@ type bell struct {
 
 const anyone = ^uint32(0)
 
-// Patience implements control.Bed.
-func (b *bell) Patience() time.Duration { return b.patience }
+// PollFor implements control.Sleeper.
+func (b *bell) PollFor() time.Duration { return b.patience }
 
-// Sleep implements control.Bed.
+// Sleep implements control.Sleeper.
 func (b *bell) Sleep(d time.Duration) {
 	word := &b.desks[b.rank].bell
 	if !b.armed {

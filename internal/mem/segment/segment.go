@@ -98,15 +98,15 @@ func mapFile(fd, size int) (*Segment, error) {
 // Bytes returns the memory, which is valid until Close.
 func (s *Segment) Bytes() []byte { return s.mem }
 
-// TakeSeat tells the other holders that this one is present as number seat. The
+// Lock tells the other holders that this one is present as number seat. The
 // seat is a file lock, so the kernel frees it when the process ends in any way.
-func (s *Segment) TakeSeat(seat int) error {
+func (s *Segment) Lock(seat int) error {
 	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(seat), Len: 1}
 	return os.NewSyscallError("fcntl", unix.FcntlFlock(uintptr(s.fd), unix.F_OFD_SETLK, &lock))
 }
 
-// Seated reports whether another holder has seat. In doubt it says yes.
-func (s *Segment) Seated(seat int) bool {
+// Locked reports whether another holder has seat. In doubt it says yes.
+func (s *Segment) Locked(seat int) bool {
 	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(seat), Len: 1}
 	return unix.FcntlFlock(uintptr(s.fd), unix.F_OFD_GETLK, &lock) != nil || lock.Type != unix.F_UNLCK
 }

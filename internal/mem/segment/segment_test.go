@@ -20,11 +20,11 @@ func TestHoldersShareMemoryAndSeeSeats(t *testing.T) {
 	Discard(first.Bytes())
 	require.Zero(t, second.Bytes()[5])
 
-	require.False(t, second.Seated(3))
-	require.NoError(t, first.TakeSeat(3))
-	require.True(t, second.Seated(3))
+	require.False(t, second.Locked(3))
+	require.NoError(t, first.Lock(3))
+	require.True(t, second.Locked(3))
 	require.NoError(t, first.Close())
-	require.False(t, second.Seated(3))
+	require.False(t, second.Locked(3))
 	require.NoError(t, second.Close())
 }
 

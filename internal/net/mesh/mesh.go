@@ -17,7 +17,7 @@ type Service uint8
 
 // The services.
 const (
-	Link    Service = iota // the data of package link
+	Data    Service = iota // the data of package link
 	Control                // who is alive, and at which call
 	services
 )
@@ -33,7 +33,7 @@ const (
 type Mesh struct {
 	rank     int
 	token    Token
-	card     Card
+	card     Address
 	listener net.Listener
 
 	open  context.Context // ends with Close
@@ -45,7 +45,7 @@ type Mesh struct {
 		serve func(rank int, conn net.Conn)
 	}
 	mu    sync.Mutex
-	cards map[int]Card
+	cards map[int]Address
 	// routes holds, for the addresses of a host, the index of the endpoint that last led there.
 	routes map[[6][16]byte]int
 }
@@ -61,11 +61,11 @@ func Listen(rank int, token Token, at netip.Addr) (*Mesh, error) {
 	if len(addrs) == 1 {
 		bind = netip.AddrPortFrom(addrs[0], 0).String()
 	}
-	m := &Mesh{rank: rank, token: token, cards: map[int]Card{}, routes: map[[6][16]byte]int{}}
+	m := &Mesh{rank: rank, token: token, cards: map[int]Address{}, routes: map[[6][16]byte]int{}}
 	if m.listener, err = net.Listen("tcp", bind); err != nil {
 		return nil, err
 	}
-	m.card = Card{Port: uint16(m.listener.Addr().(*net.TCPAddr).Port), Count: uint16(len(addrs))}
+	m.card = Address{Port: uint16(m.listener.Addr().(*net.TCPAddr).Port), Count: uint16(len(addrs))}
 	for i, a := range addrs {
 		m.card.Addrs[i] = a.As16()
 	}
@@ -77,11 +77,11 @@ func Listen(rank int, token Token, at netip.Addr) (*Mesh, error) {
 	return m, nil
 }
 
-// Card returns what other ranks need to reach this one.
-func (m *Mesh) Card() Card { return m.card }
+// Address returns what other ranks need to reach this one.
+func (m *Mesh) Address() Address { return m.card }
 
 // Learn records where a rank listens.
-func (m *Mesh) Learn(rank int, c Card) {
+func (m *Mesh) Learn(rank int, c Address) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.cards[rank] = c

@@ -24,7 +24,7 @@ func listen(t *testing.T, rank int, token Token) *Mesh {
 func TestAConnectionWaitsForItsHandler(t *testing.T) {
 	token := NewToken()
 	a, b := listen(t, 3, token), listen(t, 5, token)
-	a.Learn(5, b.Card())
+	a.Learn(5, b.Address())
 	conn, err := a.Dial(t.Context(), 5, Control)
 	require.NoError(t, err)
 	b.Handle(Control, func(rank int, conn net.Conn) {
@@ -47,9 +47,9 @@ func TestOnlyThatRankOfTheJobIsReached(t *testing.T) {
 	token := NewToken()
 	a := listen(t, 0, token)
 	for _, wrong := range []*Mesh{listen(t, 1, NewToken()), listen(t, 2, token)} {
-		wrong.Handle(Link, func(int, net.Conn) { t.Error("it served a caller that is not for it") })
-		a.Learn(1, wrong.Card())
-		_, err := a.Dial(t.Context(), 1, Link)
+		wrong.Handle(Data, func(int, net.Conn) { t.Error("it served a caller that is not for it") })
+		a.Learn(1, wrong.Address())
+		_, err := a.Dial(t.Context(), 1, Data)
 		require.ErrorContains(t, err, "cannot reach rank 1")
 	}
 }
@@ -59,18 +59,18 @@ func TestALaterAddressIsTried(t *testing.T) {
 	a := listen(t, 0, token)
 	b, err := Listen(1, token, netip.MustParseAddr("127.0.0.3"))
 	require.NoError(t, err)
-	card := b.Card()
+	card := b.Address()
 	card.Count, card.Addrs[0], card.Addrs[1] = 2, netip.MustParseAddr("127.0.0.2").As16(), card.Addrs[0]
 	a.Learn(1, card)
-	conn, err := a.Dial(t.Context(), 1, Link)
+	conn, err := a.Dial(t.Context(), 1, Data)
 	require.NoError(t, err)
 	require.NoError(t, conn.Close())
 	require.NoError(t, b.Close())
 }
 
 func TestAnAddressThatBothHostsHaveIsPassedOver(t *testing.T) {
-	card := func(addrs ...string) *Card {
-		c := &Card{Port: 7, Count: uint16(len(addrs))}
+	card := func(addrs ...string) *Address {
+		c := &Address{Port: 7, Count: uint16(len(addrs))}
 		for i, a := range addrs {
 			c.Addrs[i] = netip.MustParseAddr(a).As16()
 		}
@@ -105,8 +105,8 @@ func FuzzNoBytesAreAdmittedWithoutTheToken(f *testing.F) {
 }
 
 // twoAddresses gives the card of a rank that listens on 127.0.0.3 another address before that.
-func twoAddresses(port uint16) Card {
-	return Card{Port: port, Count: 2, Addrs: [6][16]byte{netip.MustParseAddr("127.0.0.2").As16(), netip.MustParseAddr("127.0.0.3").As16()}}
+func twoAddresses(port uint16) Address {
+	return Address{Port: port, Count: 2, Addrs: [6][16]byte{netip.MustParseAddr("127.0.0.2").As16(), netip.MustParseAddr("127.0.0.3").As16()}}
 }
 
 // frozenAt takes connections, as the kernel does for a stopped process, and never answers.
@@ -141,7 +141,7 @@ func TestTheAddressThatHasLedToAHostDecides(t *testing.T) {
 	a := listen(t, 0, token)
 	b, err := Listen(1, token, netip.MustParseAddr("127.0.0.3"))
 	require.NoError(t, err)
-	a.Learn(1, twoAddresses(b.Card().Port))
+	a.Learn(1, twoAddresses(b.Address().Port))
 	require.NoError(t, dialBriefly(t, a, 1, time.Minute))
 	require.NoError(t, b.Close())
 

@@ -71,13 +71,13 @@ func (l Library) LeakyEnv(t testing.TB, gpus int) []string {
 func (l Library) envIn(folder string, gpus int) []string {
 	return []string{
 		"LOCKSTEP_NCCL_LIBRARY=" + string(l), "LOCKSTEP_CUDA_LIBRARY=" + string(l),
-		"LOCKSTEP_DOUBLE_FOLDER=" + folder, fmt.Sprint("LOCKSTEP_DOUBLE_GPUS=", gpus),
+		"LOCKSTEP_TEST_DOUBLE_FOLDER=" + folder, fmt.Sprint("LOCKSTEP_TEST_DOUBLE_GPUS=", gpus),
 	}
 }
 
 // Launches returns how many calls, or groups of calls, this rank has given the double's NCCL.
 func Launches() int {
-	dots, _ := os.ReadFile(filepath.Join(os.Getenv("LOCKSTEP_DOUBLE_FOLDER"), fmt.Sprint("launches-", os.Getpid()))) // none yet
+	dots, _ := os.ReadFile(filepath.Join(os.Getenv("LOCKSTEP_TEST_DOUBLE_FOLDER"), fmt.Sprint("launches-", os.Getpid()))) // none yet
 	return len(dots)
 }
 

@@ -39,7 +39,7 @@ func (c *config) settings() []setting {
 }
 
 // jobVariable holds a job as JSON, and makes this program one of its ranks.
-const jobVariable = "LOCKSTEP_SOAK_JOB"
+const jobVariable = "LOCKSTEP_TEST_SOAK_JOB"
 
 // A job is all that decides a program.
 type job struct {

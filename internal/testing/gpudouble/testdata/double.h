@@ -43,7 +43,7 @@ int lock(void);
 void unlock(int *held);
 void nap(void); // lets go of the lock for a moment
 _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
-int setting(const char *name, int otherwise); // LOCKSTEP_DOUBLE_name
+int setting(const char *name, int otherwise); // LOCKSTEP_TEST_DOUBLE_name
 enum { PATH_SIZE = 512 };
 char *shared_path(char path[PATH_SIZE], const char *format, ...) __attribute__((format(printf, 2, 3)));
 

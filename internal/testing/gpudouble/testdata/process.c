@@ -30,14 +30,14 @@ void die(const char *format, ...) {
 
 int setting(const char *name, int otherwise) {
 	char variable[64];
-	snprintf(variable, sizeof variable, "LOCKSTEP_DOUBLE_%s", name);
+	snprintf(variable, sizeof variable, "LOCKSTEP_TEST_DOUBLE_%s", name);
 	const char *value = getenv(variable);
 	return value && *value ? atoi(value) : otherwise;
 }
 
 char *shared_path(char path[PATH_SIZE], const char *format, ...) {
-	const char *folder = getenv("LOCKSTEP_DOUBLE_FOLDER");
-	if (!folder || strlen(folder) > PATH_SIZE / 2) die("set LOCKSTEP_DOUBLE_FOLDER to a short path that all ranks share");
+	const char *folder = getenv("LOCKSTEP_TEST_DOUBLE_FOLDER");
+	if (!folder || strlen(folder) > PATH_SIZE / 2) die("set LOCKSTEP_TEST_DOUBLE_FOLDER to a short path that all ranks share");
 	int n = snprintf(path, PATH_SIZE, "%s/", folder);
 	va_list args;
 	va_start(args, format);

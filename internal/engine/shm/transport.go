@@ -25,10 +25,10 @@ import (
 // it writes again. So each rank writes its next outbox over the one it has just read,
 // which no other rank needs. That halves the traffic between the cores.
 
-// A Medium is one rank's end of a group's shared memory.
-type Medium struct {
+// A Transport is one rank's end of a group's shared memory.
+type Transport struct {
 	rank, size int
-	monitor    control.Party
+	monitor    control.Subgroup
 	tuning     Tuning
 	limits     engine.Limits
 	mem        []byte
@@ -55,13 +55,13 @@ type Medium struct {
 	contests contests
 }
 
-// New returns the medium over mem, which has Size bytes, starts as zeros, is
+// New returns the transport over mem, which has Size bytes, starts as zeros, is
 // page-aligned, and must stay mapped until Close.
-func New(mem []byte, t Tuning, party control.Party) *Medium {
-	rank, size := party.Rank, party.Size
+func New(mem []byte, t Tuning, subgroup control.Subgroup) *Transport {
+	rank, size := subgroup.Rank, subgroup.Size
 	l := newLayout(size, t)
-	m := &Medium{
-		rank: rank, size: size, monitor: party, tuning: t, limits: t.Limits(size), mem: mem, layout: l,
+	m := &Transport{
+		rank: rank, size: size, monitor: subgroup, tuning: t, limits: t.Limits(size), mem: mem, layout: l,
 		cells: [2][]cell{records[cell](mem, l.cells[0]), records[cell](mem, l.cells[1])},
 		desks: records[desk](mem, l.desks), seats: records[atomic.Uint32](mem, l.seats),
 	}
@@ -74,11 +74,11 @@ func New(mem []byte, t Tuning, party control.Party) *Medium {
 	return m
 }
 
-// Limits implements engine.Medium.
-func (m *Medium) Limits() engine.Limits { return m.limits }
+// Limits implements engine.Transport.
+func (m *Transport) Limits() engine.Limits { return m.limits }
 
-// Stage implements engine.Medium.
-func (m *Medium) Stage(r *engine.Route) []byte {
+// Outbox implements engine.Transport.
+func (m *Transport) Outbox(r *engine.Route) []byte {
 	size, side := r.OutboxSize(m.size), int(m.step+1)&1
 	var first, stride int // where rank 0's outbox lies, and how far apart they are
 	switch {
@@ -100,7 +100,7 @@ func (m *Medium) Stage(r *engine.Route) []byte {
 	return out
 }
 
-func (m *Medium) stageInPair(r *engine.Route, size int) []byte {
+func (m *Transport) stageInPair(r *engine.Route, size int) []byte {
 	places, swapped := [2]int{m.layout.trays[0].offset, m.layout.trays[1].offset}, &m.traysSwapped
 	if size > m.tuning.Tray {
 		m.useBulk()
@@ -119,8 +119,8 @@ func (m *Medium) stageInPair(r *engine.Route, size int) []byte {
 // prefetchLimit is about what a core can have on its way at once.
 const prefetchLimit = 1024
 
-// Deliver implements engine.Medium.
-func (m *Medium) Deliver(r *engine.Route) (*elem.Rows, error) {
+// Deliver implements engine.Transport.
+func (m *Transport) Deliver(r *engine.Route) (*elem.Rows, error) {
 	m.publish()
 	err := m.meet()
 	if m.size == 2 && r.Block > cellData && r.From != m.rank {
@@ -131,7 +131,7 @@ func (m *Medium) Deliver(r *engine.Route) (*elem.Rows, error) {
 }
 
 // publish starts the next step.
-func (m *Medium) publish() {
+func (m *Transport) publish() {
 	m.step++
 	c := &m.cells[m.step&1][m.rank]
 	c.header = m.monitor.Header
@@ -140,7 +140,7 @@ func (m *Medium) publish() {
 }
 
 // meet waits until all ranks have published this step, and compares the headers.
-func (m *Medium) meet() error {
+func (m *Transport) meet() error {
 	if m.tuning.Fan > 0 {
 		return m.meetInTree()
 	}
@@ -169,7 +169,7 @@ func (m *Medium) meet() error {
 }
 
 // mismatch fails a step that all ranks have published, with different headers.
-func (m *Medium) mismatch() error {
+func (m *Transport) mismatch() error {
 	cells, headers := m.cells[m.step&1], make([]control.Header, m.size)
 	for i := range cells {
 		headers[i] = cells[i].header

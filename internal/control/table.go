@@ -17,7 +17,7 @@ type Presence uint8
 
 // The presences.
 const (
-	Unseen  Presence = iota // the board does not reach this member
+	Unseen  Presence = iota // the table does not reach this member
 	Present                 // its process exists, though it may be frozen
 	Left                    // it closed the group or finalized, and its process may go on
 	Gone                    // it ended without a word
@@ -30,7 +30,7 @@ type Refusal struct {
 	Reason      string // of the first
 }
 
-// A Status is what a board knows of one member.
+// A Status is what a table knows of one member.
 type Status struct {
 	Presence Presence
 	Position Position
@@ -54,7 +54,7 @@ func (s *Status) Waits() bool { return s.Presence == Present && s.Silence < froz
 // ago, or is still making it.
 func (s *Status) stranger() bool { return s.Presence == Left && !s.Final }
 
-// Signals are the words of a board that every call touches.
+// Signals are the words of a table that every call touches.
 type Signals struct {
 	// Position is this member's. It is written without the fence of an atomic store,
 	// twice in every call: an aligned word is written whole, it publishes no other
@@ -64,10 +64,10 @@ type Signals struct {
 	Trouble *atomic.Uint32
 }
 
-// A Board carries control among the members of one group. Members are named by
+// A StatusTable carries control among the members of one group. Members are named by
 // their rank in the group. A call that goes well touches only the Signals; the
 // methods serve the slow path.
-type Board interface {
+type StatusTable interface {
 	Signals() Signals
 	// Refuse publishes this member's latest refusal.
 	Refuse(Refusal)
@@ -80,7 +80,7 @@ type Board interface {
 	// Status returns what is known of another member.
 	Status(member int) Status
 	// Watch is called again and again by a member that has waited for some time, in a
-	// collective if peers is nil. The board sees to it that a refusal or a departure
+	// collective if peers is nil. The table sees to it that a refusal or a departure
 	// shows in the Status of one waiter at least.
 	Watch(waited time.Duration, peers []int)
 	// Ask makes the Status of members new, as soon as they answer.

@@ -43,8 +43,8 @@ func Probe() (detail string, err error) {
 		version/10000, version/100%100, version%100, driver/1000, driver/10%100, n, first.Name), nil
 }
 
-// A Card is what a rank tells the others of its GPU. It holds no pointers.
-type Card struct {
+// A Info is what a rank tells the others of its GPU. It holds no pointers.
+type Info struct {
 	Filled          bool // false on a rank that did not look
 	LocalRank, GPUs int32
 	UUID            [16]byte
@@ -54,10 +54,10 @@ type Card struct {
 	Trouble [400]byte
 }
 
-// NewCard looks at this rank's GPU, and takes none of its memory. The error is the
-// card's Trouble.
-func NewCard(localRank int) (Card, error) {
-	c := Card{Filled: true, LocalRank: int32(localRank)}
+// Describe looks at this rank's GPU, and takes none of its memory. The error is the
+// info's Trouble.
+func Describe(localRank int) (Info, error) {
+	c := Info{Filled: true, LocalRank: int32(localRank)}
 	err := c.fill()
 	if err != nil {
 		copy(c.Trouble[:], err.Error())
@@ -65,7 +65,7 @@ func NewCard(localRank int) (Card, error) {
 	return c, err
 }
 
-func (c *Card) fill() error {
+func (c *Info) fill() error {
 	n, err := ncclbind.DeviceCount()
 	if err != nil {
 		return err
@@ -81,10 +81,10 @@ func (c *Card) fill() error {
 }
 
 // Index returns the index of the rank's GPU, if it has any.
-func (c *Card) Index() int { return int(c.LocalRank % c.GPUs) }
+func (c *Info) Index() int { return int(c.LocalRank % c.GPUs) }
 
 // Lack returns what keeps the rank from using NCCL at all, or nil.
-func (c *Card) Lack() error {
+func (c *Info) Lack() error {
 	switch {
 	case !c.Filled:
 		return errors.New("it was given another backend")
@@ -96,14 +96,14 @@ func (c *Card) Lack() error {
 
 // Clash returns an error unless each member has a GPU of its own. None may have a Lack.
 // ranks are the members' world ranks, and hosts go by world rank.
-func Clash(cards []Card, ranks []int, hosts []string) error {
+func Clash(infos []Info, ranks []int, hosts []string) error {
 	type seat struct {
 		uuid   [16]byte
 		hostID uint64
 	}
 	taken := map[seat]int{}
-	for i := range cards {
-		c, host := &cards[i], hosts[ranks[i]]
+	for i := range infos {
+		c, host := &infos[i], hosts[ranks[i]]
 		remedy := "start at most one rank for each GPU, or use a backend for host memory"
 		if c.GPUs == 1 {
 			remedy = "give each rank its own in CUDA_VISIBLE_DEVICES, or " + remedy

@@ -21,7 +21,7 @@ type Route struct {
 	Personal bool
 	Block    int
 	// Sent and Received, unless nil, say for each peer how much of its block is in
-	// use. A medium may leave out the rest.
+	// use. A transport may leave out the rest.
 	Sent, Received []int
 }
 
@@ -33,7 +33,7 @@ func (r *Route) OutboxSize(ranks int) int {
 	return r.Block
 }
 
-// Limits say how a medium wants calls cut up.
+// Limits say how a transport wants calls cut up.
 type Limits struct {
 	Broadcast int // the largest block from one rank to all
 	Common    int // the largest block from each rank
@@ -60,15 +60,15 @@ func (l *Limits) ResultWay(size int) memcopy.Way {
 	return l.Copy
 }
 
-// A Medium moves the bytes of one group. It waits through the group's
+// A Transport moves the bytes of one group. It waits through the group's
 // control.Monitor, and its errors come from there.
-type Medium interface {
+type Transport interface {
 	Limits() Limits
 
-	// Stage starts a round and returns the outbox. The blocks of the previous round
+	// Outbox starts a round and returns the outbox. The blocks of the previous round
 	// stay readable until Deliver, but in a group of two the outbox may be the very
 	// block that has just arrived.
-	Stage(r *Route) []byte
+	Outbox(r *Route) []byte
 	// Deliver completes the round. Row i of the result is the block from rank i. In
 	// a call's first round it also compares the members' headers, before any data
 	// is used.
@@ -82,11 +82,11 @@ type Medium interface {
 
 	// Rest ends a call, and lets go of what only a call needs.
 	Rest()
-	// Close releases the medium. It waits for no other rank.
+	// Close releases the transport. It waits for no other rank.
 	Close() error
 }
 
-// Shortcuts are a Medium's own ways to make the Engine's calls, with the same results.
+// Shortcuts are a Transport's own ways to make the Engine's calls, with the same results.
 // A method that returns a bool may decline. All members decide alike.
 type Shortcuts interface {
 	Barrier() error
@@ -97,7 +97,7 @@ type Shortcuts interface {
 	ReduceMany(buf *Pieces, r elem.Reduction) (handled bool, err error)
 }
 
-// A Reducer is a Medium with reductions of its own. One whose ranks are not all equally
+// A Reducer is a Transport with reductions of its own. One whose ranks are not all equally
 // far apart folds in an order to suit. Either method may decline. All members decide alike.
 type Reducer interface {
 	// Reduce folds all ranks' buf into that of root, or of Everyone.

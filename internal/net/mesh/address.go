@@ -12,19 +12,19 @@ import (
 // interfaceVariable names the network interface to listen on.
 const interfaceVariable = "LOCKSTEP_SOCKET_IFNAME"
 
-// A Card says where a rank listens. It holds no pointers, so it can travel as
-// bytes. The zero Card leads nowhere.
-type Card struct {
+// A Address says where a rank listens. It holds no pointers, so it can travel as
+// bytes. The zero Address leads nowhere.
+type Address struct {
 	Port  uint16
 	Count uint16
 	Addrs [6][16]byte
 }
 
-func (c *Card) addrs() [][16]byte { return c.Addrs[:min(int(c.Count), len(c.Addrs))] }
+func (c *Address) addrs() [][16]byte { return c.Addrs[:min(int(c.Count), len(c.Addrs))] }
 
 // endpoints returns where the holder of own should dial. Another host may have some of
 // its own addresses too, such as that of a bridge for containers. Those lead back here.
-func (c *Card) endpoints(own *Card) (all []string) {
+func (c *Address) endpoints(own *Address) (all []string) {
 	addrs := slices.DeleteFunc(slices.Clone(c.addrs()), func(a [16]byte) bool { return slices.Contains(own.addrs(), a) })
 	if len(addrs) == 0 {
 		addrs = c.addrs()
@@ -70,5 +70,5 @@ func addresses(at netip.Addr) ([]netip.Addr, error) {
 		return nil, fmt.Errorf("this host has no address that other hosts can reach; bring an interface up, or name one in %s", interfaceVariable)
 	}
 	slices.SortStableFunc(found, func(a, b netip.Addr) int { return a.BitLen() - b.BitLen() })
-	return found[:min(len(found), len(Card{}.Addrs))], nil
+	return found[:min(len(found), len(Address{}.Addrs))], nil
 }

@@ -1,4 +1,4 @@
-// Package network makes a backend's Comm into a engine.Medium, by copying
+// Package network makes a backend's Comm into a engine.Transport, by copying
 // through buffers of its own.
 package network
 
@@ -24,18 +24,18 @@ const (
 	moving   = control.Poll(time.Second)
 )
 
-// A Medium is one rank's end of a group on a backend.
-type Medium struct {
+// A Transport is one rank's end of a group on a backend.
+type Transport struct {
 	rank, size int
 	comm       backend.Comm
-	monitor    control.Party
+	monitor    control.Subgroup
 
-	arriving, moving control.Bed
+	arriving, moving control.Sleeper
 
-	envelope envelopeShape
-	mailer   backend.Trader // nil if envelopes are all-gathered
-	lengths  [smallGroup]int
-	opened   bool // the current call's headers have been compared
+	envelope  envelopeShape
+	exchanger backend.Exchanger // nil if envelopes are all-gathered
+	messages  [2 * smallGroup]backend.Message
+	opened    bool // the current call's headers have been compared
 
 	sealed  scratch.Buffer // this rank's envelope
 	out, in scratch.Buffer
@@ -48,11 +48,11 @@ type Medium struct {
 	unfinished int // operations; the library may touch their memory at any time
 }
 
-// New returns the medium over comm, which it then owns.
-func New(comm backend.Comm, party control.Party) *Medium {
-	size := party.Size
-	m := &Medium{
-		rank: party.Rank, size: size, comm: comm, monitor: party,
+// New returns the transport over comm, which it then owns.
+func New(comm backend.Comm, subgroup control.Subgroup) *Transport {
+	size := subgroup.Size
+	m := &Transport{
+		rank: subgroup.Rank, size: size, comm: comm, monitor: subgroup,
 		arriving: arriving, moving: moving,
 		sending: backend.Blocks{Offsets: make([]int, size), Sizes: make([]int, size)},
 		getting: backend.Blocks{Offsets: make([]int, size), Sizes: make([]int, size)},
@@ -62,16 +62,14 @@ func New(comm backend.Comm, party control.Party) *Medium {
 		m.arriving, m.moving = chime, chime
 	}
 	if messenger, ok := comm.(backend.Messenger); ok && size <= smallGroup {
-		if m.mailer, ok = comm.(backend.Trader); !ok {
-			m.mailer = &batch{Messenger: messenger, rank: party.Rank}
-		}
+		m.exchanger = backend.ExchangerOf(messenger)
 	}
-	m.envelope = shapeOfEnvelopes(size, m.mailer != nil)
+	m.envelope = shapeOfEnvelopes(size, m.exchanger != nil)
 	return m
 }
 
-// Limits implements engine.Medium.
-func (m *Medium) Limits() engine.Limits { return Limits(m.size) }
+// Limits implements engine.Transport.
+func (m *Transport) Limits() engine.Limits { return Limits(m.size) }
 
 // Limits returns the limits of a group of the given size.
 func Limits(ranks int) engine.Limits {
@@ -81,16 +79,16 @@ func Limits(ranks int) engine.Limits {
 	return engine.Limits{Broadcast: chunk, Common: each(boxLimit), Personal: each(boxLimit), Direct: each(32 << 10)}
 }
 
-// Stage implements engine.Medium.
-func (m *Medium) Stage(r *engine.Route) []byte {
+// Outbox implements engine.Transport.
+func (m *Transport) Outbox(r *engine.Route) []byte {
 	if m.enveloped(r) {
 		return m.sealed.Reserve(m.envelope.size())[m.envelope.start:][:r.OutboxSize(m.size)]
 	}
 	return m.out.Reserve(r.OutboxSize(m.size))
 }
 
-// Deliver implements engine.Medium.
-func (m *Medium) Deliver(r *engine.Route) (*elem.Rows, error) {
+// Deliver implements engine.Transport.
+func (m *Transport) Deliver(r *engine.Route) (*elem.Rows, error) {
 	if m.enveloped(r) {
 		return &m.rows, m.open(r)
 	}
@@ -104,7 +102,7 @@ func (m *Medium) Deliver(r *engine.Route) (*elem.Rows, error) {
 }
 
 // start starts the operation that carries a round, and points m.rows at its result.
-func (m *Medium) start(r *engine.Route) (backend.Operation, error) {
+func (m *Transport) start(r *engine.Route) (backend.Operation, error) {
 	out := m.out.Reserve(r.OutboxSize(m.size))
 	if r.From != engine.Everyone && !r.Personal {
 		m.rows = elem.Rows{Data: out}
@@ -146,13 +144,13 @@ func used(r *engine.Route, from, to int, sizes []int, peer int) int {
 }
 
 // complete waits for an operation, unless starting it gave an error.
-func (m *Medium) complete(op backend.Operation, failure error, bed control.Bed) error {
+func (m *Transport) complete(op backend.Operation, failure error, sleeper control.Sleeper) error {
 	m.unfinished++
 	if failure == nil {
 		err := m.monitor.Await(func() (done bool) {
 			done, failure = op.Poll()
 			return done || failure != nil
-		}, bed, nil)
+		}, sleeper, nil)
 		if err != nil {
 			return err
 		}
@@ -164,9 +162,10 @@ func (m *Medium) complete(op backend.Operation, failure error, bed control.Bed) 
 	return nil
 }
 
-// Rest implements engine.Medium.
-func (m *Medium) Rest() {
+// Rest implements engine.Transport.
+func (m *Transport) Rest() {
 	m.opened, m.rows, m.sending.Data, m.getting.Data = false, elem.Rows{}, nil, nil
+	clear(m.messages[:])
 	if m.unfinished == 0 {
 		m.sealed.Release()
 		m.out.Release()
@@ -174,9 +173,9 @@ func (m *Medium) Rest() {
 	}
 }
 
-// Close implements engine.Medium. After a failure the communicator is left
+// Close implements engine.Transport. After a failure the communicator is left
 // to the library's own shutdown.
-func (m *Medium) Close() error {
+func (m *Transport) Close() error {
 	if m.unfinished > 0 {
 		return nil
 	}

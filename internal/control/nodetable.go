@@ -10,12 +10,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A NodeBoard is a Board in shared memory. It reaches the members on this node.
+// A NodeTable is a StatusTable in shared memory. It reaches the members on this node.
 //
 // Go's atomics are sequentially consistent, so each plain write below is visible
 // to whoever sees the atomic store that follows it.
-type NodeBoard struct {
-	head   *boardHead
+type NodeTable struct {
+	head   *tableHead
 	seats  []seat
 	mine   *seat
 	seatOf []int // by member; -1 for those on other nodes
@@ -29,7 +29,7 @@ const (
 	posted
 )
 
-type boardHead struct {
+type tableHead struct {
 	state  atomic.Uint32
 	spoken atomic.Uint32
 	kind   FailureKind
@@ -66,20 +66,20 @@ func (s *seat) silence() time.Duration {
 	return math.MaxInt64
 }
 
-// NodeBoardSize returns the bytes that a board with the given seats needs.
-func NodeBoardSize(seats int) int {
-	return int(unsafe.Sizeof(boardHead{})) + seats*int(unsafe.Sizeof(seat{}))
+// NodeTableSize returns the bytes that a table with the given seats needs.
+func NodeTableSize(seats int) int {
+	return int(unsafe.Sizeof(tableHead{})) + seats*int(unsafe.Sizeof(seat{}))
 }
 
-// NewNodeBoard lays a board over mem, which starts as zeros. local lists the
+// NewNodeTable lays a table over mem, which starts as zeros. local lists the
 // members on this node, in the order of their seats; seated reports whether the
 // process in a seat still holds it.
-func NewNodeBoard(mem []byte, member, size int, local []int, seated func(seat int) bool) *NodeBoard {
+func NewNodeTable(mem []byte, member, size int, local []int, seated func(seat int) bool) *NodeTable {
 	// The memory is aligned and holds no pointers, and the slice is long enough.
-	base := unsafe.Pointer(unsafe.SliceData(mem[:NodeBoardSize(len(local))]))
-	b := &NodeBoard{
-		head:   (*boardHead)(base),
-		seats:  unsafe.Slice((*seat)(unsafe.Add(base, unsafe.Sizeof(boardHead{}))), len(local)),
+	base := unsafe.Pointer(unsafe.SliceData(mem[:NodeTableSize(len(local))]))
+	b := &NodeTable{
+		head:   (*tableHead)(base),
+		seats:  unsafe.Slice((*seat)(unsafe.Add(base, unsafe.Sizeof(tableHead{}))), len(local)),
 		seatOf: make([]int, size),
 		seated: seated,
 	}
@@ -93,17 +93,17 @@ func NewNodeBoard(mem []byte, member, size int, local []int, seated func(seat in
 	return b
 }
 
-// NewPrivateBoard returns a board that reaches no other member. A group with one
+// NewPrivateTable returns a table that reaches no other member. A group with one
 // relies on deadlines.
-func NewPrivateBoard(member, size int) *NodeBoard {
-	return NewNodeBoard(make([]byte, NodeBoardSize(1)), member, size, []int{member}, func(int) bool { return true })
+func NewPrivateTable(member, size int) *NodeTable {
+	return NewNodeTable(make([]byte, NodeTableSize(1)), member, size, []int{member}, func(int) bool { return true })
 }
 
-// Signals implements Board.
-func (b *NodeBoard) Signals() Signals { return Signals{&b.mine.position, &b.head.state} }
+// Signals implements StatusTable.
+func (b *NodeTable) Signals() Signals { return Signals{&b.mine.position, &b.head.state} }
 
-// Refuse implements Board.
-func (b *NodeBoard) Refuse(r Refusal) {
+// Refuse implements StatusTable.
+func (b *NodeTable) Refuse(r Refusal) {
 	if r.First == r.Last {
 		b.mine.reasonN = uint32(copy(b.mine.reason[:], r.Reason))
 	}
@@ -113,17 +113,17 @@ func (b *NodeBoard) Refuse(r Refusal) {
 	b.mine.last.Store(r.Last)
 }
 
-// Balk implements Board.
-func (b *NodeBoard) Balk(reason string) { b.mine.balkedN.Store(uint32(copy(b.mine.balked[:], reason))) }
+// Balk implements StatusTable.
+func (b *NodeTable) Balk(reason string) { b.mine.balkedN.Store(uint32(copy(b.mine.balked[:], reason))) }
 
-// Beat implements Board.
-func (b *NodeBoard) Beat() { b.mine.beat.Store(nodeClock()) }
+// Beat implements StatusTable.
+func (b *NodeTable) Beat() { b.mine.beat.Store(nodeClock()) }
 
-// Leave implements Board.
-func (b *NodeBoard) Leave() { b.mine.left.Store(1) }
+// Leave implements StatusTable.
+func (b *NodeTable) Leave() { b.mine.left.Store(1) }
 
-// Status implements Board.
-func (b *NodeBoard) Status(member int) Status {
+// Status implements StatusTable.
+func (b *NodeTable) Status(member int) Status {
 	i := b.seatOf[member]
 	if i < 0 {
 		return Status{}
@@ -145,28 +145,28 @@ func (b *NodeBoard) Status(member int) Status {
 	return status
 }
 
-// Seats returns the number of members that the board reaches.
-func (b *NodeBoard) Seats() int { return len(b.seats) }
+// Seats returns the number of members that the table reaches.
+func (b *NodeTable) Seats() int { return len(b.seats) }
 
 // Reaches reports whether member has a seat.
-func (b *NodeBoard) Reaches(member int) bool { return b.seatOf[member] >= 0 }
+func (b *NodeTable) Reaches(member int) bool { return b.seatOf[member] >= 0 }
 
 // Own returns this member's position and silence, to any goroutine. The position is
 // read as it is written: see Signals.
 //
 //go:norace
-func (b *NodeBoard) Own() (Position, time.Duration) {
+func (b *NodeTable) Own() (Position, time.Duration) {
 	return Position(b.mine.position), b.mine.silence()
 }
 
-// Watch implements Board. Shared memory is always up to date.
-func (*NodeBoard) Watch(time.Duration, []int) {}
+// Watch implements StatusTable. Shared memory is always up to date.
+func (*NodeTable) Watch(time.Duration, []int) {}
 
-// Ask implements Board.
-func (*NodeBoard) Ask([]int) {}
+// Ask implements StatusTable.
+func (*NodeTable) Ask([]int) {}
 
-// Warn implements Board.
-func (b *NodeBoard) Warn(seq uint64) bool {
+// Warn implements StatusTable.
+func (b *NodeTable) Warn(seq uint64) bool {
 	if seq != 0 {
 		last := b.head.warnedOf.Load()
 		return seq > last && b.head.warnedOf.CompareAndSwap(last, seq)
@@ -175,15 +175,15 @@ func (b *NodeBoard) Warn(seq uint64) bool {
 	return (last == 0 || time.Duration(now-last) > WarnAfter) && b.head.warnedAt.CompareAndSwap(last, now)
 }
 
-// Attached reports whether member may still hold the board. One that has left
+// Attached reports whether member may still hold the table. One that has left
 // does until it closes its segment or ends.
-func (b *NodeBoard) Attached(member int) bool {
+func (b *NodeTable) Attached(member int) bool {
 	i := b.seatOf[member]
 	return i < 0 || &b.seats[i] == b.mine || b.seated(i)
 }
 
-// Post implements Board.
-func (b *NodeBoard) Post(f *Failure) {
+// Post implements StatusTable.
+func (b *NodeTable) Post(f *Failure) {
 	h := b.head
 	if !h.state.CompareAndSwap(blank, claimed) {
 		return
@@ -197,8 +197,8 @@ func (b *NodeBoard) Post(f *Failure) {
 	h.state.Store(posted)
 }
 
-// Failure implements Board.
-func (b *NodeBoard) Failure() *Failure {
+// Failure implements StatusTable.
+func (b *NodeTable) Failure() *Failure {
 	h := b.head
 	if h.state.Load() != posted {
 		return nil
@@ -214,14 +214,14 @@ func (b *NodeBoard) Failure() *Failure {
 
 // SpeakFirst returns true to the first member of the node that calls it. It
 // keeps one error that ends the job from being printed by every rank.
-func (b *NodeBoard) SpeakFirst() bool { return b.head.spoken.CompareAndSwap(0, 1) }
+func (b *NodeTable) SpeakFirst() bool { return b.head.spoken.CompareAndSwap(0, 1) }
 
 // End tells the members on this node that the job is over, and which world rank has
 // printed its error.
-func (b *NodeBoard) End(rank int) { b.head.ended.Store(uint32(rank) + 1) }
+func (b *NodeTable) End(rank int) { b.head.ended.Store(uint32(rank) + 1) }
 
 // Ended returns the rank that was given to End, or -1.
-func (b *NodeBoard) Ended() int { return int(b.head.ended.Load()) - 1 }
+func (b *NodeTable) Ended() int { return int(b.head.ended.Load()) - 1 }
 
 // nodeClock returns nanoseconds on a clock that all processes of a node share. Go reads
 // the same one without a system call, but hides its zero.

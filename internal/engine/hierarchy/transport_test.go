@@ -28,7 +28,7 @@ import (
 )
 
 // Goroutines play the ranks, on real segments and sockets. The slots are tiny, so that
-// short buffers take many rounds. Their boards are private, so whatever a rank learns
+// short buffers take many rounds. Their tables are private, so whatever a rank learns
 // of a mismatch has come with the data.
 const (
 	maxRanks = 10
@@ -97,16 +97,16 @@ func newGroup(t tester, backends []*tcp.Backend, l layout) group {
 
 	var g group
 	for rank, node := range nodes {
-		monitor := control.NewMonitor(control.Config{Member: rank, Ranks: ranks, Timeout: time.Minute}, control.NewPrivateBoard(rank, len(ranks)))
-		onLink := func(p control.Party, offset int, members []int) (engine.Medium, error) {
+		monitor := control.NewMonitor(control.Config{Member: rank, Ranks: ranks, Timeout: time.Minute}, control.NewPrivateTable(rank, len(ranks)))
+		onLink := func(p control.Subgroup, offset int, members []int) (engine.Transport, error) {
 			comm, err := backends[rank].Connect(context.Background(), members, id+uint32(offset))
 			return network.New(comm, p), err
 		}
-		flat, err := onLink(monitor.Whole(), hierarchy.MaxLanes, ranks)
+		flat, err := onLink(monitor.AllMembers(), hierarchy.MaxLanes, ranks)
 		require.NoError(t, err)
 		m, err := hierarchy.New(hierarchy.Config{
 			Monitor: monitor, Nodes: nodes, Lanes: l.lanes, Slot: slot, Flat: flat, Lane: onLink,
-			Node: func(p control.Party) engine.Medium {
+			Node: func(p control.Subgroup) engine.Transport {
 				if segments[node] == nil {
 					segments[node], _, err = segment.Create(shm.Size(p.Size, tune(p.Size)))
 					require.NoError(t, err)

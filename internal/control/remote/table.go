@@ -13,10 +13,10 @@ const (
 	lagOnHost, lagOnNetwork = 400 * time.Millisecond, 2 * time.Second
 )
 
-// A Board is a control.Board that reaches all members: those on its NodeBoard
+// A Table is a control.StatusTable that reaches all members: those on its NodeTable
 // through that, and the others through the Agent.
-type Board struct {
-	*control.NodeBoard
+type Table struct {
+	*control.NodeTable
 	agent  *Agent
 	id     uint64
 	member int
@@ -39,30 +39,30 @@ type knowledge struct {
 	askedOn          *line
 }
 
-// Open returns the board of a member in a new group, whose id is the same on all
+// Open returns the table of a member in a new group, whose id is the same on all
 // members and unique in the job. node must stay mapped until Release.
-func (a *Agent) Open(id uint64, ranks []int, member int, node *control.NodeBoard) *Board {
-	b := &Board{NodeBoard: node, agent: a, id: id, member: member, ranks: ranks, watchers: map[*line]struct{}{}, known: map[int]*knowledge{}}
+func (a *Agent) Open(id uint64, ranks []int, member int, node *control.NodeTable) *Table {
+	b := &Table{NodeTable: node, agent: a, id: id, member: member, ranks: ranks, watchers: map[*line]struct{}{}, known: map[int]*knowledge{}}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.boards[id] = b
+	a.tables[id] = b
 	return b
 }
 
-// Release leaves the group and lets go of the NodeBoard.
-func (b *Board) Release() {
+// Release leaves the group and lets go of the NodeTable.
+func (b *Table) Release() {
 	b.Leave()
 	a := b.agent
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.closed[a.nextClosed] = b.news()
 	a.nextClosed = (a.nextClosed + 1) % len(a.closed)
-	delete(a.boards, b.id)
+	delete(a.tables, b.id)
 }
 
-// Refuse implements control.Board.
-func (b *Board) Refuse(r control.Refusal) {
-	b.NodeBoard.Refuse(r)
+// Refuse implements control.StatusTable.
+func (b *Table) Refuse(r control.Refusal) {
+	b.NodeTable.Refuse(r)
 	b.agent.mu.Lock()
 	defer b.agent.mu.Unlock()
 	b.refusal = r
@@ -70,18 +70,18 @@ func (b *Board) Refuse(r control.Refusal) {
 	b.tellWatchers()
 }
 
-// Balk implements control.Board.
-func (b *Board) Balk(reason string) {
-	b.NodeBoard.Balk(reason)
+// Balk implements control.StatusTable.
+func (b *Table) Balk(reason string) {
+	b.NodeTable.Balk(reason)
 	b.agent.mu.Lock()
 	defer b.agent.mu.Unlock()
 	b.balked = reason[:min(len(reason), 1024)]
 	b.tellWatchers()
 }
 
-// Leave implements control.Board.
-func (b *Board) Leave() {
-	b.NodeBoard.Leave()
+// Leave implements control.StatusTable.
+func (b *Table) Leave() {
+	b.NodeTable.Leave()
 	b.agent.mu.Lock()
 	defer b.agent.mu.Unlock()
 	if !b.left {
@@ -90,9 +90,9 @@ func (b *Board) Leave() {
 	}
 }
 
-// Post implements control.Board. It gives the failure a moment to leave, since the
+// Post implements control.StatusTable. It gives the failure a moment to leave, since the
 // program may exit as soon as it has the error.
-func (b *Board) Post(f *control.Failure) {
+func (b *Table) Post(f *control.Failure) {
 	b.agent.mu.Lock()
 	b.post(f)
 	b.agent.mu.Unlock()
@@ -103,8 +103,8 @@ func (b *Board) Post(f *control.Failure) {
 	}
 }
 
-func (b *Board) post(f *control.Failure) {
-	b.NodeBoard.Post(f)
+func (b *Table) post(f *control.Failure) {
+	b.NodeTable.Post(f)
 	if b.spread {
 		return
 	}
@@ -117,17 +117,17 @@ func (b *Board) post(f *control.Failure) {
 	for l := range b.watchers {
 		b.agent.send(l, text)
 	}
-	// Members on this node get it too. They can read it on the NodeBoard, but only their
+	// Members on this node get it too. They can read it on the NodeTable, but only their
 	// agents pass it on, and tell their watchers.
 	for step := 1; step < len(b.ranks); step *= 2 {
 		b.agent.send(b.agent.lineTo(b.ranks[(b.member+step)%len(b.ranks)]), text)
 	}
 }
 
-// Status implements control.Board.
-func (b *Board) Status(member int) control.Status {
+// Status implements control.StatusTable.
+func (b *Table) Status(member int) control.Status {
 	if b.Reaches(member) {
-		return b.NodeBoard.Status(member)
+		return b.NodeTable.Status(member)
 	}
 	b.agent.mu.Lock()
 	defer b.agent.mu.Unlock()
@@ -135,7 +135,7 @@ func (b *Board) Status(member int) control.Status {
 }
 
 // statusOf returns what has been heard of a world rank.
-func (b *Board) statusOf(rank int) control.Status {
+func (b *Table) statusOf(rank int) control.Status {
 	a, s := b.agent, control.Status{Presence: control.Present, Silence: never, Age: never}
 	if rank == a.rank {
 		return b.own()
@@ -158,7 +158,7 @@ func (b *Board) statusOf(rank int) control.Status {
 	return s
 }
 
-func (b *Board) own() control.Status {
+func (b *Table) own() control.Status {
 	s := control.Status{Presence: control.Present, Refusal: b.refusal, Balked: b.balked}
 	s.Position, s.Silence = b.Own()
 	if b.left {
@@ -167,11 +167,11 @@ func (b *Board) own() control.Status {
 	return s
 }
 
-func (b *Board) news() *message {
+func (b *Table) news() *message {
 	return &message{Kind: news, Group: b.id, Reports: []report{{b.agent.rank, b.own()}}, Failure: b.Failure()}
 }
 
-func (b *Board) tellWatchers() {
+func (b *Table) tellWatchers() {
 	if len(b.watchers) > 0 {
 		text := b.news().encode()
 		for l := range b.watchers {
@@ -180,7 +180,7 @@ func (b *Board) tellWatchers() {
 	}
 }
 
-func (b *Board) hear(m *message) {
+func (b *Table) hear(m *message) {
 	now := time.Now()
 	for _, r := range m.Reports {
 		// News can overtake older news on another line, or through a relay.
@@ -199,7 +199,7 @@ func (b *Board) hear(m *message) {
 	}
 }
 
-func (b *Board) of(rank int) *knowledge {
+func (b *Table) of(rank int) *knowledge {
 	if b.known[rank] == nil {
 		b.known[rank] = new(knowledge)
 	}
@@ -207,7 +207,7 @@ func (b *Board) of(rank int) *knowledge {
 }
 
 // ask asks a world rank for its news, and makes this member its watcher.
-func (b *Board) ask(rank int) {
+func (b *Table) ask(rank int) {
 	k := b.of(rank)
 	k.askedAt, k.askedOn = time.Now(), b.agent.lineTo(rank)
 	b.agent.send(k.askedOn, (&message{Kind: ask, Group: b.id}).encode())

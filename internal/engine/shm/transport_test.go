@@ -63,11 +63,11 @@ func drawTuning(t *rapid.T) Tuning {
 // A player is a goroutine's rank.
 type player struct {
 	*engine.Engine
-	rank    int
-	monitor *control.Monitor
-	medium  *Medium
-	regions []*Region
-	ctx     context.Context
+	rank      int
+	monitor   *control.Monitor
+	transport *Transport
+	regions   []*Region
+	ctx       context.Context
 }
 
 type group struct {
@@ -76,31 +76,31 @@ type group struct {
 }
 
 func newGroup(t require.TestingT, ranks int, tuning Tuning) *group {
-	boardSize := segment.PageAlign(control.NodeBoardSize(ranks))
-	s, _, err := segment.Create(boardSize + Size(ranks, tuning))
+	tableSize := segment.PageAlign(control.NodeTableSize(ranks))
+	s, _, err := segment.Create(tableSize + Size(ranks, tuning))
 	require.NoError(t, err)
 	g, members := &group{segment: s}, make([]int, ranks)
 	for rank := range members {
 		members[rank] = rank
 	}
 	for rank := range members {
-		board := control.NewNodeBoard(s.Bytes(), rank, ranks, members, func(int) bool { return true })
-		monitor := control.NewMonitor(control.Config{Member: rank, Ranks: members, Timeout: time.Minute}, board)
-		medium := New(s.Bytes()[boardSize:], tuning, monitor.Whole())
-		g.players = append(g.players, &player{Engine: engine.New(rank, ranks, medium), rank: rank, monitor: monitor, medium: medium, ctx: context.Background()})
+		table := control.NewNodeTable(s.Bytes(), rank, ranks, members, func(int) bool { return true })
+		monitor := control.NewMonitor(control.Config{Member: rank, Ranks: members, Timeout: time.Minute}, table)
+		transport := New(s.Bytes()[tableSize:], tuning, monitor.AllMembers())
+		g.players = append(g.players, &player{Engine: engine.New(rank, ranks, transport), rank: rank, monitor: monitor, transport: transport, ctx: context.Background()})
 	}
 	return g
 }
 
 // share gives the group one more region.
 func (g *group) share(t require.TestingT, size int) {
-	size = g.players[0].medium.RegionSize(size)
+	size = g.players[0].transport.RegionSize(size)
 	first, ticket, err := segment.Create(size)
 	require.NoError(t, err)
 	for _, p := range g.players {
 		s, err := segment.Attach(ticket, size)
 		require.NoError(t, err)
-		r, err := p.medium.NewRegion(s)
+		r, err := p.transport.NewRegion(s)
 		require.NoError(t, err)
 		r.Shelve()
 		p.regions = append(p.regions, r)
@@ -291,9 +291,9 @@ func TestEvictionSparesPagesInUse(t *testing.T) {
 func TestEvictionSparesWhatThePeerOfAPairHasStaged(t *testing.T) {
 	g := newGroup(t, 2, tiny)
 	defer g.close(t)
-	idle, early := g.players[0].medium, g.players[1].medium
+	idle, early := g.players[0].transport, g.players[1].transport
 	require.NoError(t, g.play(broadcast(args{ranks: 2, n: 90}))) // one round, so the slots are swapped
-	out := early.Stage(&engine.Route{From: 1, To: engine.Everyone, Block: 800})
+	out := early.Outbox(&engine.Route{From: 1, To: engine.Everyone, Block: 800})
 	out[0] = 7
 	require.True(t, idle.evict())
 	require.EqualValues(t, 7, out[0])
@@ -303,7 +303,7 @@ func TestEvictionSparesWhatThePeerOfAPairHasStaged(t *testing.T) {
 func TestPublishingWakesASleeper(t *testing.T) {
 	g := newGroup(t, 2, tiny)
 	defer g.close(t)
-	b, woken := &g.players[0].medium.bell, make(chan struct{})
+	b, woken := &g.players[0].transport.bell, make(chan struct{})
 	b.ringer = 2
 	b.Sleep(time.Hour) // the first only arms it
 	go func() {
@@ -311,7 +311,7 @@ func TestPublishingWakesASleeper(t *testing.T) {
 		close(woken)
 	}()
 	time.Sleep(20 * time.Millisecond)
-	g.players[1].medium.publish()
+	g.players[1].transport.publish()
 	select {
 	case <-woken:
 	case <-time.After(time.Minute):
@@ -335,7 +335,7 @@ func TestFirstTouchClaimsOwnSlotsOnly(t *testing.T) {
 	tuning.Slot, tuning.FirstTouch = 64<<10, true
 	g := newGroup(t, 3, tuning)
 	defer g.close(t)
-	m := g.players[1].medium
+	m := g.players[1].transport
 	if unix.Madvise(m.mem[:1], unix.MADV_POPULATE_WRITE) != nil {
 		t.Skip("this kernel lacks MADV_POPULATE_WRITE")
 	}

@@ -19,31 +19,31 @@ const leader = 0
 // Slot returns the largest outbox within a node, for a group of the given size.
 func Slot(ranks int) int { return max(512<<10, ranks*engine.BlockAlign) }
 
-// A Config describes a member's place, and makes the media of its levels.
+// A Config describes a member's place, and makes the transports of its levels.
 type Config struct {
 	Monitor *control.Monitor
 	Nodes   []int // by member, numbered in the order of their first members
 	Lanes   int   // the most to use; the same on all members
 	Slot    int   // overrides the function Slot
-	// Flat connects all members. The Medium owns it, even if New fails.
-	Flat engine.Medium
+	// Flat connects all members. The Transport owns it, even if New fails.
+	Flat engine.Transport
 	// Node is called if the member's node has others.
-	Node func(control.Party) engine.Medium
+	Node func(control.Subgroup) engine.Transport
 	// Lane is called if the member is in a lane.
-	Lane func(p control.Party, lane int, members []int) (engine.Medium, error)
+	Lane func(p control.Subgroup, lane int, members []int) (engine.Transport, error)
 }
 
-// A level is the part of a engine.Medium that serves within a node.
+// A level is the part of a engine.Transport that serves within a node.
 type level interface {
-	Stage(r *engine.Route) []byte
+	Outbox(r *engine.Route) []byte
 	Deliver(r *engine.Route) (*elem.Rows, error)
 	Rest()
 	Close() error
 }
 
-// A Medium is one member's end of a group on two levels.
-type Medium struct {
-	engine.Medium // the flat one, which also carries messages
+// A Transport is one member's end of a group on two levels.
+type Transport struct {
+	engine.Transport // the flat one, which also carries messages
 
 	monitor    *control.Monitor
 	rank, size int
@@ -68,10 +68,10 @@ type Medium struct {
 	sorted scratch.Buffer // and in rank order
 }
 
-// New returns a member's medium.
-func New(c Config) (*Medium, error) {
-	m := &Medium{
-		Medium: c.Flat, monitor: c.Monitor, rank: c.Monitor.Config().Member, size: len(c.Nodes),
+// New returns a member's transport.
+func New(c Config) (*Transport, error) {
+	m := &Transport{
+		Transport: c.Flat, monitor: c.Monitor, rank: c.Monitor.Config().Member, size: len(c.Nodes),
 		nodeOf: c.Nodes, members: make([][]int, slices.Max(c.Nodes)+1), lanes: c.Lanes, slot: c.Slot,
 	}
 	if m.slot == 0 {
@@ -86,8 +86,8 @@ func New(c Config) (*Medium, error) {
 	m.home = c.Nodes[m.rank]
 	m.local = slices.Index(m.members[m.home], m.rank)
 	m.bounds = make([]int, len(m.members)+1)
-	party := func(rank, size int) control.Party {
-		return control.Party{Monitor: c.Monitor, Rank: rank, Size: size, Mismatch: func([]control.Header) error { return errDiffer }}
+	subgroup := func(rank, size int) control.Subgroup {
+		return control.Subgroup{Monitor: c.Monitor, Rank: rank, Size: size, Mismatch: func([]control.Header) error { return errDiffer }}
 	}
 
 	if m.local < m.lanes {
@@ -95,30 +95,30 @@ func New(c Config) (*Medium, error) {
 		for node, members := range m.members {
 			inLane[node] = members[m.local]
 		}
-		medium, err := c.Lane(party(m.home, len(inLane)), m.local, inLane)
+		transport, err := c.Lane(subgroup(m.home, len(inLane)), m.local, inLane)
 		if err != nil {
 			return nil, errors.Join(err, c.Flat.Close())
 		}
-		m.lane = engine.New(m.home, len(inLane), medium)
+		m.lane = engine.New(m.home, len(inLane), transport)
 	}
 	m.node = new(solo)
 	if len(m.members[m.home]) > 1 {
-		node := c.Node(party(m.local, len(m.members[m.home])))
+		node := c.Node(subgroup(m.local, len(m.members[m.home])))
 		m.node, m.within = node, node.Limits()
 	}
 	return m, nil
 }
 
-// Limits implements engine.Medium.
-func (m *Medium) Limits() engine.Limits {
-	l, each := m.Medium.Limits(), m.slot/m.size&^(engine.BlockAlign-1)
+// Limits implements engine.Transport.
+func (m *Transport) Limits() engine.Limits {
+	l, each := m.Transport.Limits(), m.slot/m.size&^(engine.BlockAlign-1)
 	return engine.Limits{Broadcast: m.slot, Common: min(l.Common, each), Personal: min(l.Personal, each), Direct: min(l.Direct, each)}
 }
 
-// Rest implements engine.Medium.
-func (m *Medium) Rest() {
+// Rest implements engine.Transport.
+func (m *Transport) Rest() {
 	m.agreed, m.staged, m.rows = false, nil, elem.Rows{}
-	m.Medium.Rest()
+	m.Transport.Rest()
 	m.node.Rest()
 	if m.lane != nil {
 		m.lane.Rest()
@@ -127,9 +127,9 @@ func (m *Medium) Rest() {
 	m.sorted.Release()
 }
 
-// Close implements engine.Medium.
-func (m *Medium) Close() error {
-	err := errors.Join(m.Medium.Close(), m.node.Close())
+// Close implements engine.Transport.
+func (m *Transport) Close() error {
+	err := errors.Join(m.Transport.Close(), m.node.Close())
 	if m.lane != nil {
 		err = errors.Join(err, m.lane.Close())
 	}
@@ -137,9 +137,9 @@ func (m *Medium) Close() error {
 }
 
 // stage starts a round within the node. from and to are ranks there.
-func (m *Medium) stage(from, to, block int) []byte {
+func (m *Transport) stage(from, to, block int) []byte {
 	m.route = engine.Route{From: from, To: to, Block: block}
-	return m.node.Stage(&m.route)
+	return m.node.Outbox(&m.route)
 }
 
 // solo stands in for the shared memory of a node that has one member.
@@ -148,7 +148,7 @@ type solo struct {
 	rows   elem.Rows
 }
 
-func (s *solo) Stage(r *engine.Route) []byte              { return s.outbox.Reserve(r.Block) }
+func (s *solo) Outbox(r *engine.Route) []byte             { return s.outbox.Reserve(r.Block) }
 func (s *solo) Deliver(*engine.Route) (*elem.Rows, error) { return &s.rows, nil }
 func (s *solo) Rest()                                     { s.outbox.Release() }
 func (*solo) Close() error                                { return nil }

@@ -1,0 +1,40 @@
+// Package poll is the wait for a condition outside a group's calls: while a library
+// connects or closes, and at the end of a job. A call waits in control.Monitor.Await.
+package poll
+
+import (
+	"context"
+	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Until calls done until it returns true, and returns ctx's cause if that ends first. It
+// yields for a millisecond, and then sleeps for a sixteenth of the time so far.
+func Until(ctx context.Context, done func() bool) error {
+	const yieldFor, longestSleep = time.Millisecond, 20 * time.Millisecond
+	for start := time.Now(); !done(); {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		if waited := time.Since(start); waited > yieldFor {
+			time.Sleep(min(waited/16, longestSleep))
+		} else {
+			runtime.Gosched()
+			Yield()
+		}
+	}
+	return nil
+}
+
+// For is Until with a time limit. It reports whether done returned true.
+func For(limit time.Duration, done func() bool) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	return Until(ctx, done) == nil
+}
+
+// Yield offers the CPU to another process. The raw form hides the call from Go's
+// scheduler, which would otherwise start a thread to stand in for this one.
+func Yield() { _, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
