@@ -9,6 +9,7 @@ import (
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
 	"github.com/lockstep/lockstep/internal/engine"
+	"github.com/lockstep/lockstep/internal/gpu"
 	"github.com/lockstep/lockstep/internal/mem/record"
 )
 
@@ -21,15 +22,10 @@ func (g *Group) AllToAll(ctx context.Context, dst, src Buffer) error {
 		invalid = fmt.Errorf("dst has %d elements and src has %d; their lengths must be equal, and a multiple of the %d ranks",
 			dst.Len(), src.Len(), g.Size())
 	}
-	if needCUDA(dst, src) {
-		return g.allToAllOnDevice(ctx, h, invalid, dst, src)
-	}
-	return g.call(ctx, &h, invalid, func() error { return g.allToAllEqual(dst, src) })
-}
-
-func (g *Group) allToAllEqual(dst, src Buffer) error {
-	part := elem.SizeOf(src) / g.Size()
-	return g.engine.AllToAll(engine.Equal(elem.Bytes(dst), part), engine.Equal(elem.Bytes(src), part), part)
+	return g.inner().Collective(ctx, &gpu.Call{Header: h, Dst: dst, Src: src}, invalid, func(dst, src Buffer) error {
+		part := elem.SizeOf(src) / g.Size()
+		return g.core.Engine.AllToAll(engine.Equal(elem.Bytes(dst), part), engine.Equal(elem.Bytes(src), part), part)
+	})
 }
 
 // AllToAllV is AllToAll with parts of any length: this rank sends srcCounts[j]
@@ -40,34 +36,34 @@ func (g *Group) AllToAllV(ctx context.Context, dst Buffer, dstCounts []int, src 
 	h := control.Header{Call: control.AllToAllV, Count: control.AnyCount}
 	invalid := firstError(checkTypes(dst, src), checkApart(dst, src),
 		g.checkCounts("dstCounts", dstCounts, "dst", dst), g.checkCounts("srcCounts", srcCounts, "src", src))
-	if needCUDA(dst, src) {
-		invalid = g.checkOnDevice(invalid, dst, src)
+	c := gpu.Call{Header: h, Dst: dst, Src: src, DstCounts: dstCounts, SrcCounts: srcCounts}
+	if c.NeedsCUDA() {
+		invalid = g.inner().CheckOnDevice(invalid, dst, src)
 	}
-	return g.call(ctx, &h, invalid, func() error {
+	return g.inner().Call(ctx, &h, invalid, func() error {
 		typ := commonType(dst, src)
-		mine := tally{longest: slices.Max(srcCounts) * typ.Size(), typ: typ, cuda: needCUDA(dst, src), onHost: !offHost(dst) || !offHost(src)}
+		mine := countSummary{longest: slices.Max(srcCounts) * typ.Size(), typ: typ, cuda: c.NeedsCUDA(), onHost: c.UsesHost()}
 		all, err := g.agreeOnCounts(mine, dstCounts, srcCounts)
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case all.cuda:
-			return g.allToAllVOnDevice(all, dst, dstCounts, src, srcCounts)
 		}
-		return g.allToAllUneven(dst, dstCounts, src, srcCounts, all.longest)
+		onHost := func(dst, src Buffer) error {
+			dstBlocks, _ := divide(dst, dstCounts, &g.dstBounds)
+			srcBlocks, _ := divide(src, srcCounts, &g.srcBounds)
+			return g.core.Engine.AllToAll(dstBlocks, srcBlocks, all.longest)
+		}
+		if all.cuda {
+			return g.core.Device.RunAgreed(c, !all.onHost && all.longest > 0, onHost)
+		}
+		return onHost(dst, src)
 	})
 }
 
-func (g *Group) allToAllUneven(dst Buffer, dstCounts []int, src Buffer, srcCounts []int, longest int) error {
-	dstBlocks, _ := divide(dst, dstCounts, &g.dstBounds)
-	srcBlocks, _ := divide(src, srcCounts, &g.srcBounds)
-	return g.engine.AllToAll(dstBlocks, srcBlocks, longest)
-}
-
-// A tally sums up one rank's counts. Each part adds a hash of its sender, receiver
+// A countSummary sums up one rank's counts. Each part adds a hash of its sender, receiver
 // and count to the sender's balance, and takes it from the receiver's. So the
 // balances cancel if all pairs agree, and each rank learns that from one value a
 // peer.
-type tally struct {
+type countSummary struct {
 	balance uint64
 	longest int // bytes
 	typ     elem.Type
@@ -75,22 +71,23 @@ type tally struct {
 	onHost  bool // a buffer has host memory
 }
 
-// agreeOnCounts fills in the balance of this rank's tally, and returns that of the group.
-func (g *Group) agreeOnCounts(mine tally, dstCounts, srcCounts []int) (all tally, err error) {
+// agreeOnCounts fills in the balance of this rank's countSummary, and returns that of the group.
+func (g *Group) agreeOnCounts(mine countSummary, dstCounts, srcCounts []int) (all countSummary, err error) {
 	hash := func(from, to, count int) uint64 {
 		return control.Mix(control.Mix(uint64(from)<<32|uint64(to)) + uint64(count))
 	}
 	for peer := range g.Size() {
-		mine.balance += hash(g.rank, peer, srcCounts[peer]) - hash(peer, g.rank, dstCounts[peer])
+		mine.balance += hash(g.Rank(), peer, srcCounts[peer]) - hash(peer, g.Rank(), dstCounts[peer])
 	}
-	if g.tallies == nil {
-		g.tallies = make([]tally, g.Size())
+	if g.summaries == nil {
+		g.summaries = make([]countSummary, g.Size())
 	}
-	if err := allGatherInto(g, g.tallies, mine); err != nil {
+	g.summaries[g.Rank()] = mine
+	if err := g.core.Engine.AllGather(record.Bytes(g.summaries), record.Of(&g.summaries[g.Rank()])); err != nil {
 		return all, err
 	}
-	for _, t := range g.tallies {
-		all = tally{all.balance + t.balance, max(all.longest, t.longest), cmp.Or(all.typ, t.typ), all.cuda || t.cuda, all.onHost || t.onHost}
+	for _, t := range g.summaries {
+		all = countSummary{all.balance + t.balance, max(all.longest, t.longest), cmp.Or(all.typ, t.typ), all.cuda || t.cuda, all.onHost || t.onHost}
 		if t.typ != elem.None && t.typ != all.typ {
 			return all, g.explainTypes(all.typ)
 		}
@@ -101,20 +98,20 @@ func (g *Group) agreeOnCounts(mine tally, dstCounts, srcCounts []int) (all tally
 	return all, nil
 }
 
-// explainTypes fails with the tallies' types. Idle ranks count as having the first.
+// explainTypes fails with the summaries' types. Idle ranks count as having the first.
 func (g *Group) explainTypes(first elem.Type) error {
-	headers := slices.Repeat([]control.Header{g.monitor.Header}, g.Size())
-	for rank, t := range g.tallies {
+	headers := slices.Repeat([]control.Header{g.core.Monitor.Header}, g.Size())
+	for rank, t := range g.summaries {
 		headers[rank].Type = cmp.Or(t.typ, first)
 	}
-	return g.monitor.Mismatch(headers)
+	return g.core.Monitor.Mismatch(headers)
 }
 
 // explainCounts finds a pair that disagrees, and fails with it on every member.
 func (g *Group) explainCounts(typ elem.Type, dstCounts, srcCounts []int) error {
 	type dispute struct{ sender, sent, expected int }
 	sent, size := make([]int, g.Size()), len(record.Bytes(srcCounts[:1]))
-	if err := g.engine.AllToAll(engine.Equal(record.Bytes(sent), size), engine.Equal(record.Bytes(srcCounts), size), size); err != nil {
+	if err := g.core.Engine.AllToAll(engine.Equal(record.Bytes(sent), size), engine.Equal(record.Bytes(srcCounts), size), size); err != nil {
 		return err
 	}
 	var mine dispute
@@ -123,12 +120,12 @@ func (g *Group) explainCounts(typ elem.Type, dstCounts, srcCounts []int) error {
 			mine = dispute{sender, n, dstCounts[sender]}
 		}
 	}
-	disputes, err := allGatherRecords(g, mine)
+	disputes, err := control.AllGatherValues(g.core.Engine, mine)
 	if err != nil {
 		return err
 	}
 	receiver := slices.IndexFunc(disputes, func(d dispute) bool { return d.sent != d.expected })
 	d := disputes[receiver]
-	return g.monitor.MessageMismatch(d.sender, receiver,
+	return g.core.Monitor.MessageMismatch(d.sender, receiver,
 		control.Message{Type: typ, Count: int64(d.sent)}, control.Message{Type: typ, Count: int64(d.expected)})
 }

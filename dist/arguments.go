@@ -56,6 +56,11 @@ func (g *Group) checkShards(fullName string, full Buffer, shardName string, shar
 	return nil
 }
 
+// checkWithShard is checkShards where shard may be this rank's own part of full.
+func (g *Group) checkWithShard(fullName string, full Buffer, shardName string, shard Buffer) error {
+	return firstError(g.checkShards(fullName, full, shardName, shard), checkOwnShard(full, shard, g.Rank()*shard.Len()))
+}
+
 var errOverlap = errors.New("dst and src overlap; give them separate memory")
 
 func checkApart(dst, src Buffer) error {

@@ -24,7 +24,7 @@ func GatherConcat[T Element](ctx context.Context, g *Group, xs []T, root int) ([
 
 func concatCall[T Element](ctx context.Context, g *Group, h control.Header, invalid error, xs []T, root int) ([]T, error) {
 	all := xs
-	err := g.call(ctx, &h, invalid, func() (err error) {
+	err := g.inner().Call(ctx, &h, invalid, func() (err error) {
 		all, _, err = concat(g, xs, root)
 		return err
 	})
@@ -42,7 +42,7 @@ func concatCall[T Element](ctx context.Context, g *Group, h control.Header, inva
 func AllGatherLists[T Element](ctx context.Context, g *Group, lists [][]T) ([][]T, error) {
 	const nilList = -1
 	all, h := lists, anyLength[T](control.AllGatherLists)
-	err := g.call(ctx, &h, nil, func() error {
+	err := g.inner().Call(ctx, &h, nil, func() error {
 		lengths, total := make([]int, len(lists)), 0
 		for i, list := range lists {
 			lengths[i], total = len(list), total+len(list)
@@ -84,13 +84,13 @@ func anyLength[T Element](c control.Call) control.Header {
 // concat joins the members' xs on root, or on Everyone, as part of a call on g. It
 // also returns their lengths.
 func concat[T Element](g *Group, xs []T, root int) (all []T, counts []int, err error) {
-	if counts, err = allGatherRecords(g, len(xs)); err != nil {
+	if counts, err = control.AllGatherValues(g.core.Engine, len(xs)); err != nil {
 		return nil, nil, err
 	}
 	if err = g.checkLengths(counts, elem.TypeOf[T]().Size()); err != nil {
 		return nil, nil, err
 	}
-	if root == engine.Everyone || root == g.rank {
+	if root == engine.Everyone || root == g.Rank() {
 		all = make([]T, sum(counts))
 	}
 	return all, counts, g.gatherUneven(Slice(all), counts, Slice(xs), root)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
-	"github.com/lockstep/lockstep/internal/engine"
+	"github.com/lockstep/lockstep/internal/gpu"
 )
 
 // A Transfer is one message of an [Group.Exchange]. [To] and [From] make one.
@@ -54,37 +54,44 @@ func (g *Group) transfer(ctx context.Context, c control.Call, transfers ...Trans
 			h.Root = int32(t.peer)
 		}
 		if elem.NeedsCUDA(t.buf) {
-			cuda, invalid = true, g.checkOnDevice(invalid, t.buf)
+			cuda, invalid = true, g.inner().CheckOnDevice(invalid, t.buf)
 		}
 	}
-	return g.call(ctx, &h, invalid, func() error {
+	return g.inner().Call(ctx, &h, invalid, func() error {
+		var err error
 		if cuda {
-			return g.exchangeOnDevice(transfers)
+			err = g.exchangeOnDevice(transfers)
+		} else {
+			err = g.exchangeOnHost(transfers)
 		}
-		return g.exchange(transfers)
+		if err != nil {
+			return err
+		}
+		return pairWithSelf(transfers, g.Rank(), func(to, from Transfer) error { return g.core.Device.Copy(from.buf, to.buf) })
 	})
 }
 
-// exchange makes transfers of host memory.
-func (g *Group) exchange(transfers []Transfer) error {
+func (g *Group) exchangeOnHost(transfers []Transfer) error {
 	g.transfers = g.transfers[:0]
 	for _, t := range transfers {
-		if t.peer != g.rank {
-			g.transfers = append(g.transfers, engine.Transfer{Peer: t.peer, Send: t.send, Shape: t.shape(), Data: elem.Bytes(t.buf)})
+		if t.peer != g.Rank() {
+			g.transfers = append(g.transfers, t.message().Transfer())
 		}
 	}
 	defer clear(g.transfers) // do not keep the caller's buffers alive
-	if err := g.engine.Exchange(g.transfers); err != nil {
-		return err
-	}
-	return pairWithSelf(transfers, g.rank, func(to, from Transfer) error {
-		copy(elem.Bytes(from.buf), elem.Bytes(to.buf))
-		return nil
-	})
+	return g.core.Engine.Exchange(g.transfers)
 }
 
-func (t Transfer) shape() control.Message {
-	return control.Message{Type: elem.TypeIn(t.buf), Count: int64(t.buf.Len())}
+func (g *Group) exchangeOnDevice(transfers []Transfer) error {
+	messages := make([]gpu.Message, len(transfers))
+	for i, t := range transfers {
+		messages[i] = t.message()
+	}
+	return g.core.Device.Exchange(messages)
+}
+
+func (t Transfer) message() gpu.Message {
+	return gpu.Message{Buffer: t.buf, Peer: t.peer, Send: t.send}
 }
 
 func (g *Group) checkTransfers(transfers []Transfer) error {
@@ -101,7 +108,7 @@ func (g *Group) checkTransfers(transfers []Transfer) error {
 		}
 	}
 	return firstError(checkReceivesApart(transfers), pairWithSelf(transfers, g.Rank(), func(to, from Transfer) error {
-		if sent, expected := to.shape(), from.shape(); !sent.Fits(expected) {
+		if sent, expected := to.message().Shape(), from.message().Shape(); !sent.Fits(expected) {
 			return fmt.Errorf("this rank sends itself %v×%d but expects %v×%d; give both the same type and length",
 				sent.Type, sent.Count, expected.Type, expected.Count)
 		}

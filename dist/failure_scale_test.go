@@ -105,9 +105,16 @@ func TestSixtyFourRanks(t *testing.T) {
 		require.NoError(t, err)
 		for _, g := range []*dist.Group{world, row} {
 			data := make([]int32, 20_000)
-			data[len(data)-1] = int32(g.Rank())
+			want := make([]int32, len(data))
+			operand := func(rank, i int) int32 { return int32((rank + 1) * (i + rank*rank)) }
+			for i := range data {
+				data[i] = operand(g.Rank(), i)
+				for rank := range g.Size() {
+					want[i] += operand(rank, i)
+				}
+			}
 			require.NoError(t, g.AllReduce(ctx, dist.Slice(data), dist.Sum))
-			require.EqualValues(t, g.Size()*(g.Size()-1)/2, data[len(data)-1])
+			require.Equal(t, want, data)
 			countRanks(t, g)
 		}
 		if g := copyOf(t, world, dist.WithTimeout(2*time.Second)); g.Rank()%20 != 0 {

@@ -7,17 +7,17 @@ import (
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
 	"github.com/lockstep/lockstep/internal/engine"
+	"github.com/lockstep/lockstep/internal/gpu"
 )
 
 // AllGather puts every member's src in every member's dst, in rank order. dst is
 // Size times as long as src. src may be this rank's own part of dst.
 func (g *Group) AllGather(ctx context.Context, dst, src Buffer) error {
 	h := control.Header{Call: control.AllGather, Type: commonType(dst, src), Count: int64(src.Len())}
-	invalid := firstError(checkTypes(dst, src), g.checkShards("dst", dst, "src", src), checkOwnShard(dst, src, g.Rank()*src.Len()))
-	if needCUDA(dst, src) {
-		return g.allGatherOnDevice(ctx, h, invalid, dst, src)
-	}
-	return g.call(ctx, &h, invalid, func() error { return g.gatherEqual(dst, src, engine.Everyone) })
+	invalid := firstError(checkTypes(dst, src), g.checkWithShard("dst", dst, "src", src))
+	return g.inner().Collective(ctx, &gpu.Call{Header: h, Dst: dst, Src: src}, invalid, func(dst, src Buffer) error {
+		return g.gatherEqual(dst, src, engine.Everyone)
+	})
 }
 
 // Gather puts every member's src in root's dst, in rank order. dst is Size times
@@ -27,16 +27,17 @@ func (g *Group) Gather(ctx context.Context, dst, src Buffer, root int) error {
 	invalid := firstError(g.checkRank("root", root), elem.Fault(src))
 	if g.Rank() == root {
 		invalid = firstError(invalid, checkTypes(dst, src), g.checkShards("dst", dst, "src", src), checkApart(dst, src))
+	} else {
+		dst = Buffer{}
 	}
-	if needCUDA(dst, src) {
-		return g.gatherOnDevice(ctx, h, invalid, dst, src, root)
-	}
-	return g.call(ctx, &h, invalid, func() error { return g.gatherEqual(dst, src, root) })
+	return g.inner().Collective(ctx, &gpu.Call{Header: h, Dst: dst, Src: src}, invalid, func(dst, src Buffer) error {
+		return g.gatherEqual(dst, src, root)
+	})
 }
 
 func (g *Group) gatherEqual(dst, src Buffer, root int) error {
 	shard := elem.Bytes(src)
-	return g.engine.Gather(engine.Equal(elem.Bytes(dst), len(shard)), shard, len(shard), root)
+	return g.core.Engine.Gather(engine.Equal(elem.Bytes(dst), len(shard)), shard, len(shard), root)
 }
 
 // Scatter puts the i-th of Size equal parts of root's src in rank i's dst. The
@@ -46,11 +47,12 @@ func (g *Group) Scatter(ctx context.Context, dst, src Buffer, root int) error {
 	invalid := firstError(g.checkRank("root", root), elem.Fault(dst))
 	if g.Rank() == root {
 		invalid = firstError(invalid, checkTypes(dst, src), g.checkShards("src", src, "dst", dst), checkApart(dst, src))
+	} else {
+		src = Buffer{}
 	}
-	if needCUDA(dst, src) {
-		return g.scatterOnDevice(ctx, h, invalid, dst, src, root)
-	}
-	return g.call(ctx, &h, invalid, func() error { return g.engine.Scatter(elem.Bytes(dst), elem.Bytes(src), root) })
+	return g.inner().Collective(ctx, &gpu.Call{Header: h, Dst: dst, Src: src}, invalid, func(dst, src Buffer) error {
+		return g.core.Engine.Scatter(elem.Bytes(dst), elem.Bytes(src), root)
+	})
 }
 
 // AllGatherV is AllGather where rank i gives counts[i] elements. All members pass
@@ -64,15 +66,14 @@ func (g *Group) AllGatherV(ctx context.Context, dst Buffer, counts []int, src Bu
 			invalid = fmt.Errorf("src has %d elements, but its length must be counts[%d], %d", src.Len(), rank, counts[rank])
 		}
 	}
-	if needCUDA(dst, src) {
-		return g.allGatherVOnDevice(ctx, h, invalid, dst, counts, src)
-	}
-	return g.call(ctx, &h, invalid, func() error { return g.gatherUneven(dst, counts, src, engine.Everyone) })
+	return g.inner().Collective(ctx, &gpu.Call{Header: h, Dst: dst, Src: src, DstCounts: counts}, invalid, func(dst, src Buffer) error {
+		return g.gatherUneven(dst, counts, src, engine.Everyone)
+	})
 }
 
 func (g *Group) gatherUneven(dst Buffer, counts []int, src Buffer, root int) error {
 	blocks, longest := divide(dst, counts, &g.dstBounds)
-	return g.engine.Gather(blocks, elem.Bytes(src), longest, root)
+	return g.core.Engine.Gather(blocks, elem.Bytes(src), longest, root)
 }
 
 // divide cuts buf into blocks of counts elements, and also returns the longest

@@ -4,11 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"sync/atomic"
 
-	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/control"
-	"github.com/lockstep/lockstep/internal/engine"
-	"github.com/lockstep/lockstep/internal/engine/network"
+	"github.com/lockstep/lockstep/internal/job"
+	"github.com/lockstep/lockstep/internal/settings"
 )
 
 // Init joins the job and returns the group of all its ranks. It ends with a
@@ -28,87 +29,73 @@ func Init(ctx context.Context, opts ...Option) (*Group, error) {
 	if World() != nil {
 		return nil, errors.New("dist: Init was already called; use World to get its group, or call Finalize first")
 	}
-	if stranded {
-		return nil, errStranded
+	if current != nil {
+		if err := current.CheckNext(); err != nil {
+			return nil, err
+		}
 	}
-	if unfinalized != nil && unfinalized.backend != nil {
-		return nil, errors.New("dist: an earlier Init failed after it had opened its backend; call Finalize first")
+	current = job.New(inMain.Load())
+	s, err := settings.Read(opts, settings.DefaultTimeout)
+	if err = firstError(err, control.ContextError(ctx)); err != nil {
+		return nil, fmt.Errorf("dist: Init: %w", err)
 	}
-	j := &job{groups: map[*Group]struct{}{}}
-	unfinalized = j
-	if err := j.join(ctx, opts); err != nil {
-		j.failed.Store(true)
+	if err := current.Init(ctx, s); err != nil {
 		return nil, err
 	}
-	j.export()
-	latest.Store(j)
-	return j.world, nil
+	latest.Store(&joined{current, &Group{core: current.World}, &Group{core: current.Node}})
+	return World(), nil
 }
 
-func (j *job) join(ctx context.Context, opts []Option) (err error) {
-	if j.settings, err = initSettings(opts); err == nil {
-		err = control.ContextError(ctx)
-	}
-	if err == nil {
-		j.settings.preloadDevice()
-		err = j.connect(ctx)
-	}
-	if err != nil {
-		return fmt.Errorf("dist: Init: %w", err)
-	}
+// Finalize closes all groups and leaves the job. A call that another goroutine is
+// still in returns an error.
+//
+// If Init started MPI, Finalize waits for all ranks and then ends it. After a
+// failure it waits at most 5 s; if ranks are still missing it returns an error,
+// and the program should exit with a non-zero code so that the launcher ends them.
+// Deferred, in a goroutine that panics, it returns an error at once, so that the
+// panic prints its trace and ends the job. Without MPI it waits at most 3 s, and only
+// for ranks on other nodes.
+func Finalize() error { return finalize(false) }
 
-	g := j.service
-	return g.call(ctx, &control.Header{Call: control.Init}, nil, func() (err error) {
-		for _, step := range []func() error{j.survey, j.openControl, j.openDevice} {
-			if err := step(); err != nil {
-				return err
-			}
-		}
-		if j.world, err = g.spawn(g.Ranks(), j.settings, `"world"`); err != nil {
-			return err
-		}
-		if j.node, err = g.spawn(j.topology.neighbours(), j.settings, `"node"`); err != nil {
-			return err
-		}
-		return g.engine.Barrier()
-	})
+func finalize(abortIfMissing bool) error {
+	lifecycle.Lock()
+	defer lifecycle.Unlock()
+	switch {
+	case current != nil && !current.Ended():
+		return current.Finalize(abortIfMissing)
+	case latest.Load() == nil:
+		return errors.New("dist: Finalize was called before Init")
+	}
+	return errors.New("dist: Finalize was already called")
 }
 
-// connect meets the other ranks, if there are any, and makes the service group.
-func (j *job) connect(ctx context.Context) error {
-	comm, err := j.meet(ctx)
-	if err != nil {
-		return err
-	}
-	place := backend.Place{Size: 1}
-	if j.backend != nil {
-		place = j.backend.Place()
-	}
+var (
+	// lifecycle is held through Init and Finalize. It guards current.
+	lifecycle sync.Mutex
+	// current is the job of the last Init, even if that failed.
+	current *job.Job
+	// latest is the last job whose Init succeeded.
+	latest atomic.Pointer[joined]
+)
 
-	j.service = &Group{job: j, rank: place.Rank, ranks: sequence(place.Size), label: `"world"`}
-	g := j.service
-	g.monitor = control.NewMonitor(
-		control.Config{Label: g.label, Member: g.rank, Ranks: g.ranks, Timeout: j.settings.initTimeout},
-		control.NewPrivateTable(g.rank, place.Size))
-	var transport engine.Transport
-	if comm != nil {
-		transport = network.New(comm, g.monitor.AllMembers())
+type joined struct {
+	*job.Job
+	world, node *Group
+}
+
+// World returns the group of all ranks, or nil before Init and after Finalize.
+func World() *Group {
+	if j := latest.Load(); j != nil && !j.Ended() {
+		return j.world
 	}
-	g.engine = engine.New(g.rank, place.Size, transport)
 	return nil
 }
 
-// stranded says that Init or Finalize gave up on MPI, which then can be neither
-// used nor ended. lifecycle guards it.
-var stranded bool
-
-var errStranded = errors.New("dist: an earlier failure left MPI waiting for other ranks; exit with a non-zero code, so that the launcher ends the job")
-
-// sequence returns 0 to n-1.
-func sequence(n int) []int {
-	s := make([]int, n)
-	for i := range s {
-		s[i] = i
+// NodeGroup returns the group of the ranks on this node, in the order of their world
+// ranks, or nil before Init and after Finalize.
+func NodeGroup() *Group {
+	if j := latest.Load(); j != nil && !j.Ended() {
+		return j.node
 	}
-	return s
+	return nil
 }

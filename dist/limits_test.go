@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/job"
 	"github.com/lockstep/lockstep/internal/mem/record"
 	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
@@ -21,7 +22,7 @@ func TestTooManyRanks(t *testing.T) {
 func TestLimitsAndCorruptLengths(t *testing.T) {
 	testjob.Direct.OnRanks(t, testjob.Self(t, 2), func() {
 		ctx := t.Context()
-		maxGroups, maxObject = 12, 1000
+		job.MaxGroups, maxObject = 12, 1000
 		world, err := Init(ctx)
 		require.NoError(t, err)
 		var groups []*Group
@@ -43,16 +44,16 @@ func TestLimitsAndCorruptLengths(t *testing.T) {
 
 		// Rank 0 sends what a damaged peer might.
 		for i, lengths := range [][]int{{500, 500}, {math.MaxInt, ^math.MaxInt}, {-1, 0}} {
-			if g := groups[1+i]; g.rank == 0 {
-				_ = g.call(ctx, &control.Header{Call: control.BroadcastObject}, nil, func() error { return g.engine.Broadcast(record.Bytes(lengths), 0) })
+			if g := groups[1+i]; g.Rank() == 0 {
+				_ = g.inner().Call(ctx, &control.Header{Call: control.BroadcastObject}, nil, func() error { return g.core.Engine.Broadcast(record.Bytes(lengths), 0) })
 			} else {
 				_, err := BroadcastObject(ctx, g, "", 0)
 				require.ErrorContains(t, err, "is corrupt")
 			}
 		}
 		for i, length := range []int{1 << 50, math.MaxInt, -1} {
-			if g, h := groups[4+i], anyLength[int](control.AllGatherConcat); g.rank == 0 {
-				_ = g.call(ctx, &h, nil, func() error { _, err := allGatherRecords(g, length); return err })
+			if g, h := groups[4+i], anyLength[int](control.AllGatherConcat); g.Rank() == 0 {
+				_ = g.inner().Call(ctx, &h, nil, func() error { _, err := control.AllGatherValues(g.core.Engine, length); return err })
 			} else {
 				_, err := AllGatherConcat(ctx, g, []int{1})
 				require.ErrorContains(t, err, "elements from rank 0, the result cannot fit")

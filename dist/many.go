@@ -20,17 +20,18 @@ import (
 // every member's must.
 func (g *Group) AllReduceMany(ctx context.Context, bufs []Buffer, op Op) error {
 	h, onDevice, invalid := checkMany(bufs, op)
-	if onDevice {
-		return g.reduceManyOnDevice(ctx, h, invalid, bufs)
+	if onDevice && g.Rank() >= 0 {
+		g.core.Device.RouteMany(&h)
+		return g.inner().Call(ctx, &h, g.core.CheckOnDevice(invalid, bufs...), func() error { return g.core.Device.RunMany(h, bufs) })
 	}
-	return g.call(ctx, &h, invalid, func() error {
-		pieces := slices.Grow(g.started.pieces[:0], len(bufs))[:len(bufs)]
-		g.started.pieces = pieces
+	return g.inner().Call(ctx, &h, invalid, func() error {
+		pieces := slices.Grow(g.pieces[:0], len(bufs))[:len(bufs)]
+		g.pieces = pieces
 		defer clear(pieces) // do not keep the caller's buffers alive
 		for i, buf := range bufs {
 			pieces[i] = elem.Bytes(buf)
 		}
-		return g.engine.ReduceMany(pieces, h.Type, op)
+		return g.core.Engine.ReduceMany(pieces, h.Type, op)
 	})
 }
 

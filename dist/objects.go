@@ -20,19 +20,19 @@ func AllGatherObjects[T any](ctx context.Context, g *Group, v T) ([]T, error) {
 	var wire []byte
 	var counts []int
 	mine, invalid := encode(v)
-	err := g.call(ctx, &control.Header{Call: control.AllGatherObjects}, invalid, func() (err error) {
+	err := g.inner().Call(ctx, &control.Header{Call: control.AllGatherObjects}, invalid, func() (err error) {
 		wire, counts, err = concat(g, mine, engine.Everyone)
 		return err
 	})
 	switch {
 	case err != nil:
 		return nil, err
-	case g.rank < 0:
+	case g.Rank() < 0:
 		return []T{v}, nil
 	}
 	all := make([]T, len(counts))
 	for i, n := range counts {
-		if all[i], err = decode[T](wire[:n], control.AllGatherObjects, g.ranks[i]); err != nil {
+		if all[i], err = decode[T](wire[:n], control.AllGatherObjects, g.core.Ranks[i]); err != nil {
 			return nil, err
 		}
 		wire = wire[n:]
@@ -49,36 +49,36 @@ func BroadcastObject[T any](ctx context.Context, g *Group, v T, root int) (T, er
 		wire, invalid = encode(v)
 	}
 	h := control.Header{Call: control.BroadcastObject, Root: int32(root)}
-	err := g.call(ctx, &h, firstError(g.checkRank("root", root), invalid), func() error {
+	err := g.inner().Call(ctx, &h, firstError(g.checkRank("root", root), invalid), func() error {
 		size := []int{len(wire), ^len(wire)}
-		if err := g.engine.Broadcast(record.Bytes(size), root); err != nil {
+		if err := g.core.Engine.Broadcast(record.Bytes(size), root); err != nil {
 			return err
 		}
 		if size[0] != ^size[1] || size[0] < 0 || size[0] > maxObject {
-			return g.monitor.Fail(fmt.Errorf("the length from rank %d, %d, is corrupt; check that all ranks run the same build", g.ranks[root], size[0]))
+			return g.core.Monitor.Fail(fmt.Errorf("the length from rank %d, %d, is corrupt; check that all ranks run the same build", g.core.Ranks[root], size[0]))
 		}
-		if g.rank != root {
+		if g.Rank() != root {
 			wire = make([]byte, size[0])
 		}
-		return g.engine.Broadcast(wire, root)
+		return g.core.Engine.Broadcast(wire, root)
 	})
 	switch {
 	case err != nil:
 		var zero T
 		return zero, err
-	case g.rank < 0 || g.rank == root:
+	case g.Rank() < 0 || g.Rank() == root:
 		return v, nil
 	}
-	return decode[T](wire, control.BroadcastObject, g.ranks[root])
+	return decode[T](wire, control.BroadcastObject, g.core.Ranks[root])
 }
 
-// A parcel lets gob carry what it refuses at the top level, such as a nil pointer.
-type parcel[T any] struct{ Value T }
+// A wrapper lets gob carry what it refuses at the top level, such as a nil pointer.
+type wrapper[T any] struct{ Value T }
 
 func encode[T any](v T) (wire []byte, err error) {
 	var b bytes.Buffer
 	// The pointer makes the value addressable, for encoders with pointer receivers.
-	if err := gob.NewEncoder(&b).Encode(&parcel[T]{v}); err != nil {
+	if err := gob.NewEncoder(&b).Encode(&wrapper[T]{v}); err != nil {
 		return nil, fmt.Errorf("a %v cannot travel as gob: %w", reflect.TypeFor[T](), err)
 	}
 	if b.Len() > maxObject {
@@ -88,7 +88,7 @@ func encode[T any](v T) (wire []byte, err error) {
 }
 
 func decode[T any](wire []byte, c control.Call, sender int) (T, error) {
-	var p parcel[T]
+	var p wrapper[T]
 	err := gob.NewDecoder(bytes.NewReader(wire)).Decode(&p)
 	if err != nil {
 		err = fmt.Errorf("dist: %v: the value from rank %d is no %v; all ranks must use the same type: %w", c, sender, reflect.TypeFor[T](), err)

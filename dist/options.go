@@ -4,45 +4,16 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
-	"strconv"
 	"strings"
 	"time"
+
+	"github.com/lockstep/lockstep/internal/settings"
+	"github.com/lockstep/lockstep/mpi"
 )
 
 // An Option configures [Init] or [Main]. WithBackend and WithTimeout also apply
 // to a new group, which otherwise inherits them. An option overrides its variable.
-type Option func(*settings) error
-
-// The backends' names.
-const (
-	autoBackend = "auto"
-	shmBackend  = "shm"
-	mpiBackend  = "mpi"
-	ncclBackend = "nccl"
-	glooBackend = "gloo"
-	uccBackend  = "ucc"
-)
-
-// groupSettings are those that each group has for itself.
-type groupSettings struct {
-	backend string
-	timeout time.Duration
-}
-
-type settings struct {
-	groupSettings
-	jobSettings
-}
-
-type jobSettings struct {
-	shm          bool
-	initTimeout  time.Duration
-	ranksPerNode int // 0 if not given
-	localRank    int // -1 if not given
-	meeting      meetingSettings
-	device       deviceSettings
-}
+type Option func(*settings.Settings) error
 
 // WithBackend chooses what carries data where shared memory does not. Its variable
 // is LOCKSTEP_BACKEND.
@@ -55,48 +26,28 @@ type jobSettings struct {
 //
 // Ranks on one node use shared memory under every backend, unless LOCKSTEP_SHM=0.
 func WithBackend(name string) Option {
-	return func(s *settings) error {
-		s.backend = strings.ToLower(strings.TrimSpace(name))
-		switch s.backend {
-		case autoBackend, shmBackend, mpiBackend, ncclBackend, glooBackend, uccBackend:
-			return nil
-		}
-		return fmt.Errorf("there is no backend %q; use auto, shm, mpi, nccl, gloo or ucc", name)
-	}
+	return func(s *settings.Settings) error { return s.SetBackend(name) }
 }
 
 // WithTimeout limits how long one call waits for other ranks. The default is 10
 // minutes. Its variable is LOCKSTEP_TIMEOUT, as in "90s" or "2h"; a bare number
 // is seconds.
 func WithTimeout(d time.Duration) Option {
-	return func(s *settings) error {
-		s.timeout = d
-		return checkTimeout(d)
-	}
+	return func(s *settings.Settings) error { return settings.SetTimeout(&s.Timeout, d) }
 }
 
 // WithInitTimeout limits how long Init waits for the other ranks to start. The
 // default is 10 minutes. Its variable is LOCKSTEP_INIT_TIMEOUT.
 func WithInitTimeout(d time.Duration) Option {
-	return func(s *settings) error {
-		s.initTimeout = d
-		return checkTimeout(d)
-	}
-}
-
-func checkTimeout(d time.Duration) error {
-	if d <= 0 {
-		return fmt.Errorf("the timeout is %v; it must be positive, such as 10m", d)
-	}
-	return nil
+	return func(s *settings.Settings) error { return settings.SetTimeout(&s.InitTimeout, d) }
 }
 
 // WithRanksPerNode makes the local rank rank%n and the node rank rank/n, whatever
 // the real placement. It changes what is reported and printed, and never which
 // ranks share memory.
 func WithRanksPerNode(n int) Option {
-	return func(s *settings) error {
-		s.ranksPerNode = n
+	return func(s *settings.Settings) error {
+		s.RanksPerNode = n
 		if n < 1 {
 			return fmt.Errorf("WithRanksPerNode(%d): a node has at least 1 rank", n)
 		}
@@ -106,8 +57,8 @@ func WithRanksPerNode(n int) Option {
 
 // WithLocalRank sets what this process reports as its local rank.
 func WithLocalRank(rank int) Option {
-	return func(s *settings) error {
-		s.localRank = rank
+	return func(s *settings.Settings) error {
+		s.LocalRank = rank
 		if rank < 0 {
 			return fmt.Errorf("WithLocalRank(%d): a local rank is 0 or more", rank)
 		}
@@ -115,87 +66,79 @@ func WithLocalRank(rank int) Option {
 	}
 }
 
-func (s *settings) apply(opts []Option) error {
-	for _, opt := range opts {
-		if opt == nil {
-			continue
-		}
-		if err := opt(s); err != nil {
-			return err
-		}
-	}
-	return nil
+// WithInitMethod says where the ranks meet: "tcp://host:port", which rank 0 serves,
+// "file:///path" on a file system that all share, or "env://", which is TCP at
+// MASTER_ADDR and MASTER_PORT. Without it they meet through MPI under mpirun, and
+// otherwise as for "env://". Its variable is LOCKSTEP_INIT_METHOD.
+func WithInitMethod(url string) Option {
+	return func(s *settings.Settings) error { return s.SetInitMethod(url) }
 }
 
-// initSettings returns the defaults, overridden by the environment and then by opts.
-func initSettings(opts []Option) (settings, error) {
-	s := settings{
-		groupSettings{backend: autoBackend, timeout: 10 * time.Minute},
-		jobSettings{shm: true, initTimeout: 10 * time.Minute, localRank: -1, device: defaultDeviceSettings()},
-	}
-	for _, v := range []struct {
-		name   string
-		option func(value string) Option
-	}{
-		{"LOCKSTEP_BACKEND", WithBackend},
-		{"LOCKSTEP_TIMEOUT", durationOption(WithTimeout)},
-		{"LOCKSTEP_INIT_TIMEOUT", durationOption(WithInitTimeout)},
-		{"LOCKSTEP_SHM", withShm},
-		{"LOCKSTEP_INIT_METHOD", WithInitMethod},
-	} {
-		// Files of variables leave quotes and carriage returns behind.
-		if value := strings.Trim(os.Getenv(v.name), " \t\r\n\"'"); value != "" {
-			if err := v.option(value)(&s); err != nil {
-				return s, fmt.Errorf("%s=%s: %w", v.name, value, err)
-			}
-		}
-	}
-	return s, s.apply(opts)
-}
-
-// forGroup returns the settings of a group made from one that has s.
-func (s settings) forGroup(opts []Option) (settings, error) {
-	child := s
-	if err := child.apply(opts); err != nil {
-		return s, err
-	}
-	if child.jobSettings != s.jobSettings {
-		return s, errors.New("a group takes only WithBackend and WithTimeout; give the other options to Init")
-	}
-	return child, nil
-}
-
-func withShm(value string) Option {
-	return func(s *settings) error {
-		switch strings.ToLower(value) {
-		case "1", "true", "on", "yes":
-			s.shm = true
-		case "0", "false", "off", "no":
-			s.shm = false
-		default:
-			return errors.New("use 1 or 0")
+// WithRank gives this process's place, for a job that has no launcher. It needs
+// [WithInitMethod].
+func WithRank(rank, worldSize int) Option {
+	return func(s *settings.Settings) error {
+		s.Rank, s.Size = rank, worldSize
+		if rank < 0 || rank >= worldSize {
+			return fmt.Errorf("WithRank(%d, %d): the world size must be at least 1, and the rank from 0 to one less than that", rank, worldSize)
 		}
 		return nil
 	}
 }
 
-func durationOption(with func(time.Duration) Option) func(string) Option {
-	return func(value string) Option {
-		d, err := parseDuration(value)
-		if err != nil {
-			return func(*settings) error { return err }
+// WithMasterAddr overrides MASTER_ADDR: where the ranks meet under "env://", and what
+// Init sets for child code. Under MPI the default is rank 0's host.
+func WithMasterAddr(host string) Option {
+	return func(s *settings.Settings) error {
+		s.MasterAddr = strings.Trim(host, " []")
+		if s.MasterAddr == "" {
+			return errors.New("WithMasterAddr: the address is empty; give the name or address of rank 0's host")
 		}
-		return with(d)
+		return nil
 	}
 }
 
-func parseDuration(text string) (time.Duration, error) {
-	if seconds, err := strconv.ParseFloat(text, 64); err == nil && math.Abs(seconds) < 1e9 {
-		return time.Duration(seconds * float64(time.Second)), nil
+// WithMasterPort overrides MASTER_PORT, likewise. Under MPI the default is 29500.
+func WithMasterPort(port int) Option {
+	return func(s *settings.Settings) error {
+		s.MasterPort = port
+		if port < 1 || port > math.MaxUint16 {
+			return fmt.Errorf("WithMasterPort(%d): a port is from 1 to 65535", port)
+		}
+		return nil
 	}
-	d, err := time.ParseDuration(text)
-	if err != nil {
-		return 0, errors.New("that is no duration; write it as 90s, 10m or 2h")
+}
+
+// WithComm makes the job of the ranks of a communicator, in its order, and not of all
+// that the launcher started. Init works on a duplicate, and Finalize leaves both the
+// communicator and MPI as they are.
+func WithComm(comm *mpi.Comm) Option {
+	return func(s *settings.Settings) error {
+		s.Comm = comm
+		if comm == nil {
+			return errors.New("WithComm: the communicator is nil; call mpi.Init first, and dist.Init only on the communicator's ranks")
+		}
+		return nil
 	}
-	return d, nil
+}
+
+// WithNCCLAttempts sets how often the ranks try to start NCCL. The default is 5.
+// Between attempts they pause for 1 s, and 10 ms for each rank.
+func WithNCCLAttempts(n int) Option {
+	return func(s *settings.Settings) error {
+		s.NCCLAttempts = n
+		if n < 1 {
+			return fmt.Errorf("WithNCCLAttempts(%d): there must be at least 1 attempt", n)
+		}
+		return nil
+	}
+}
+
+// WithNCCLDebug logs each rank's GPU, why NCCL was or was not chosen, and each
+// communicator. It also makes INFO the default of NCCL_DEBUG. NCCL_DEBUG=INFO does the same.
+func WithNCCLDebug() Option {
+	return func(s *settings.Settings) error {
+		s.NCCLDebug = true
+		return nil
+	}
 }

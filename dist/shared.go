@@ -3,17 +3,12 @@ package dist
 import (
 	"context"
 	"fmt"
-	"log/slog"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"unsafe"
 
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
 	"github.com/lockstep/lockstep/internal/engine/shm"
-	"github.com/lockstep/lockstep/internal/mem/record"
-	"github.com/lockstep/lockstep/internal/mem/segment"
 )
 
 // A SharedSlice is one rank's own elements, in memory that the other members of a group
@@ -34,11 +29,11 @@ type SharedSlice[T Element] struct {
 func Shared[T Element](ctx context.Context, g *Group, n int) (*SharedSlice[T], error) {
 	h := control.Header{Call: control.Shared, Type: elem.TypeOf[T](), Count: int64(n)}
 	s, invalid := new(SharedSlice[T]), g.checkSharedLength(h.Type, n)
-	err := g.call(ctx, &h, invalid, func() (err error) {
-		if g.shm == nil || n == 0 {
-			return g.engine.Barrier()
+	err := g.inner().Call(ctx, &h, invalid, func() (err error) {
+		if !g.core.SharesMemory() || n == 0 {
+			return g.core.Engine.Barrier()
 		}
-		s.region, err = g.shareRegion(n * h.Type.Size())
+		s.region, err = g.core.NewRegion(n * h.Type.Size())
 		return err
 	})
 	var data []T
@@ -62,7 +57,7 @@ func (g *Group) checkSharedLength(t elem.Type, n int) error {
 		return fmt.Errorf("n is %d; it must not be negative", n)
 	}
 	memory, ranks := machineMemory(), 1
-	if g != nil && g.shm != nil {
+	if g.inner().SharesMemory() {
 		ranks = g.Size()
 	}
 	if n > memory/(ranks*t.Size()) {
@@ -70,56 +65,6 @@ func (g *Group) checkSharedLength(t elem.Type, n int) error {
 	}
 	return nil
 }
-
-// shareRegion is part of a call on g. It returns a region with size bytes for each member,
-// or nil on all members if any cannot map it.
-func (g *Group) shareRegion(size int) (*shm.Region, error) {
-	var (
-		s       *segment.Segment
-		ticket  segment.Ticket
-		region  *shm.Region
-		trouble error
-	)
-	size = g.shm.RegionSize(size)
-	if g.rank == 0 {
-		s, ticket, trouble = segment.Create(size)
-	}
-	err := g.engine.Broadcast(record.Of(&ticket), 0)
-	if err == nil && g.rank != 0 {
-		s, trouble = segment.Attach(ticket, size)
-	}
-	if err == nil && s != nil {
-		region, trouble = g.shm.NewRegion(s)
-	}
-	if err == nil {
-		var everywhere bool
-		everywhere, err = g.agreeOnRegion(trouble)
-		if everywhere {
-			region.Shelve()
-			return region, nil
-		}
-	}
-	if region != nil {
-		region.Close()
-	} else if s != nil {
-		_ = s.Close() // that fails only for a mapping or a file that is not open
-	}
-	return nil, err
-}
-
-// agreeOnRegion reports whether no member has had trouble.
-func (g *Group) agreeOnRegion(trouble error) (bool, error) {
-	troubled, err := allGatherRecords(g, trouble != nil)
-	first := slices.Index(troubled, true)
-	if err == nil && first == g.rank {
-		warnNotShared.Do(func() {
-			slog.Warn(fmt.Sprintf("dist: Shared returns ordinary memory, which is slower, because rank %d cannot share it: %v", g.ranks[first], trouble))
-		})
-	}
-	return err == nil && first < 0, err
-}
-
-var warnNotShared sync.Once
 
 // Data returns the elements, or nil after Close. They outlive the group and Finalize.
 func (s *SharedSlice[T]) Data() []T {

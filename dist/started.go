@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/job"
 )
 
 // A Work is a call that has been started. It runs on another goroutine, in the order
@@ -19,40 +20,27 @@ import (
 //
 // So that the call advances while the program computes, starting one raises a
 // GOMAXPROCS of 1 to 2.
-type Work struct {
-	call control.Call
-	run  func() error
-	done chan struct{}
-	err  error // set before done is closed
-}
+type Work struct{ core *job.Work }
 
 // Wait returns the call's result once it has one, and the same again after that. If
 // ctx ends first, Wait returns ctx's error and the call goes on: it still owns its
 // buffers, and Wait may be called again. Any goroutine may call Wait.
 func (w *Work) Wait(ctx context.Context) error {
-	if w == nil || w.done == nil {
+	if w == nil || w.core == nil {
 		return errors.New("dist: Wait was called on a Work that was never started; check the error of the call that returned it")
 	}
-	if err := w.await(ctx); err != nil {
-		return fmt.Errorf("dist: Wait gave up on %v, which goes on: %w", w.call, err)
+	if err := w.core.Await(ctx); err != nil {
+		return fmt.Errorf("dist: Wait gave up on %v, which goes on: %w", w.core.Call, err)
 	}
-	return w.err
+	return w.core.Err
 }
 
-// await returns nil once the call has ended, in whatever way.
-func (w *Work) await(ctx context.Context) error {
-	if ctx != nil {
-		select {
-		case <-w.done:
-		case <-ctx.Done():
-		}
+func (g *Group) start(ctx context.Context, c control.Call, invalid error, run func(context.Context) error) (*Work, error) {
+	w, err := g.inner().Start(ctx, c, invalid, run)
+	if err != nil {
+		return nil, err
 	}
-	select {
-	case <-w.done:
-		return nil
-	default:
-		return control.ContextError(ctx)
-	}
+	return &Work{w}, nil
 }
 
 // StartAllReduce starts [Group.AllReduce], and returns without waiting for any other
@@ -94,8 +82,4 @@ func (g *Group) StartExchange(ctx context.Context, transfers ...Transfer) (*Work
 	return g.start(ctx, control.Exchange, g.checkTransfers(transfers), func(ctx context.Context) error {
 		return g.Exchange(ctx, transfers...)
 	})
-}
-
-func (g *Group) checkWithShard(fullName string, full Buffer, shardName string, shard Buffer) error {
-	return firstError(g.checkShards(fullName, full, shardName, shard), checkOwnShard(full, shard, g.Rank()*shard.Len()))
 }

@@ -8,16 +8,18 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/job"
+	"github.com/lockstep/lockstep/internal/settings"
 )
 
 // NewGroup makes a group of the given ranks of g, in that order: with [3, 1], rank
 // 3 of g is rank 0 of the new group. All members of g call it with the same ranks,
 // also those that are left out.
 func (g *Group) NewGroup(ctx context.Context, ranks []int, opts ...Option) (*Group, error) {
-	s, invalid := g.childSettings(opts)
+	s, invalid := settings.ForGroup(g.inner().Settings, opts)
 	h := control.Header{Call: control.NewGroup, Digest: control.Digest(ranks)}
-	return g.makeGroup(ctx, h, firstError(invalid, g.checkRankList(ranks)), func() (*Group, error) {
-		return g.spawn(ranks, s, "")
+	return g.makeGroup(ctx, h, firstError(invalid, g.checkRankList(ranks)), func() (*job.Group, error) {
+		return g.core.NewGroup(ranks, s, "")
 	})
 }
 
@@ -26,9 +28,9 @@ func (g *Group) NewGroup(ctx context.Context, ranks []int, opts ...Option) (*Gro
 // a negative color joins none, and gets an empty group.
 func (g *Group) Split(ctx context.Context, color, key int, opts ...Option) (*Group, error) {
 	type choice struct{ color, key int }
-	s, invalid := g.childSettings(opts)
-	return g.makeGroup(ctx, control.Header{Call: control.Split}, invalid, func() (*Group, error) {
-		choices, err := allGatherRecords(g, choice{color, key})
+	s, invalid := settings.ForGroup(g.inner().Settings, opts)
+	return g.makeGroup(ctx, control.Header{Call: control.Split}, invalid, func() (*job.Group, error) {
+		choices, err := control.AllGatherValues(g.core.Engine, choice{color, key})
 		if err != nil {
 			return nil, err
 		}
@@ -39,27 +41,20 @@ func (g *Group) Split(ctx context.Context, color, key int, opts ...Option) (*Gro
 			}
 		}
 		slices.SortStableFunc(members, func(a, b int) int { return cmp.Compare(choices[a].key, choices[b].key) })
-		return g.spawn(members, s, "")
+		return g.core.NewGroup(members, s, "")
 	})
 }
 
-func (g *Group) makeGroup(ctx context.Context, h control.Header, invalid error, build func() (*Group, error)) (*Group, error) {
-	var child *Group
-	err := g.call(ctx, &h, firstError(invalid, g.checkRoomForGroup()), func() (err error) {
+func (g *Group) makeGroup(ctx context.Context, h control.Header, invalid error, build func() (*job.Group, error)) (*Group, error) {
+	child := g.inner().NoGroup() // what a non-member of g gets
+	err := g.inner().Call(ctx, &h, firstError(invalid, g.inner().CheckRoom()), func() (err error) {
 		child, err = build()
 		return err
 	})
-	if err == nil && child == nil { // outside g, and so outside its subgroups
-		child = &Group{job: g.job, rank: -1, label: "[]"}
+	if err != nil {
+		return nil, err
 	}
-	return child, err
-}
-
-func (g *Group) childSettings(opts []Option) (settings, error) {
-	if g == nil {
-		return settings{}, nil
-	}
-	return g.settings.forGroup(opts)
+	return &Group{core: child}, nil
 }
 
 func (g *Group) checkRankList(ranks []int) error {

@@ -12,9 +12,9 @@ import (
 
 	"github.com/lockstep/lockstep/dist"
 	"github.com/lockstep/lockstep/dist/cluster"
-	"github.com/lockstep/lockstep/internal/choices"
 	"github.com/lockstep/lockstep/internal/net/store"
 	"github.com/lockstep/lockstep/internal/proc"
+	"github.com/lockstep/lockstep/internal/settings"
 	"github.com/lockstep/lockstep/ncclbind"
 )
 
@@ -39,7 +39,7 @@ func doctor(args []string) int {
 
 func examine() []finding {
 	place, placeErr := cluster.Detect(os.Environ())
-	chosen, settingsErr := choices.Read([]dist.Option(nil))
+	chosen, settingsErr := settings.Read([]dist.Option(nil), settings.DefaultTimeout)
 	findings := []finding{
 		{topic: "host", detail: fmt.Sprintf("%s, %s/%s, %d CPUs", proc.Hostname(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())},
 		{"launcher", describeLauncher(place), placeErr, true},

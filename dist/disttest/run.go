@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/dist"
-	"github.com/lockstep/lockstep/internal/choices"
+	"github.com/lockstep/lockstep/internal/settings"
 	"github.com/lockstep/lockstep/ncclbind"
 )
 
@@ -37,20 +37,19 @@ const (
 func Run(t *testing.T, ranks int, body func(t *testing.T, world *dist.Group), opts ...dist.Option) {
 	t.Helper()
 	requireMain(t, "Run")
-	chosen, err := choices.Read(opts)
+	chosen, err := settings.Read(opts, defaultTimeout)
 	switch {
 	case err != nil:
 		t.Fatal("disttest:", err)
 	case ranks < 0:
 		t.Fatalf("disttest: Run was given %d ranks; give 1 or more, or 0 for the default", ranks)
-	case chosen.Placed:
+	case chosen.Placed():
 		t.Fatal("disttest: Run places the ranks itself; leave out WithRank and WithComm")
 	case body == nil:
 		t.Fatal("disttest: Run was given no body")
 	}
-	chosen.Timeout, chosen.InitTimeout = cmp.Or(chosen.Timeout, defaultTimeout), cmp.Or(chosen.InitTimeout, defaultTimeout)
 	opts = append(slices.Clip(opts), dist.WithTimeout(chosen.Timeout), dist.WithInitTimeout(chosen.InitTimeout))
-	current.run(t, request{Choices: chosen, ranks: ranks, body: body, opts: opts, call: countCall(t)})
+	current.run(t, request{Settings: chosen, ranks: ranks, body: body, opts: opts, call: countCall(t)})
 }
 
 func requireMain(t *testing.T, caller string) {
@@ -63,7 +62,7 @@ func requireMain(t *testing.T, caller string) {
 
 // A request is one call of Run.
 type request struct {
-	choices.Choices
+	settings.Settings
 	ranks int
 	body  func(t *testing.T, world *dist.Group)
 	opts  []dist.Option

@@ -13,8 +13,8 @@ import (
 
 	"github.com/lockstep/lockstep/dist"
 	"github.com/lockstep/lockstep/dist/cluster"
-	"github.com/lockstep/lockstep/internal/choices"
 	"github.com/lockstep/lockstep/internal/net/store"
+	"github.com/lockstep/lockstep/internal/settings"
 )
 
 // A Config describes this node's part of a job. The zero Config is one rank.
@@ -51,12 +51,12 @@ const (
 
 // complete checks c, and fills in the defaults and what opts and the variables say.
 func (c Config) complete(opts []dist.Option) (Config, error) {
-	chosen, err := choices.Read(opts)
+	chosen, err := settings.Read(opts, settings.DefaultTimeout)
 	if err != nil {
 		return c, err
 	}
 	c.ProcsPerNode, c.Nodes, c.Grace = cmp.Or(c.ProcsPerNode, 1), cmp.Or(c.Nodes, 1), cmp.Or(c.Grace, defaultGrace)
-	c.initTimeout, c.placed = cmp.Or(chosen.InitTimeout, 10*time.Minute), chosen.Placed
+	c.initTimeout, c.placed = chosen.InitTimeout, chosen.Placed()
 	c.MasterAddr, c.MasterPort = cmp.Or(chosen.MasterAddr, c.MasterAddr), cmp.Or(chosen.MasterPort, c.MasterPort)
 	c.InitMethod = strings.TrimSpace(cmp.Or(c.InitMethod, chosen.InitMethod))
 	if strings.EqualFold(c.InitMethod, envMethod) {

@@ -37,14 +37,19 @@ type Bootstrap interface {
 	// Collective reports whether Close waits for all ranks. If so, then during a panic
 	// Close only readies the launcher for the end of this process, and returns an error.
 	Collective() bool
-	// Abort ends all ranks of the job, if the library can.
+}
+
+// An Aborter is a Bootstrap whose library runs the job's processes: none exits before
+// the others have finalized, and it can end them all.
+type Aborter interface {
 	Abort(code int)
 }
 
 // A Place is where a rank is.
 type Place struct {
 	Rank, Size int
-	// Node differs between ranks that the library holds to be on different nodes.
+	// Node differs between ranks that the library holds to be on different nodes. It is
+	// -1 if the library does not know.
 	Node int
 }
 
@@ -77,8 +82,8 @@ type Channel uint8
 // The channels.
 const (
 	Messages    Channel = iota // the program's own
-	Consents                   // say that a long one has found its receiver
-	Rounds                     // the first round of a small group's call
+	ClearToSend                // say that a long one has found its receiver
+	Rounds                     // the messages of the engine's collectives
 	Collectives                // those of package pairwise
 	Channels                   // how many there are
 )

@@ -25,16 +25,16 @@ const (
 // WarnAfter is how long a call waits before it warns. Only tests change it.
 var WarnAfter = time.Minute
 
-// A suspicion is a loss that one Await does not believe yet. Its age is counted in
+// A suspectedLoss is a loss that one Await does not believe yet. Its age is counted in
 // checks, so that a time in which this process did not run is not held against a peer.
-type suspicion struct {
+type suspectedLoss struct {
 	loss     *Failure
 	lag, age time.Duration
 }
 
 // check returns the reason to stop waiting, or nil.
-func (m *Monitor) check(now time.Time, doubt *suspicion) *Failure {
-	m.table.Beat()
+func (m *Monitor) check(now time.Time, suspect *suspectedLoss) *Failure {
+	m.table.Heartbeat()
 	w, peers, collective := &m.wait, m.awaited(), m.Header.Call.Collective()
 	waited := now.Sub(w.since)
 	m.recorder.detail().waited = waited
@@ -48,16 +48,16 @@ func (m *Monitor) check(now time.Time, doubt *suspicion) *Failure {
 		} else {
 			m.table.Watch(waited, peers)
 		}
-		refusal, doubt.loss, doubt.lag = m.scan(peers)
+		refusal, suspect.loss, suspect.lag = m.scan(peers)
 	}
 	if f := m.table.Failure(); f != nil {
-		if m.doomedSince.IsZero() {
-			m.doomedSince = now
+		if m.failureSeenAt.IsZero() {
+			m.failureSeenAt = now
 		}
 		switch {
-		case f.Seq > m.seq && collective && now.Sub(m.doomedSince) <= finishGrace:
+		case f.Seq > m.seq && collective && now.Sub(m.failureSeenAt) <= finishGrace:
 		case f.Kind == Lost:
-			doubt.loss, doubt.lag = f, leastLag
+			suspect.loss, suspect.lag = f, leastLag
 		default:
 			return f
 		}
@@ -65,10 +65,13 @@ func (m *Monitor) check(now time.Time, doubt *suspicion) *Failure {
 	if refusal != nil {
 		return refusal
 	}
-	if doubt.loss == nil {
-		doubt.age = 0
-	} else if doubt.age += checkEvery; doubt.age > doubt.lag {
-		return doubt.loss
+	if suspect.loss == nil {
+		suspect.age = 0
+	} else {
+		suspect.age += checkEvery
+	}
+	if suspect.age > suspect.lag {
+		return suspect.loss
 	}
 
 	switch err := ContextError(m.ctx); {
@@ -77,8 +80,8 @@ func (m *Monitor) check(now time.Time, doubt *suspicion) *Failure {
 	case err != nil && !errors.Is(err, context.DeadlineExceeded):
 		return &Failure{Kind: Canceled, cause: err, Text: fmt.Sprintf("dist: %s was given up by %s: %v", m.call(), m.self(), err)}
 	case err != nil, waited >= m.cfg.Timeout && !untimed(m.ctx):
-		if doubt.loss != nil && !doubt.loss.unsure {
-			return doubt.loss
+		if suspect.loss != nil && !suspect.loss.unsure {
+			return suspect.loss
 		}
 		return m.timedOut(now, err != nil)
 	case waited >= WarnAfter && !w.warned:
@@ -109,8 +112,8 @@ func (m *Monitor) scan(peers []int) (refusal, loss *Failure, lag time.Duration) 
 				return f, nil, 0
 			}
 		}
-		if !collective && s.Balked != "" && s.Presence == Present {
-			loss, lag = m.absentAfter(member, s.Balked), retryWithin
+		if !collective && s.BadMessage != "" && s.Presence == Present {
+			loss, lag = m.absentAfter(member, s.BadMessage), retryWithin
 			loss.unsure = true
 		}
 		done := collective && s.Position >= finished(m.seq)
@@ -149,7 +152,7 @@ func (m *Monitor) lost(member int, s *Status) *Failure {
 	}
 	ranks := m.cfg.world(member)
 	return &Failure{
-		Kind: Lost, Ranks: ranks, unsure: s.stranger(),
+		Kind: Lost, Ranks: ranks, unsure: s.lacksGroup(),
 		Text: fmt.Sprintf("dist: %s cannot complete: %s %s", m.call(), m.cfg.locate(ranks), how),
 	}
 }
@@ -157,7 +160,7 @@ func (m *Monitor) lost(member int, s *Status) *Failure {
 // timedOut returns the failure of a call that is past its deadline, or nil while it
 // is still finding out who is missing.
 func (m *Monitor) timedOut(now time.Time, byContext bool) *Failure {
-	a := m.attendance(now)
+	a := m.findStragglers(now)
 	if a == nil {
 		return nil
 	}
@@ -183,11 +186,11 @@ func (m *Monitor) warn(now time.Time) {
 		w.warned = true
 		return
 	}
-	a := m.attendance(now)
+	a := m.findStragglers(now)
 	if a == nil {
 		return
 	}
-	w.warned, w.roll = true, roll{}
+	w.warned, w.query = true, query{}
 	missing, who := a.blame(&m.cfg)
 	// The ranks of a host that share no memory leave it to the first that waits.
 	if m.cfg.Hosts != nil && slices.ContainsFunc(a.waiting, func(member int) bool {

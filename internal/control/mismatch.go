@@ -1,11 +1,13 @@
 package control
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/lockstep/lockstep/internal/elem"
+	"github.com/lockstep/lockstep/internal/proc/poll"
 )
 
 const sameCalls = "all members must make the same calls in the same order"
@@ -52,7 +54,7 @@ func (m *Monitor) Mismatch(headers []Header) error {
 
 // refusalAmong returns the failure that follows if a member's header is ahead because
 // it refused the current call.
-func (m *Monitor) refusalAmong(headers []Header) *Failure {
+func (m *Monitor) refusalAmong(headers []Header) (refusal *Failure) {
 	var ahead []int
 	for member, h := range headers {
 		if int32(h.Seq-m.Header.Seq) > 0 && len(ahead) < 4 {
@@ -60,19 +62,17 @@ func (m *Monitor) refusalAmong(headers []Header) *Failure {
 		}
 	}
 	m.table.Ask(ahead)
-	for start := time.Now(); ; time.Sleep(time.Millisecond) {
+	start := time.Now()
+	poll.For(queryWindow, func() bool {
 		answered := true
 		for _, member := range ahead {
 			s := m.table.Status(member)
-			if f := m.refusedBy(member, s.Refusal); f != nil {
-				return f
-			}
+			refusal = cmp.Or(refusal, m.refusedBy(member, s.Refusal))
 			answered = answered && (s.Age <= time.Since(start) || s.Presence != Present)
 		}
-		if answered || time.Since(start) > rollWindow {
-			return nil
-		}
-	}
+		return answered || refusal != nil
+	})
+	return refusal
 }
 
 // refusedBy returns the failure that follows if r covers the current call.

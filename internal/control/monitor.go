@@ -23,25 +23,25 @@ type Monitor struct {
 	// Header describes the current call.
 	Header Header
 
-	cfg      Config
-	table    StatusTable
-	signals  Signals
-	seq      uint64 // the number of the latest collective
-	refusal  Refusal
-	balked   bool // the table says so
-	careful  bool // Begin and End must take their slow paths: the member has failed or balked, or is traced
-	failed   error
-	observer Observer // may be nil
-	tracer   Tracer   // nil unless calls are traced
+	cfg        Config
+	table      StatusTable
+	signals    Signals
+	seq        uint64 // the number of the latest collective
+	refusal    Refusal
+	badMessage bool // the table says so
+	slowPath   bool // Begin and End must take their slow paths: the member has failed or badMessage, or is traced
+	failed     error
+	observer   Observer // may be nil
+	tracer     Tracer   // nil unless calls are traced
 
-	others      []int // the members but this one
-	ctx         context.Context
-	peers       []int // of the latest Await
-	waited      bool  // the current call has, as wait says
-	wait        wait
-	doomedSince time.Time // when a waiter first saw a failure on the table
-	interrupted atomic.Bool
-	failure     *Failure // the one behind failed
+	others        []int // the members but this one
+	ctx           context.Context
+	peers         []int // of the latest Await
+	waited        bool  // the current call has, as wait says
+	wait          wait
+	failureSeenAt time.Time // when a waiter first saw a failure on the table
+	interrupted   atomic.Bool
+	failure       *Failure // the one behind failed
 
 	recorder recorder
 }
@@ -51,7 +51,7 @@ type wait struct {
 	since, checkedAt, scannedAt time.Time
 	singleProc                  bool
 	warning, warned             bool
-	roll                        roll
+	query                       query
 }
 
 // NewMonitor returns the monitor of a group that has made no call yet.
@@ -65,7 +65,7 @@ func NewMonitor(cfg Config, table StatusTable) *Monitor {
 	m.observer, _ = table.(Observer)
 	if m.observer != nil {
 		m.tracer = m.observer.Observe(m)
-		m.careful = m.tracer != nil
+		m.slowPath = m.tracer != nil
 	}
 	return m
 }
@@ -95,8 +95,8 @@ func (m *Monitor) Begin(ctx context.Context, h *Header, invalid error) error {
 	}
 	m.Header.Seq = uint32(m.seq)
 	m.recorder.note(h, m.seq)
-	if invalid != nil || m.careful || m.signals.Trouble.Load() != 0 || m.interrupted.Load() || ctx == nil || ctx.Err() != nil {
-		if err := m.objection(ctx, invalid); err != nil {
+	if invalid != nil || m.slowPath || m.signals.Failed.Load() != 0 || m.interrupted.Load() || ctx == nil || ctx.Err() != nil {
+		if err := m.checkBegin(ctx, invalid); err != nil {
 			m.recorder.detail().failed = true
 			return err
 		}
@@ -105,8 +105,8 @@ func (m *Monitor) Begin(ctx context.Context, h *Header, invalid error) error {
 	return nil
 }
 
-// objection returns the reason why a call cannot begin, if there is one.
-func (m *Monitor) objection(ctx context.Context, invalid error) error {
+// checkBegin returns the reason why a call cannot begin, if there is one.
+func (m *Monitor) checkBegin(ctx context.Context, invalid error) error {
 	if m.tracer != nil {
 		m.tracer.Begin(m.Header, m.seq, m.recorder.detail().site())
 	}
@@ -116,7 +116,7 @@ func (m *Monitor) objection(ctx context.Context, invalid error) error {
 	if m.interrupted.Load() {
 		return m.fail(m.cutShort())
 	}
-	m.balk(invalid)
+	m.noteBadMessage(invalid)
 	if reason := cmp.Or(invalid, ContextError(ctx)); reason != nil {
 		return m.refuse(reason)
 	}
@@ -129,14 +129,14 @@ func (m *Monitor) objection(ctx context.Context, invalid error) error {
 // End finishes the current call, whether or not it succeeded.
 func (m *Monitor) End() {
 	m.ctx = nil
-	if m.careful {
-		m.endCarefully()
+	if m.slowPath {
+		m.endSlowly()
 		return
 	}
 	*m.signals.Position = 2 * m.seq // finished, spelled out to keep End small enough to inline
 }
 
-func (m *Monitor) endCarefully() {
+func (m *Monitor) endSlowly() {
 	if m.failed == nil {
 		m.advance(finished(m.seq))
 	}
@@ -158,17 +158,17 @@ func (m *Monitor) refuse(reason error) error {
 	return fmt.Errorf("dist: %v on group %s, rank %d: %w", m.Header.Call, m.cfg.Label, m.cfg.Ranks[m.cfg.Member], reason)
 }
 
-// balk shows whether this member's latest call was a message that could not be sent or
+// noteBadMessage shows whether this member's latest call was a message that could not be sent or
 // received. Its peer would otherwise wait until the deadline.
-func (m *Monitor) balk(invalid error) {
-	was := m.balked
-	m.balked = invalid != nil && !m.Header.Call.Collective()
-	if m.balked {
-		m.table.Balk(fmt.Sprintf("%v: %v", m.Header.Call, invalid))
+func (m *Monitor) noteBadMessage(invalid error) {
+	was := m.badMessage
+	m.badMessage = invalid != nil && !m.Header.Call.Collective()
+	if m.badMessage {
+		m.table.RefuseMessage(fmt.Sprintf("%v: %v", m.Header.Call, invalid))
 	} else if was {
-		m.table.Balk("")
+		m.table.RefuseMessage("")
 	}
-	m.careful = m.balked || m.tracer != nil
+	m.slowPath = m.badMessage || m.tracer != nil
 }
 
 // Failed reports whether any member has made the group unusable.
@@ -193,7 +193,7 @@ func (m *Monitor) fail(f *Failure) error {
 
 // adopt makes f the reason why this member cannot use the group.
 func (m *Monitor) adopt(f *Failure) error {
-	m.failure, m.failed, m.careful = f, f.err(), true
+	m.failure, m.failed, m.slowPath = f, f.err(), true
 	m.recorder.detail().failed = true
 	if m.observer != nil {
 		m.observer.Failed(f)

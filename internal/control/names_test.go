@@ -28,6 +28,6 @@ func TestEveryCallHasItsName(t *testing.T) {
 func TestSizesOnTheWire(t *testing.T) {
 	require.EqualValues(t, HeaderSize, unsafe.Sizeof(Header{}))
 	require.EqualValues(t, MessageSize, unsafe.Sizeof(Message{}))
-	require.Zero(t, unsafe.Sizeof(seat{})%128)
+	require.Zero(t, unsafe.Sizeof(entry{})%128)
 	require.Zero(t, unsafe.Sizeof(tableHead{})%128)
 }

@@ -15,11 +15,11 @@ import (
 // Go's atomics are sequentially consistent, so each plain write below is visible
 // to whoever sees the atomic store that follows it.
 type NodeTable struct {
-	head   *tableHead
-	seats  []seat
-	mine   *seat
-	seatOf []int // by member; -1 for those on other nodes
-	seated func(seat int) bool
+	head    *tableHead
+	entries []entry
+	mine    *entry
+	entryOf []int // by member; -1 for those on other nodes
+	alive   func(entry int) bool
 }
 
 // The states of the failure record.
@@ -30,13 +30,13 @@ const (
 )
 
 type tableHead struct {
-	state  atomic.Uint32
-	spoken atomic.Uint32
-	kind   FailureKind
-	wordsN uint32
-	textN  uint32
-	ended  atomic.Uint32
-	seq    uint64
+	state         atomic.Uint32
+	reportClaimed atomic.Uint32
+	kind          FailureKind
+	wordsN        uint32
+	textN         uint32
+	ended         atomic.Uint32
+	seq           uint64
 
 	warnedOf atomic.Uint64 // the latest collective
 	warnedAt atomic.Int64  // for other calls
@@ -47,49 +47,49 @@ type tableHead struct {
 // MaxRanks is the size of the largest job.
 const MaxRanks = 1 << 18
 
-// A seat is one member's entry. Its size keeps seats on separate cache lines.
-type seat struct {
+// An entry is one member's entry. Its size keeps entries on separate cache lines.
+type entry struct {
 	position    uint64
-	beat        atomic.Int64
+	heartbeat   atomic.Int64
 	first, last atomic.Uint64
 	left        atomic.Uint32
 	reasonN     uint32
 	reason      [472]byte
-	balkedN     atomic.Uint32
-	balked      [252]byte
+	badMessageN atomic.Uint32
+	badMessage  [252]byte
 }
 
-func (s *seat) silence() time.Duration {
-	if beat := s.beat.Load(); beat != 0 {
-		return time.Duration(nodeClock() - beat)
+func (s *entry) silence() time.Duration {
+	if heartbeat := s.heartbeat.Load(); heartbeat != 0 {
+		return time.Duration(nodeClock() - heartbeat)
 	}
 	return math.MaxInt64
 }
 
-// NodeTableSize returns the bytes that a table with the given seats needs.
-func NodeTableSize(seats int) int {
-	return int(unsafe.Sizeof(tableHead{})) + seats*int(unsafe.Sizeof(seat{}))
+// NodeTableSize returns the bytes that a table with the given entries needs.
+func NodeTableSize(entries int) int {
+	return int(unsafe.Sizeof(tableHead{})) + entries*int(unsafe.Sizeof(entry{}))
 }
 
 // NewNodeTable lays a table over mem, which starts as zeros. local lists the
-// members on this node, in the order of their seats; seated reports whether the
-// process in a seat still holds it.
-func NewNodeTable(mem []byte, member, size int, local []int, seated func(seat int) bool) *NodeTable {
+// members on this node, in the order of their entries; alive reports whether the
+// process in an entry still holds it.
+func NewNodeTable(mem []byte, member, size int, local []int, alive func(entry int) bool) *NodeTable {
 	// The memory is aligned and holds no pointers, and the slice is long enough.
 	base := unsafe.Pointer(unsafe.SliceData(mem[:NodeTableSize(len(local))]))
 	b := &NodeTable{
-		head:   (*tableHead)(base),
-		seats:  unsafe.Slice((*seat)(unsafe.Add(base, unsafe.Sizeof(tableHead{}))), len(local)),
-		seatOf: make([]int, size),
-		seated: seated,
+		head:    (*tableHead)(base),
+		entries: unsafe.Slice((*entry)(unsafe.Add(base, unsafe.Sizeof(tableHead{}))), len(local)),
+		entryOf: make([]int, size),
+		alive:   alive,
 	}
-	for i := range b.seatOf {
-		b.seatOf[i] = -1
+	for i := range b.entryOf {
+		b.entryOf[i] = -1
 	}
 	for i, m := range local {
-		b.seatOf[m] = i
+		b.entryOf[m] = i
 	}
-	b.mine = &b.seats[b.seatOf[member]]
+	b.mine = &b.entries[b.entryOf[member]]
 	return b
 }
 
@@ -113,23 +113,25 @@ func (b *NodeTable) Refuse(r Refusal) {
 	b.mine.last.Store(r.Last)
 }
 
-// Balk implements StatusTable.
-func (b *NodeTable) Balk(reason string) { b.mine.balkedN.Store(uint32(copy(b.mine.balked[:], reason))) }
+// RefuseMessage implements StatusTable.
+func (b *NodeTable) RefuseMessage(reason string) {
+	b.mine.badMessageN.Store(uint32(copy(b.mine.badMessage[:], reason)))
+}
 
-// Beat implements StatusTable.
-func (b *NodeTable) Beat() { b.mine.beat.Store(nodeClock()) }
+// Heartbeat implements StatusTable.
+func (b *NodeTable) Heartbeat() { b.mine.heartbeat.Store(nodeClock()) }
 
 // Leave implements StatusTable.
 func (b *NodeTable) Leave() { b.mine.left.Store(1) }
 
 // Status implements StatusTable.
 func (b *NodeTable) Status(member int) Status {
-	i := b.seatOf[member]
+	i := b.entryOf[member]
 	if i < 0 {
 		return Status{}
 	}
 	// Presence first: what a member published before it went is then final.
-	s, status := &b.seats[i], Status{Presence: Present, Final: true}
+	s, status := &b.entries[i], Status{Presence: Present, Final: true}
 	if !b.Attached(member) {
 		status.Presence = Gone
 	}
@@ -141,15 +143,15 @@ func (b *NodeTable) Status(member int) Status {
 	if last := s.last.Load(); last != 0 {
 		status.Refusal = Refusal{s.first.Load(), last, string(s.reason[:min(int(s.reasonN), len(s.reason))])}
 	}
-	status.Balked = string(s.balked[:min(int(s.balkedN.Load()), len(s.balked))])
+	status.BadMessage = string(s.badMessage[:min(int(s.badMessageN.Load()), len(s.badMessage))])
 	return status
 }
 
-// Seats returns the number of members that the table reaches.
-func (b *NodeTable) Seats() int { return len(b.seats) }
+// Entries returns the number of members that the table reaches.
+func (b *NodeTable) Entries() int { return len(b.entries) }
 
-// Reaches reports whether member has a seat.
-func (b *NodeTable) Reaches(member int) bool { return b.seatOf[member] >= 0 }
+// Reaches reports whether member has an entry.
+func (b *NodeTable) Reaches(member int) bool { return b.entryOf[member] >= 0 }
 
 // Own returns this member's position and silence, to any goroutine. The position is
 // read as it is written: see Signals.
@@ -178,8 +180,8 @@ func (b *NodeTable) Warn(seq uint64) bool {
 // Attached reports whether member may still hold the table. One that has left
 // does until it closes its segment or ends.
 func (b *NodeTable) Attached(member int) bool {
-	i := b.seatOf[member]
-	return i < 0 || &b.seats[i] == b.mine || b.seated(i)
+	i := b.entryOf[member]
+	return i < 0 || &b.entries[i] == b.mine || b.alive(i)
 }
 
 // Post implements StatusTable.
@@ -212,9 +214,9 @@ func (b *NodeTable) Failure() *Failure {
 	return f
 }
 
-// SpeakFirst returns true to the first member of the node that calls it. It
+// ClaimReport returns true to the first member of the node that calls it. It
 // keeps one error that ends the job from being printed by every rank.
-func (b *NodeTable) SpeakFirst() bool { return b.head.spoken.CompareAndSwap(0, 1) }
+func (b *NodeTable) ClaimReport() bool { return b.head.reportClaimed.CompareAndSwap(0, 1) }
 
 // End tells the members on this node that the job is over, and which world rank has
 // printed its error.

@@ -30,12 +30,12 @@ const recorded = 8
 // while it changes can be garbled but not unsafe.
 type recorder struct {
 	calls   uint64
-	entries [recorded]entry
+	entries [recorded]callRecord
 	details [recorded]detail
 }
 
-// An entry is what every call leaves.
-type entry struct {
+// A callRecord is what every call leaves.
+type callRecord struct {
 	header Header
 	seq    uint64
 }

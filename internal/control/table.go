@@ -32,11 +32,11 @@ type Refusal struct {
 
 // A Status is what a table knows of one member.
 type Status struct {
-	Presence Presence
-	Position Position
-	Silence  time.Duration // since it last showed that it is waiting
-	Refusal  Refusal       // its latest
-	Balked   string        // the error of its latest call, if that was a message with a bad argument
+	Presence   Presence
+	Position   Position
+	Silence    time.Duration // since it last showed that it is waiting
+	Refusal    Refusal       // its latest
+	BadMessage string        // the error of its latest call, if that was a message with a bad argument
 
 	// Age is how long ago the member itself said all this. It is zero in shared memory.
 	Age time.Duration
@@ -50,9 +50,9 @@ type Status struct {
 // was last heard of.
 func (s *Status) Waits() bool { return s.Presence == Present && s.Silence < frozenAfter }
 
-// stranger reports whether the member does not know the group. It has closed it long
+// lacksGroup reports whether the member does not know the group. It has closed it long
 // ago, or is still making it.
-func (s *Status) stranger() bool { return s.Presence == Left && !s.Final }
+func (s *Status) lacksGroup() bool { return s.Presence == Left && !s.Final }
 
 // Signals are the words of a table that every call touches.
 type Signals struct {
@@ -60,8 +60,8 @@ type Signals struct {
 	// twice in every call: an aligned word is written whole, it publishes no other
 	// data, and whoever needs its last value has first seen the member leave or end.
 	Position *uint64
-	// Trouble is not zero if Failure may return one.
-	Trouble *atomic.Uint32
+	// Failed is not zero if Failure may return one.
+	Failed *atomic.Uint32
 }
 
 // A StatusTable carries control among the members of one group. Members are named by
@@ -71,10 +71,10 @@ type StatusTable interface {
 	Signals() Signals
 	// Refuse publishes this member's latest refusal.
 	Refuse(Refusal)
-	// Balk publishes what Status gives as Balked.
-	Balk(reason string)
-	// Beat shows that this member is running, and waits in a call.
-	Beat()
+	// RefuseMessage publishes what Status gives as BadMessage.
+	RefuseMessage(reason string)
+	// Heartbeat shows that this member is running, and waits in a call.
+	Heartbeat()
 	// Leave says that this member will make no more calls.
 	Leave()
 	// Status returns what is known of another member.

@@ -40,8 +40,8 @@ func (m *Monitor) Await(ready func() bool, sleeper Sleeper, peers []int) error {
 	if ready() {
 		return nil
 	}
-	patience, sharedAt := sleeper.PollFor(), time.Duration(0)
-	for turn := 0; turn < quickTurns && patience > 0; turn++ {
+	pollFor, sharedAt := sleeper.PollFor(), time.Duration(0)
+	for turn := 0; turn < quickTurns && pollFor > 0; turn++ {
 		poll.Yield()
 		if ready() {
 			return nil
@@ -50,10 +50,10 @@ func (m *Monitor) Await(ready func() bool, sleeper Sleeper, peers []int) error {
 	start, w := time.Now(), &m.wait
 	if !m.waited {
 		m.waited, *w = true, wait{since: start, checkedAt: start, singleProc: runtime.GOMAXPROCS(0) == 1}
-		m.table.Beat()
+		m.table.Heartbeat()
 	}
-	var doubt suspicion
-	var naps napper
+	var suspect suspectedLoss
+	var pacer pollPacer
 	_, polled := sleeper.(Poll)
 	for !ready() {
 		waited := time.Since(start)
@@ -61,23 +61,23 @@ func (m *Monitor) Await(ready func() bool, sleeper Sleeper, peers []int) error {
 		if now.Sub(w.checkedAt) >= checkEvery {
 			w.checkedAt = now
 			progress.Advance() // even a finished blocking send may still be queued in MPI
-			if f := m.check(now, &doubt); f != nil {
+			if f := m.check(now, &suspect); f != nil {
 				if ready() { // a peer may have done its part just before it failed
 					return nil
 				}
 				return m.fail(f)
 			}
 		}
-		nap := checkEvery - now.Sub(w.checkedAt)
+		pause := checkEvery - now.Sub(w.checkedAt)
 		if progress.Outstanding() {
 			progress.Advance()
-			nap = progressEvery
+			pause = progressEvery
 		}
-		if waited >= patience {
+		if waited >= pollFor {
 			if polled {
-				nap = min(nap, naps.next(waited-patience))
+				pause = min(pause, pacer.next(waited-pollFor))
 			}
-			sleeper.Sleep(nap)
+			sleeper.Sleep(pause)
 			continue
 		}
 		if w.singleProc || waited-sharedAt >= shareEvery {

@@ -9,7 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
+	"github.com/lockstep/lockstep/internal/proc/poll"
 	"github.com/lockstep/lockstep/ncclbind"
 )
 
@@ -25,10 +27,10 @@ const (
 // A GPU is this rank's device, for the length of a job. It is opened at first use. Any
 // number of goroutines may use it.
 type GPU struct {
-	localRank int
+	Options
 
-	// Whatever may block in a library runs as a chore, until ctx ends.
-	chores atomic.Int32
+	// Whatever may block in a library runs as a task, until ctx ends.
+	tasks  atomic.Int32
 	ctx    context.Context
 	cancel context.CancelFunc
 
@@ -39,19 +41,28 @@ type GPU struct {
 	defaults []string // the variables to unset
 }
 
-// NewGPU returns the GPU of a local rank. It loads nothing.
-func NewGPU(localRank int) *GPU {
-	g := &GPU{localRank: localRank}
+// Options say how a job uses its GPU.
+type Options struct {
+	LocalRank      int
+	Attempts       int // to make a communicator
+	Verbose        bool
+	Oversubscribed bool   // ranks outnumber CPUs
+	OnStaging      func() // is called whenever device memory goes through the host
+}
+
+// New returns the GPU of a local rank. It loads nothing.
+func New(o Options) *GPU {
+	g := &GPU{Options: o}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	return g
 }
 
 // Prepare sets the defaults of NCCL's variables, until Close.
-func (g *GPU) Prepare(verbose bool) {
+func (g *GPU) Prepare() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !g.prepared && !g.closed {
-		g.prepared, g.defaults = true, setDefaults(verbose)
+		g.prepared, g.defaults = true, setDefaults(g.Verbose)
 	}
 }
 
@@ -62,7 +73,7 @@ func (g *GPU) open() (_ *ncclbind.Device, err error) {
 	case g.closed:
 		return nil, errors.New("the job has ended")
 	case g.device == nil:
-		g.device, err = ncclbind.OpenDevice(max(Index(g.localRank), 0))
+		g.device, err = ncclbind.OpenDevice(max(Index(g.LocalRank), 0))
 	}
 	return g.device, err
 }
@@ -88,32 +99,18 @@ func wrap[T elem.Element](d *ncclbind.Device, b elem.Buffer) (ncclbind.Buffer[T]
 	return ncclbind.Wrap[T](d, elem.Address(b), elem.SizeOf(b)/elem.TypeOf[T]().Size())
 }
 
-// chore runs work in a goroutine, and closes the channel after it.
-func (g *GPU) chore(work func()) <-chan struct{} {
-	done := make(chan struct{})
-	g.chores.Add(1)
-	go func() {
-		defer close(done)
-		defer g.chores.Add(-1)
-		work()
-	}()
-	return done
+// start runs work as a task that Close waits for.
+func (g *GPU) start(work func() error) *control.Task {
+	g.tasks.Add(1)
+	return control.Go(func() error {
+		defer g.tasks.Add(-1)
+		return work()
+	})
 }
 
-// idleWithin reports whether all chores end in time.
+// idleWithin reports whether all tasks end in time.
 func (g *GPU) idleWithin(limit time.Duration) bool {
-	for start := time.Now(); g.chores.Load() > 0 && time.Since(start) < limit; {
-		time.Sleep(time.Millisecond)
-	}
-	return g.chores.Load() == 0
-}
-
-// awaitAbort waits for a chore that has nothing left to do but abort.
-func awaitAbort(done <-chan struct{}) {
-	select {
-	case <-done:
-	case <-time.After(abortGrace):
-	}
+	return poll.For(limit, func() bool { return g.tasks.Load() == 0 })
 }
 
 // Close restores the environment and gives up the device. All queues must be closed.

@@ -1,12 +1,10 @@
 package gpu
 
 import (
-	"errors"
 	"fmt"
 	"hash/crc64"
 	"os"
 
-	"github.com/lockstep/lockstep/internal/mem/record"
 	"github.com/lockstep/lockstep/ncclbind"
 )
 
@@ -43,80 +41,52 @@ func Probe() (detail string, err error) {
 		version/10000, version/100%100, version%100, driver/1000, driver/10%100, n, first.Name), nil
 }
 
-// A Info is what a rank tells the others of its GPU. It holds no pointers.
+// An Info is what a rank tells the others of its GPU. It holds no pointers.
 type Info struct {
-	Filled          bool // false on a rank that did not look
 	LocalRank, GPUs int32
-	UUID            [16]byte
-	// Ranks with different values of NCCL_HOSTID are on different hosts in NCCL's
-	// eyes, and so may share a GPU.
-	HostID  uint64
-	Trouble [400]byte
+	Key
 }
 
-// Describe looks at this rank's GPU, and takes none of its memory. The error is the
-// info's Trouble.
+// A Key is equal on ranks that NCCL takes to share a GPU.
+type Key struct {
+	UUID   [16]byte
+	HostID uint64 // ranks with different values of NCCL_HOSTID are on different hosts to NCCL
+}
+
+// Describe looks at this rank's GPU, and takes none of its memory. An error means that
+// the rank cannot use NCCL.
 func Describe(localRank int) (Info, error) {
-	c := Info{Filled: true, LocalRank: int32(localRank)}
-	err := c.fill()
-	if err != nil {
-		copy(c.Trouble[:], err.Error())
-	}
-	return c, err
-}
-
-func (c *Info) fill() error {
 	n, err := ncclbind.DeviceCount()
 	if err != nil {
-		return err
+		return Info{}, err
 	}
-	c.GPUs = int32(n)
 	if _, err := ncclbind.Version(); err != nil {
-		return err
+		return Info{}, err
 	}
-	info, err := ncclbind.DescribeDevice(c.Index())
-	c.UUID = info.UUID
-	c.HostID = crc64.Checksum([]byte(os.Getenv("NCCL_HOSTID")), crc64.MakeTable(crc64.ISO))
-	return err
+	device, err := ncclbind.DescribeDevice(localRank % n)
+	hostID := crc64.Checksum([]byte(os.Getenv("NCCL_HOSTID")), crc64.MakeTable(crc64.ISO))
+	return Info{int32(localRank), int32(n), Key{device.UUID, hostID}}, err
 }
 
-// Index returns the index of the rank's GPU, if it has any.
-func (c *Info) Index() int { return int(c.LocalRank % c.GPUs) }
-
-// Lack returns what keeps the rank from using NCCL at all, or nil.
-func (c *Info) Lack() error {
-	switch {
-	case !c.Filled:
-		return errors.New("it was given another backend")
-	case c.Trouble[0] != 0:
-		return errors.New(record.Text(c.Trouble[:]))
-	}
-	return nil
-}
-
-// Clash returns an error unless each member has a GPU of its own. None may have a Lack.
-// ranks are the members' world ranks, and hosts go by world rank.
+// Clash returns an error unless each member has a GPU of its own. ranks
+// are the members' world ranks, and hosts go by world rank.
 func Clash(infos []Info, ranks []int, hosts []string) error {
-	type seat struct {
-		uuid   [16]byte
-		hostID uint64
-	}
-	taken := map[seat]int{}
+	taken := map[Key]int{}
 	for i := range infos {
 		c, host := &infos[i], hosts[ranks[i]]
 		remedy := "start at most one rank for each GPU, or use a backend for host memory"
 		if c.GPUs == 1 {
 			remedy = "give each rank its own in CUDA_VISIBLE_DEVICES, or " + remedy
 		}
-		if first, shared := taken[seat{c.UUID, c.HostID}]; shared {
+		if first, shared := taken[c.Key]; shared {
 			return fmt.Errorf("ranks %d and %d on %s would share cuda:%d (GPU-%x-%x-%x-%x-%x), of the %d that rank %d sees, and NCCL needs a GPU for each; %s",
-				ranks[first], ranks[i], host, c.Index(), c.UUID[:4], c.UUID[4:6], c.UUID[6:8], c.UUID[8:10], c.UUID[10:], c.GPUs, ranks[i], remedy)
+				ranks[first], ranks[i], host, c.LocalRank%c.GPUs, c.UUID[:4], c.UUID[4:6], c.UUID[6:8], c.UUID[8:10], c.UUID[10:], c.GPUs, ranks[i], remedy)
 		}
 		if c.GPUs > 1 && c.LocalRank >= c.GPUs {
 			return fmt.Errorf("rank %d on %s has local rank %d, but there is no cuda:%[3]d among the %d GPUs that it sees; %s",
 				ranks[i], host, c.LocalRank, c.GPUs, remedy)
 		}
-		taken[seat{c.UUID, c.HostID}] = i
+		taken[c.Key] = i
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
+	"github.com/lockstep/lockstep/internal/engine"
 	"github.com/lockstep/lockstep/ncclbind"
 )
 
@@ -16,6 +17,8 @@ import (
 type Queue struct {
 	gpu     *GPU
 	monitor *control.Monitor
+	host    *engine.Engine
+	onNCCL  bool // otherwise all device memory is staged
 	sleeper control.Sleeper
 
 	// The first use makes these.
@@ -28,14 +31,14 @@ type Queue struct {
 	// The state of a wait, kept here so that it allocates nothing.
 	poll     func() bool
 	launched bool
-	trouble  error
+	failure  error
 }
 
-// NewQueue returns the queue of a group. crowded says that ranks outnumber CPUs.
-func NewQueue(gpu *GPU, monitor *control.Monitor, crowded bool) *Queue {
+// NewQueue returns the queue of a group.
+func NewQueue(gpu *GPU, monitor *control.Monitor, host *engine.Engine, onNCCL bool) *Queue {
 	// A nap would add a millisecond to a call, so poll as long as any is likely to take.
-	q := &Queue{gpu: gpu, monitor: monitor, sleeper: control.Poll(time.Second)}
-	if crowded {
+	q := &Queue{gpu: gpu, monitor: monitor, host: host, onNCCL: onNCCL, sleeper: control.Poll(time.Second)}
+	if gpu.Oversubscribed {
 		q.sleeper = control.Poll(10 * time.Millisecond)
 	}
 	q.poll = q.finished
@@ -69,12 +72,12 @@ func (q *Queue) fail(err error) error {
 	return q.monitor.Fail(err)
 }
 
-// Follow makes the queue's later work follow what is now on the buffers' streams.
-func (q *Queue) Follow(bufs ...elem.Buffer) error {
+// follow makes the queue's later work follow what is now on the buffers' streams.
+func (q *Queue) follow(bufs ...elem.Buffer) error {
 	followed, previous := false, uintptr(0)
 	for _, b := range bufs {
 		if stream := elem.Stream(b); elem.NeedsCUDA(b) && b.Len() > 0 && (!followed || stream != previous) {
-			if err := q.follow(stream); err != nil {
+			if err := q.followStream(stream); err != nil {
 				return q.fail(err)
 			}
 			followed, previous = true, stream
@@ -83,7 +86,7 @@ func (q *Queue) Follow(bufs ...elem.Buffer) error {
 	return nil
 }
 
-func (q *Queue) follow(handle uintptr) error {
+func (q *Queue) followStream(handle uintptr) error {
 	if err := q.open(); err != nil {
 		return err
 	}
@@ -104,12 +107,12 @@ func (q *Queue) follow(handle uintptr) error {
 	return q.stream.WaitEvent(q.event)
 }
 
-// Wait waits until the queue's work is complete. peers is as for control.Monitor.Await.
-func (q *Queue) Wait(peers []int) error {
+// wait waits until the queue's work is complete. peers is as for control.Monitor.Await.
+func (q *Queue) wait(peers []int) error {
 	if q.device == nil {
 		return nil
 	}
-	q.launched, q.trouble = q.comm == nil, nil
+	q.launched, q.failure = q.comm == nil, nil
 	var err error
 	if len(peers) > 1 {
 		err = q.awaitSeveral(peers)
@@ -119,7 +122,7 @@ func (q *Queue) Wait(peers []int) error {
 	if err != nil {
 		return err
 	}
-	return q.fail(q.trouble)
+	return q.fail(q.failure)
 }
 
 // lookEvery is well below the time after which the monitor takes a departure for a loss.
@@ -154,23 +157,23 @@ func (q *Queue) awaitSeveral(peers []int) error {
 func (q *Queue) finished() (done bool) {
 	if !q.launched {
 		// Until NCCL's own thread has launched the work, the stream looks idle.
-		q.launched, q.trouble = q.comm.Ready()
+		q.launched, q.failure = q.comm.Ready()
 		if !q.launched {
-			return q.trouble != nil
+			return q.failure != nil
 		}
 	}
-	done, q.trouble = q.stream.Done()
-	if q.trouble == nil && q.comm != nil {
-		_, q.trouble = q.comm.Ready() // a kernel that has failed either hangs or ends
+	done, q.failure = q.stream.Done()
+	if q.failure == nil && q.comm != nil {
+		_, q.failure = q.comm.Ready() // a kernel that has failed either hangs or ends
 	}
-	return done || q.trouble != nil
+	return done || q.failure != nil
 }
 
 // Copy copies src to dst, which have one size, and each of which is on the host or the
 // device. The queue must be idle, since a copy to or from the host cannot be cancelled.
 // It is idle again afterwards.
 func (q *Queue) Copy(dst, src elem.Buffer) error {
-	if dst.Len() == 0 {
+	if dst.Len() == 0 || dst == src {
 		return nil
 	}
 	if !elem.OnDevice(dst) && !elem.OnDevice(src) {
@@ -208,12 +211,12 @@ func wrapBoth[T elem.Element](d *ncclbind.Device, dst, src elem.Buffer) (to, fro
 	return to, from, err
 }
 
-// Abort ends the communicator, if there is one, so that nothing on the device still
-// uses the caller's memory.
-func (q *Queue) Abort() {
-	if comm := q.comm; comm != nil {
+// abortIfFailed must end each call. It ends the communicator of a group that has failed,
+// so that nothing on the device still uses the caller's memory.
+func (q *Queue) abortIfFailed() {
+	if comm := q.comm; comm != nil && q.monitor.Failed() {
 		q.comm = nil
-		awaitAbort(q.gpu.chore(func() { _ = comm.Abort() })) // the call already has its error
+		q.gpu.start(comm.Abort).WaitFor(abortGrace) // the call already has its error
 	}
 }
 
@@ -221,14 +224,12 @@ func (q *Queue) Abort() {
 // that goes on in the background. The communicator is not aborted unless the group has
 // failed: what this rank sent last may still be on its way.
 func (q *Queue) Close() {
-	if q.monitor.Failed() {
-		q.Abort()
-	}
+	q.abortIfFailed()
 	if q.device == nil {
 		return
 	}
-	q.gpu.chore(func() {
+	q.gpu.start(func() error {
 		// Every call is complete, and a member that has gone already is no failure.
-		_ = errors.Join(q.comm.Finalize(q.gpu.ctx), q.event.Close(), q.stream.Close())
+		return errors.Join(q.comm.Finalize(q.gpu.ctx), q.event.Close(), q.stream.Close())
 	})
 }

@@ -36,29 +36,16 @@ func translate(t elem.Type, op elem.Op) (reducer, elem.Op) {
 	return nil, 0
 }
 
-// Reduces reports whether NCCL can reduce t with op.
-func Reduces(t elem.Type, op elem.Op) bool {
-	r, _ := translate(t, op)
+// reduces reports whether NCCL can reduce the call's type with its operation.
+func reduces(h *control.Header) bool {
+	r, _ := translate(h.Type, h.Op)
 	return r != nil
 }
 
-// Reduce runs the AllReduce, Reduce or ReduceScatter that h describes.
-func (q *Queue) Reduce(h *control.Header, dst, src elem.Buffer) error {
+// reduce puts the reduction that h describes on the stream.
+func (q *Queue) reduce(h *control.Header, dst, src elem.Buffer) error {
 	r, op := translate(h.Type, h.Op)
-	return q.run(nil, func() error { return r(q, h.Call, dst, src, op, int(h.Root)) })
-}
-
-// ReduceMany all-reduces each of bufs in place, in one launch.
-func (q *Queue) ReduceMany(h *control.Header, bufs []elem.Buffer) error {
-	r, op := translate(h.Type, h.Op)
-	return q.run(nil, func() (err error) {
-		for i := 0; i < len(bufs) && err == nil; i++ {
-			if bufs[i].Len() > 0 {
-				err = r(q, control.AllReduce, bufs[i], bufs[i], op, 0)
-			}
-		}
-		return err
-	})
+	return r(q, h.Call, dst, src, op, int(h.Root))
 }
 
 func reduceAs[T elem.Element](q *Queue, call control.Call, dst, src elem.Buffer, op elem.Op, root int) error {

@@ -12,7 +12,6 @@ package gloo
 import "C"
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -23,8 +22,9 @@ import (
 	"unsafe"
 
 	"github.com/lockstep/lockstep/internal/backend"
-	"github.com/lockstep/lockstep/internal/backend/meeting"
+	"github.com/lockstep/lockstep/internal/backend/oob"
 	"github.com/lockstep/lockstep/internal/backend/pairwise"
+	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/proc"
 )
 
@@ -55,15 +55,16 @@ func (*library) Name() string { return Name }
 
 func (l *library) Connect(ctx context.Context, ranks []int, id uint32) (backend.Comm, error) {
 	c := &messenger{ranks: slices.Clone(ranks), pending: map[*message]bool{}}
-	err := meeting.Hold(ctx, l.boot, ranks, id, func(m *meeting.Meeting) error {
-		c.rank = m.Rank
+	err := oob.With(ctx, l.boot, ranks, id, func(m *oob.Channel) error {
+		c.rank = m.Rank()
 		own := proc.Identify().Network
-		networks, err := m.AllGather(own[:])
+		networks, err := control.AllGatherValues(m, own)
 		if err != nil {
 			return err
 		}
-		addresses := make([]byte, m.Size*C.LOCKSTEP_GLOO_ADDRESS)
-		if err := m.Agree(l.listen(c, addresses, bytes.Equal(networks, bytes.Repeat(own[:], m.Size)))); err != nil {
+		addresses := make([]byte, m.Size()*C.LOCKSTEP_GLOO_ADDRESS)
+		oneNetwork := len(slices.Compact(networks)) == 1
+		if err := m.Agree(l.listen(c, addresses, oneNetwork)); err != nil {
 			return err
 		}
 		if addresses, err = m.AllToAll(addresses); err != nil {

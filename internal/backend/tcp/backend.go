@@ -55,9 +55,6 @@ func (b *Backend) Mesh() *mesh.Mesh { return b.mesh }
 // Collective implements backend.Bootstrap.
 func (*Backend) Collective() bool { return false }
 
-// Abort implements backend.Bootstrap. Only a launcher could end the other ranks.
-func (*Backend) Abort(int) {}
-
 // Connect implements backend.Backend. It needs no word with the other ranks.
 func (b *Backend) Connect(_ context.Context, ranks []int, id uint32) (backend.Comm, error) {
 	return b.connect(ranks, id), nil

@@ -49,7 +49,7 @@ func open(ctx context.Context, dir *store.Session, rank, size int) (*Backend, er
 	if err != nil {
 		return nil, err
 	}
-	b := newBackend(m, backend.Place{Rank: rank, Size: size})
+	b := newBackend(m, backend.Place{Rank: rank, Size: size, Node: -1})
 	return b, b.tradeCards(ctx, dir)
 }
 

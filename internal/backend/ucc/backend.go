@@ -13,14 +13,14 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/backend"
-	"github.com/lockstep/lockstep/internal/backend/meeting"
+	"github.com/lockstep/lockstep/internal/backend/oob"
 	"github.com/lockstep/lockstep/internal/native/dl"
 	"github.com/lockstep/lockstep/internal/native/signals"
 )
 
-// engine is the process's context. It is never destroyed: that would wait, with no
+// process holds UCC's context. It is never destroyed: that would wait, with no
 // limit, for each peer to answer.
-var engine struct {
+var process struct {
 	sync.Mutex // held in every call to UCC
 	started    bool
 	teams      map[int]*team // by id: those that are open, and those closed with work unfinished
@@ -36,7 +36,7 @@ func Open(boot backend.Bootstrap) (backend.Backend, error) {
 	if _, err := Probe(); err != nil {
 		return nil, err
 	}
-	if err := signals.Keep(startEngine); err != nil {
+	if err := signals.Keep(startContext); err != nil {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
@@ -44,10 +44,10 @@ func Open(boot backend.Bootstrap) (backend.Backend, error) {
 	return &library{boot: boot, stop: stop}, nil
 }
 
-func startEngine() error {
-	engine.Lock()
-	defer engine.Unlock()
-	if engine.started {
+func startContext() error {
+	process.Lock()
+	defer process.Unlock()
+	if process.started {
 		return nil
 	}
 	// Go returns pages to the kernel without libc, so UCX would not see that a cached
@@ -61,7 +61,7 @@ func startEngine() error {
 	if status := C.lockstep_ucc_open(C.uintptr_t(ambiguousHostHash()), C.uint64_t(rand.Uint64())); status != C.ABI_OK {
 		return fmt.Errorf("UCC did not start: %w; check UCX_TLS, UCX_NET_DEVICES and the UCC_ variables", statusError(status))
 	}
-	engine.started, engine.teams = true, map[int]*team{}
+	process.started, process.teams = true, map[int]*team{}
 	return nil
 }
 
@@ -102,8 +102,8 @@ func keepMoving(ctx context.Context) {
 }
 
 func progress() {
-	engine.Lock()
-	defer engine.Unlock()
+	process.Lock()
+	defer process.Unlock()
 	C.lockstep_ucc_progress()
 }
 
@@ -111,7 +111,7 @@ func (*library) Name() string { return Name }
 
 func (l *library) Connect(ctx context.Context, ranks []int, id uint32) (backend.Comm, error) {
 	t := &team{pending: map[*operation]bool{}}
-	if err := meeting.Hold(ctx, l.boot, ranks, id, t.form); err != nil {
+	if err := oob.With(ctx, l.boot, ranks, id, t.form); err != nil {
 		return nil, fmt.Errorf("ucc: %w", err)
 	}
 	return t, nil
@@ -123,7 +123,7 @@ func (l *library) Close() error {
 	return nil
 }
 
-// statusError describes a status. The caller holds engine.
+// statusError describes a status. The caller holds process.
 func statusError(status C.int) error {
 	text := C.GoString(C.lockstep_ucc_status_text(status))
 	if complaint := C.GoString(C.lockstep_ucc_take_complaint()); complaint != "" {

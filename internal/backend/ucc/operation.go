@@ -81,8 +81,8 @@ func (t *team) message(data []byte, from, to int, ch backend.Channel) (backend.O
 func (t *team) tag(ch backend.Channel) C.int { return C.int(t.salt*int(backend.Channels) + int(ch)) }
 
 func (t *team) start(post func(o *operation) result) (backend.Operation, error) {
-	engine.Lock()
-	defer engine.Unlock()
+	process.Lock()
+	defer process.Unlock()
 	if t.handle == nil {
 		return nil, errClosed
 	}
@@ -102,8 +102,8 @@ func (o *operation) pin(data []byte) unsafe.Pointer {
 }
 
 func (o *operation) Poll() (bool, error) {
-	engine.Lock()
-	defer engine.Unlock()
+	process.Lock()
+	defer process.Unlock()
 	if o.last.status > C.ABI_OK {
 		o.last = C.lockstep_ucc_poll(o.last.request)
 	}

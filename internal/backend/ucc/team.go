@@ -7,13 +7,13 @@ package ucc
 import "C"
 
 import (
-	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 	"unsafe"
 
-	"github.com/lockstep/lockstep/internal/backend/meeting"
+	"github.com/lockstep/lockstep/internal/backend/oob"
+	"github.com/lockstep/lockstep/internal/control"
 )
 
 const (
@@ -23,7 +23,7 @@ const (
 	salts = 1 << 12
 )
 
-// A team is a backend.Comm and a backend.Messenger. engine guards it.
+// A team is a backend.Comm and a backend.Messenger. process guards it.
 type team struct {
 	rank, size int
 	// UCX keeps data that nobody received, and would give it to a later team with the
@@ -36,8 +36,8 @@ type team struct {
 }
 
 // form makes the team. One that is half made cannot be destroyed, so it stays.
-func (t *team) form(m *meeting.Meeting) error {
-	t.rank, t.size = m.Rank, m.Size
+func (t *team) form(m *oob.Channel) error {
+	t.rank, t.size = m.Rank(), m.Size()
 	if err := t.agreeOnID(m); err != nil {
 		return err
 	}
@@ -51,8 +51,8 @@ func (t *team) form(m *meeting.Meeting) error {
 			// UCC's memory, which it leaves alone until wanted is cleared.
 			src := unsafe.Slice((*byte)(t.exchange.src), t.exchange.size)
 			dst := unsafe.Slice((*byte)(t.exchange.dst), t.size*len(src))
-			all, err := m.AllGather(slices.Clone(src))
-			if err != nil {
+			all := make([]byte, len(dst))
+			if err := m.AllGather(all, slices.Clone(src)); err != nil {
 				return false, err
 			}
 			copy(dst, all)
@@ -63,22 +63,22 @@ func (t *team) form(m *meeting.Meeting) error {
 }
 
 // agreeOnID takes the first member's proposals until one is free in every process.
-func (t *team) agreeOnID(m *meeting.Meeting) error {
+func (t *team) agreeOnID(m *oob.Channel) error {
 	const attempts = 100
 	for range attempts {
-		proposals, err := m.AllGather(binary.LittleEndian.AppendUint32(nil, rand.Uint32()))
+		proposals, err := control.AllGatherValues(m, rand.Uint32())
 		if err != nil {
 			return err
 		}
-		proposal := int(binary.LittleEndian.Uint32(proposals))
+		proposal := int(proposals[0])
 		t.id, t.salt = proposal%teamIDs, proposal/teamIDs%salts
-		answers, err := m.AllGather([]byte{t.claimID()})
-		if err == nil && !slices.Contains(answers, 0) {
+		answers, err := control.AllGatherValues(m, t.claimID())
+		if err == nil && !slices.Contains(answers, false) {
 			return nil
 		}
-		engine.Lock()
+		process.Lock()
 		t.releaseID()
-		engine.Unlock()
+		process.Unlock()
 		if err != nil {
 			return err
 		}
@@ -86,26 +86,26 @@ func (t *team) agreeOnID(m *meeting.Meeting) error {
 	return fmt.Errorf("too many groups are open for UCC's %d ids; close some", teamIDs)
 }
 
-// claimID returns 1 if the id was free.
-func (t *team) claimID() byte {
-	engine.Lock()
-	defer engine.Unlock()
-	if engine.teams[t.id] != nil {
-		return 0
+// claimID reports whether the id was free.
+func (t *team) claimID() bool {
+	process.Lock()
+	defer process.Unlock()
+	if process.teams[t.id] != nil {
+		return false
 	}
-	engine.teams[t.id] = t
-	return 1
+	process.teams[t.id] = t
+	return true
 }
 
 func (t *team) releaseID() {
-	if engine.teams[t.id] == t {
-		delete(engine.teams, t.id)
+	if process.teams[t.id] == t {
+		delete(process.teams, t.id)
 	}
 }
 
 func (t *team) advanceForming() (done bool, err error) {
-	engine.Lock()
-	defer engine.Unlock()
+	process.Lock()
+	defer process.Unlock()
 	status := C.int(C.ABI_OK)
 	if t.handle == nil {
 		var handle unsafe.Pointer // C memory
@@ -122,10 +122,10 @@ func (t *team) advanceForming() (done bool, err error) {
 }
 
 func (t *team) Close() error {
-	engine.Lock()
-	defer engine.Unlock()
+	process.Lock()
+	defer process.Unlock()
 	handle := t.handle
-	// UCC cannot cancel an operation. Its team, and its pinned memory, stay in engine.
+	// UCC cannot cancel an operation. Its team, and its pinned memory, stay in process.
 	t.handle = nil
 	if handle == nil || len(t.pending) > 0 {
 		return nil

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/proc/poll"
 )
 
 // A Dialer connects to the Agent of a world rank. Its error matches
@@ -23,13 +24,13 @@ type Agent struct {
 	close context.CancelFunc
 	tasks sync.WaitGroup
 
-	// mu guards the rest, and all of the agent's lines and tables.
+	// mu guards the rest, and all of the agent's connections and tables.
 	mu     sync.Mutex
-	lines  map[*line]struct{}
-	dialed map[int]*line // by world rank
+	conns  map[*peerConn]struct{}
+	dialed map[int]*peerConn // by world rank
 	gone   map[int]bool
 	tables map[uint64]*Table
-	// closed holds the last words in the latest groups that were released.
+	// closed holds the final status in the latest groups that were released.
 	closed     [256]*message
 	nextClosed int
 	ending     ending
@@ -39,24 +40,24 @@ type Agent struct {
 func New(rank int, hosts []string, dial Dialer) *Agent {
 	a := &Agent{
 		rank: rank, hosts: hosts, dial: dial,
-		lines: map[*line]struct{}{}, dialed: map[int]*line{}, gone: map[int]bool{}, tables: map[uint64]*Table{},
-		ending: ending{speaker: -1, verdicts: map[int]bool{}, ender: -1},
+		conns: map[*peerConn]struct{}{}, dialed: map[int]*peerConn{}, gone: map[int]bool{}, tables: map[uint64]*Table{},
+		ending: ending{reporter: -1, answers: map[int]bool{}, endedBy: -1},
 	}
 	a.open, a.close = context.WithCancel(context.Background())
-	a.tasks.Go(a.dropIdleLines)
+	a.tasks.Go(a.dropIdleConns)
 	return a
 }
 
 // Serve answers a connection from another rank's agent, until it closes.
 func (a *Agent) Serve(rank int, conn net.Conn) {
-	l := &line{rank: rank, conn: conn}
+	l := &peerConn{rank: rank, conn: conn}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.open.Err() != nil || rank < 0 || rank >= len(a.hosts) {
 		a.drop(l)
 		return
 	}
-	a.lines[l] = struct{}{}
+	a.conns[l] = struct{}{}
 	a.tasks.Go(func() { a.read(l) })
 }
 
@@ -65,7 +66,7 @@ func (a *Agent) Close() {
 	a.flush(200 * time.Millisecond)
 	a.mu.Lock()
 	a.close()
-	for l := range a.lines {
+	for l := range a.conns {
 		a.drop(l)
 	}
 	a.mu.Unlock()
@@ -73,43 +74,39 @@ func (a *Agent) Close() {
 }
 
 // handle acts on a valid message that came over l.
-func (a *Agent) handle(l *line, m *message) {
+func (a *Agent) handle(l *peerConn, m *message) {
 	b := a.tables[m.Group]
 	switch {
 	case m.Kind == ask && b == nil:
-		a.send(l, a.lastWords(m.Group).encode())
+		a.send(l, a.finalStatus(m.Group).encode())
 	case m.Kind == ask:
 		b.watchers[l] = struct{}{}
-		a.send(l, b.news().encode())
-	case m.Kind == survey && b != nil:
+		a.send(l, b.statusUpdate().encode())
+	case m.Kind == relayAsk && b != nil:
 		b.relay(l, m.Ranks)
-	case m.Kind == news && b != nil:
+	case m.Kind == update && b != nil:
 		b.hear(m)
 	case m.Kind >= claim:
 		a.handleEnding(l, m)
 	}
 }
 
-// lastWords returns this rank's news in a group that it does not have open. Without
+// finalStatus returns this rank's news in a group that it does not have open. Without
 // a record it has either closed it long ago or is still making it.
-func (a *Agent) lastWords(group uint64) *message {
+func (a *Agent) finalStatus(group uint64) *message {
 	for _, m := range a.closed {
 		if m != nil && m.Group == group {
 			return m
 		}
 	}
-	return &message{Kind: news, Group: group, Reports: []report{{a.rank, control.Status{Presence: control.Left}}}}
+	return &message{Kind: update, Group: group, Reports: []report{{a.rank, control.Status{Presence: control.Left}}}}
 }
 
 // until polls done, with mu held, for at most limit.
 func (a *Agent) until(limit time.Duration, done func() bool) {
-	for start, pause := time.Now(), time.Millisecond; ; pause = min(2*pause, 16*time.Millisecond) {
+	poll.For(limit, func() bool {
 		a.mu.Lock()
-		over := done() || a.open.Err() != nil
-		a.mu.Unlock()
-		if over || time.Since(start) >= limit {
-			return
-		}
-		time.Sleep(pause)
-	}
+		defer a.mu.Unlock()
+		return done() || a.open.Err() != nil
+	})
 }

@@ -11,7 +11,7 @@
 //   - Closed means lost, silent means late. A connection that breaks is dialed again,
 //     and only a refusal from the rank's host shows that it is gone.
 //   - A failure spreads to the members 1, 2, 4, ... places further on, and to watchers.
-//   - A roll call needs news of all n members. It asks √n of them to ask a block each,
+//   - A straggler query needs news of all n members. It asks √n of them to ask a block each,
 //     and then itself asks whoever has not been accounted for.
 //   - The error that ends a job is printed by the rank that an arbiter picks, which
 //     then tells all the others.

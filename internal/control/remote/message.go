@@ -13,10 +13,10 @@ const messageLimit = 4 << 20
 type kind uint8
 
 const (
-	ask    kind = iota + 1 // for the receiver's news in Group, now and when it changes
-	survey                 // for news of Ranks
-	news                   // Reports, and the group's Failure if it has one
-	claim                  // to print the error that ends the job
+	ask      kind = iota + 1 // for the receiver's news in Group, now and when it changes
+	relayAsk                 // for news of Ranks
+	update                   // Reports, and the group's Failure if it has one
+	claim                    // to print the error that ends the job
 	grant
 	deny
 	end // that error has been printed

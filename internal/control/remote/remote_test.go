@@ -213,13 +213,13 @@ func TestCostsStayLowInALargeJob(t *testing.T) {
 		}
 		require.LessOrEqual(t, waitingDials.Load(), int64(3))
 		require.LessOrEqual(t, waitingWrites.Load(), int64(20))
-		require.LessOrEqual(t, most(dials), int64(2*11+7+3), "2√n for the roll, and log n for the failure")
+		require.LessOrEqual(t, most(dials), int64(2*11+7+3), "2√n for the query, and log n for the failure")
 
 		time.Sleep(3 * idleAfter)
 		require.Zero(t, most(func(p *player) int64 {
 			p.agent.mu.Lock()
 			defer p.agent.mu.Unlock()
-			return int64(len(p.agent.lines) + len(p.table.watchers))
+			return int64(len(p.agent.conns) + len(p.table.watchers))
 		}))
 	})
 }
@@ -229,7 +229,7 @@ func TestOneRankSpeaks(t *testing.T) {
 		play(t, 12, time.Hour, func(t *testing.T, all players) {
 			harm(all[0])
 			var speakers []int
-			for rank, err := range all.each([]int{0}, func(p *player) error { return map[bool]error{false: errReset}[p.agent.SpeakFirst()] }) {
+			for rank, err := range all.each([]int{0}, func(p *player) error { return map[bool]error{false: errReset}[p.agent.ClaimReport()] }) {
 				if err == nil {
 					speakers = append(speakers, rank)
 				}
@@ -256,11 +256,11 @@ func TestAnEndlessMessageIsCutOff(t *testing.T) {
 
 func FuzzMessage(f *testing.F) {
 	for _, m := range []message{
-		{Kind: ask, Group: 1}, {Kind: survey, Group: 1, Ranks: []int{0, 2}}, {Kind: claim}, {Kind: end},
-		{Kind: news, Group: 1, Reports: []report{{2, control.Status{Presence: control.Gone, Position: 3}}}},
-		{Kind: news, Group: 1, Failure: &control.Failure{Kind: control.Lost, Ranks: []int{2}}},
-		{Kind: news, Group: 1, Failure: &control.Failure{Kind: control.Lost}},
-		{Kind: news, Group: 1, Failure: &control.Failure{Kind: control.TimedOut, Ranks: []int{1 << 30}}},
+		{Kind: ask, Group: 1}, {Kind: relayAsk, Group: 1, Ranks: []int{0, 2}}, {Kind: claim}, {Kind: end},
+		{Kind: update, Group: 1, Reports: []report{{2, control.Status{Presence: control.Gone, Position: 3}}}},
+		{Kind: update, Group: 1, Failure: &control.Failure{Kind: control.Lost, Ranks: []int{2}}},
+		{Kind: update, Group: 1, Failure: &control.Failure{Kind: control.Lost}},
+		{Kind: update, Group: 1, Failure: &control.Failure{Kind: control.TimedOut, Ranks: []int{1 << 30}}},
 	} {
 		f.Add(m.encode())
 	}

@@ -22,27 +22,27 @@ type Table struct {
 	member int
 	ranks  []int // by member
 
-	left     bool
-	refusal  control.Refusal
-	balked   string
-	spread   bool // the failure has been passed on
-	watchers map[*line]struct{}
-	known    map[int]*knowledge // by world rank
-	watch    watch
-	surveyed time.Time
+	left       bool
+	refusal    control.Refusal
+	badMessage string
+	spread     bool // the failure has been passed on
+	watchers   map[*peerConn]struct{}
+	known      map[int]*peerState // by world rank
+	watch      watch
+	relayedAt  time.Time
 }
 
-// knowledge is what this member has asked of another, and heard.
-type knowledge struct {
+// peerState is what this member has asked of another, and heard.
+type peerState struct {
 	status           control.Status
 	heardAt, askedAt time.Time
-	askedOn          *line
+	askedOn          *peerConn
 }
 
 // Open returns the table of a member in a new group, whose id is the same on all
 // members and unique in the job. node must stay mapped until Release.
 func (a *Agent) Open(id uint64, ranks []int, member int, node *control.NodeTable) *Table {
-	b := &Table{NodeTable: node, agent: a, id: id, member: member, ranks: ranks, watchers: map[*line]struct{}{}, known: map[int]*knowledge{}}
+	b := &Table{NodeTable: node, agent: a, id: id, member: member, ranks: ranks, watchers: map[*peerConn]struct{}{}, known: map[int]*peerState{}}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.tables[id] = b
@@ -55,7 +55,7 @@ func (b *Table) Release() {
 	a := b.agent
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.closed[a.nextClosed] = b.news()
+	a.closed[a.nextClosed] = b.statusUpdate()
 	a.nextClosed = (a.nextClosed + 1) % len(a.closed)
 	delete(a.tables, b.id)
 }
@@ -70,12 +70,12 @@ func (b *Table) Refuse(r control.Refusal) {
 	b.tellWatchers()
 }
 
-// Balk implements control.StatusTable.
-func (b *Table) Balk(reason string) {
-	b.NodeTable.Balk(reason)
+// RefuseMessage implements control.StatusTable.
+func (b *Table) RefuseMessage(reason string) {
+	b.NodeTable.RefuseMessage(reason)
 	b.agent.mu.Lock()
 	defer b.agent.mu.Unlock()
-	b.balked = reason[:min(len(reason), 1024)]
+	b.badMessage = reason[:min(len(reason), 1024)]
 	b.tellWatchers()
 }
 
@@ -109,7 +109,7 @@ func (b *Table) post(f *control.Failure) {
 		return
 	}
 	b.spread = true
-	m := b.news()
+	m := b.statusUpdate()
 	if m.Failure == nil { // a rank on this node is just writing its own
 		m.Failure = f
 	}
@@ -120,7 +120,7 @@ func (b *Table) post(f *control.Failure) {
 	// Members on this node get it too. They can read it on the NodeTable, but only their
 	// agents pass it on, and tell their watchers.
 	for step := 1; step < len(b.ranks); step *= 2 {
-		b.agent.send(b.agent.lineTo(b.ranks[(b.member+step)%len(b.ranks)]), text)
+		b.agent.send(b.agent.connTo(b.ranks[(b.member+step)%len(b.ranks)]), text)
 	}
 }
 
@@ -159,7 +159,7 @@ func (b *Table) statusOf(rank int) control.Status {
 }
 
 func (b *Table) own() control.Status {
-	s := control.Status{Presence: control.Present, Refusal: b.refusal, Balked: b.balked}
+	s := control.Status{Presence: control.Present, Refusal: b.refusal, BadMessage: b.badMessage}
 	s.Position, s.Silence = b.Own()
 	if b.left {
 		s.Presence, s.Final = control.Left, true
@@ -167,13 +167,13 @@ func (b *Table) own() control.Status {
 	return s
 }
 
-func (b *Table) news() *message {
-	return &message{Kind: news, Group: b.id, Reports: []report{{b.agent.rank, b.own()}}, Failure: b.Failure()}
+func (b *Table) statusUpdate() *message {
+	return &message{Kind: update, Group: b.id, Reports: []report{{b.agent.rank, b.own()}}, Failure: b.Failure()}
 }
 
 func (b *Table) tellWatchers() {
 	if len(b.watchers) > 0 {
-		text := b.news().encode()
+		text := b.statusUpdate().encode()
 		for l := range b.watchers {
 			b.agent.send(l, text)
 		}
@@ -183,7 +183,7 @@ func (b *Table) tellWatchers() {
 func (b *Table) hear(m *message) {
 	now := time.Now()
 	for _, r := range m.Reports {
-		// News can overtake older news on another line, or through a relay.
+		// News can overtake older news on another connection, or through a relay.
 		k, heardAt := b.of(r.Rank), now.Add(-r.Age)
 		newer := !heardAt.Before(k.heardAt) && (r.Position == k.status.Position || r.Presence != control.Present)
 		if !k.status.Final && (newer || r.Final || r.Position > k.status.Position) {
@@ -199,9 +199,9 @@ func (b *Table) hear(m *message) {
 	}
 }
 
-func (b *Table) of(rank int) *knowledge {
+func (b *Table) of(rank int) *peerState {
 	if b.known[rank] == nil {
-		b.known[rank] = new(knowledge)
+		b.known[rank] = new(peerState)
 	}
 	return b.known[rank]
 }
@@ -209,6 +209,6 @@ func (b *Table) of(rank int) *knowledge {
 // ask asks a world rank for its news, and makes this member its watcher.
 func (b *Table) ask(rank int) {
 	k := b.of(rank)
-	k.askedAt, k.askedOn = time.Now(), b.agent.lineTo(rank)
+	k.askedAt, k.askedOn = time.Now(), b.agent.connTo(rank)
 	b.agent.send(k.askedOn, (&message{Kind: ask, Group: b.id}).encode())
 }

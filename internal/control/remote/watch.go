@@ -57,7 +57,7 @@ func (b *Table) Watch(waited time.Duration, peers []int) {
 	}
 }
 
-// follow sees to it that this member has asked rank during the current wait, on a line
+// follow sees to it that this member has asked rank during the current wait, on a connection
 // that still works. With refresh it also keeps the answer new.
 func (b *Table) follow(rank int, waited time.Duration, refresh bool) {
 	k := b.of(rank)

@@ -19,12 +19,12 @@ var errDiffer = errors.New("the headers differ")
 func (m *Transport) up() (*elem.Rows, error) {
 	in, err := m.node.Deliver(&m.route)
 	if errors.Is(err, errDiffer) && m.local == leader {
-		return nil, m.dissent(m.lane.Barrier)
+		return nil, m.dissent(m.rail.Barrier)
 	}
 	return in, m.explain(err)
 }
 
-// across takes the result of a lane's work, which may be the second step.
+// across takes the result of a rail's work, which may be the second step.
 func (m *Transport) across(err error) error {
 	if errors.Is(err, errDiffer) {
 		return m.dissent(func() error {
@@ -36,7 +36,7 @@ func (m *Transport) across(err error) error {
 	return err
 }
 
-// down ends a node's round that follows the lane's work.
+// down ends a node's round that follows the rail's work.
 func (m *Transport) down() (*elem.Rows, error) {
 	in, err := m.node.Deliver(&m.route)
 	m.agreed = err == nil
@@ -51,7 +51,7 @@ func (m *Transport) agree() error {
 	m.stage(engine.Everyone, engine.Everyone, 0)
 	_, err := m.up()
 	if err == nil && m.local == leader {
-		err = m.across(m.lane.Barrier())
+		err = m.across(m.rail.Barrier())
 	}
 	if err == nil {
 		m.stage(engine.Everyone, engine.Everyone, 0)

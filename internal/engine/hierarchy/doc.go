@@ -7,8 +7,8 @@
 // node's operands in rank order before they cross, and then the nodes' results in the
 // order of their first members.
 //
-// The leaders form lane 0. The second members of all nodes form lane 1, and so on. A
-// large all-reduce gives each lane a share, so that several CPUs fold and send.
+// The leaders form rail 0. The second members of all nodes form rail 1, and so on. A
+// large all-reduce gives each rail a share, so that several CPUs fold and send.
 //
 // Rounds in which each receiver has a block of its own gain nothing from this. They go
 // flat, as messages do: from member to member over the backend.

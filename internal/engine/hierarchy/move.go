@@ -74,7 +74,7 @@ func (m *Transport) broadcast(r *engine.Route) error {
 		}
 	}
 	if m.local == leader {
-		if err := m.across(m.lane.Broadcast(block, source)); err != nil {
+		if err := m.across(m.rail.Broadcast(block, source)); err != nil {
 			return err
 		}
 	}
@@ -135,7 +135,7 @@ func (m *Transport) tradeBlocks(r *engine.Route, in *elem.Rows) ([]byte, error) 
 	for local := 1; local < len(m.members[m.home]); local++ {
 		end += copy(ours[end:], in.Row(local, used(m.members[m.home][local])))
 	}
-	if err := m.across(m.lane.Gather(engine.Uneven(packed, m.bounds), ours, longest, engine.Everyone)); err != nil {
+	if err := m.across(m.rail.Gather(engine.Uneven(packed, m.bounds), ours, longest, engine.Everyone)); err != nil {
 		return nil, err
 	}
 	if r.Received == nil && slices.IsSorted(m.nodeOf) {

@@ -5,7 +5,7 @@ import (
 	"github.com/lockstep/lockstep/internal/engine"
 )
 
-// minShare is the least that repays a lane's further round trip.
+// minShare is the least that repays a rail's further round trip.
 const minShare = 32 << 10
 
 // withinNode returns the reduction of a node's own operands. It reports false for a
@@ -20,27 +20,27 @@ func withinNode(r elem.Reduction) (elem.Reduction, bool) {
 
 // Reduce implements engine.Reducer.
 //
-// The buffer is cut into chunks, and a chunk into a share for each lane. An outbox has
+// The buffer is cut into chunks, and a chunk into a share for each rail. An outbox has
 // a place for each share. In the round of step k a member gives its operands for chunk
-// k, and in its own lane's place the result for chunk k-1. So the lanes work on one
+// k, and in its own rail's place the result for chunk k-1. So the rails work on one
 // chunk while the other members copy the previous one out and the next one in.
 func (m *Transport) Reduce(buf []byte, r elem.Reduction, root int) (handled bool, err error) {
 	partial, ok := withinNode(r)
 	if !ok {
 		return false, nil
 	}
-	lanes, share := 1, min(len(buf), m.slot)
-	if least := min(minShare, m.slot/MaxLanes); m.lanes > 1 && len(buf) >= 2*least {
-		lanes = min(m.lanes, len(buf)/least)
-		share = min(len(buf)/lanes+engine.BlockAlign, m.slot/lanes) &^ (engine.BlockAlign - 1)
-		// A lane would wait for ever for a node that is in a call with fewer lanes.
+	rails, share := 1, min(len(buf), m.slot)
+	if least := min(minShare, m.slot/MaxRails); m.rails > 1 && len(buf) >= 2*least {
+		rails = min(m.rails, len(buf)/least)
+		share = min(len(buf)/rails+engine.BlockAlign, m.slot/rails) &^ (engine.BlockAlign - 1)
+		// A rail would wait for ever for a node that is in a call with fewer rails.
 		if err := m.agree(); err != nil {
 			return true, err
 		}
 	}
-	chunks := max((len(buf)+lanes*share-1)/max(lanes*share, 1), 1)
-	part := func(k, lane int) []byte {
-		start := min((k*lanes+lane)*share, len(buf))
+	chunks := max((len(buf)+rails*share-1)/max(rails*share, 1), 1)
+	part := func(k, rail int) []byte {
+		start := min((k*rails+rail)*share, len(buf))
 		return buf[start:min(start+share, len(buf))]
 	}
 	receives, rootNode := root == engine.Everyone || root == m.rank, root
@@ -51,26 +51,26 @@ func (m *Transport) Reduce(buf []byte, r elem.Reduction, root int) (handled bool
 	var in elem.Rows
 	way := m.within.ResultWay(len(buf))
 	for k := 0; ; k++ {
-		for lane := 0; k >= 2 && receives && lane < lanes; lane++ {
-			if result := part(k-2, lane); lane != m.local {
-				way.Copy(result, in.Data[lane*in.Stride+lane*share:])
+		for rail := 0; k >= 2 && receives && rail < rails; rail++ {
+			if result := part(k-2, rail); rail != m.local {
+				way.Copy(result, in.Data[rail*in.Stride+rail*share:])
 			}
 		}
 		if k > chunks {
 			return true, nil
 		}
-		out := m.stage(engine.Everyone, engine.Everyone, lanes*share)
-		for lane := range lanes {
-			if lane != m.local {
-				copy(out[lane*share:], part(k, lane))
+		out := m.stage(engine.Everyone, engine.Everyone, rails*share)
+		for rail := range rails {
+			if rail != m.local {
+				copy(out[rail*share:], part(k, rail))
 			}
 		}
-		if k >= 1 && m.local < lanes {
+		if k >= 1 && m.local < rails {
 			own, echo := part(k-1, m.local), []byte(nil)
 			if receives {
 				echo = own
 			}
-			err := m.lane.ReduceFolded(out[m.local*share:][:len(own)], echo, partial, m.operands(&in, m.local*share, own), r, rootNode)
+			err := m.rail.ReduceFolded(out[m.local*share:][:len(own)], echo, partial, m.operands(&in, m.local*share, own), r, rootNode)
 			if err = m.across(err); err != nil {
 				return true, err
 			}
@@ -129,7 +129,7 @@ func (m *Transport) ReduceScatter(dst, src []byte, r elem.Reduction) (handled bo
 				}
 			}
 			results = packed[m.home*part:][:part]
-			if err := m.across(m.lane.ReduceScatterAs(results, packed, r)); err != nil {
+			if err := m.across(m.rail.ReduceScatterAs(results, packed, r)); err != nil {
 				return true, err
 			}
 		}

@@ -10,8 +10,8 @@ import (
 	"github.com/lockstep/lockstep/internal/mem/scratch"
 )
 
-// MaxLanes is the most lanes that a group has.
-const MaxLanes = 8
+// MaxRails is the most rails that a group has.
+const MaxRails = 8
 
 // leader is the leader's rank within its node.
 const leader = 0
@@ -23,14 +23,14 @@ func Slot(ranks int) int { return max(512<<10, ranks*engine.BlockAlign) }
 type Config struct {
 	Monitor *control.Monitor
 	Nodes   []int // by member, numbered in the order of their first members
-	Lanes   int   // the most to use; the same on all members
+	Rails   int   // the most to use; the same on all members
 	Slot    int   // overrides the function Slot
 	// Flat connects all members. The Transport owns it, even if New fails.
 	Flat engine.Transport
 	// Node is called if the member's node has others.
 	Node func(control.Subgroup) engine.Transport
-	// Lane is called if the member is in a lane.
-	Lane func(p control.Subgroup, lane int, members []int) (engine.Transport, error)
+	// Rail is called if the member is in a rail.
+	Rail func(p control.Subgroup, rail int, members []int) (engine.Transport, error)
 }
 
 // A level is the part of a engine.Transport that serves within a node.
@@ -52,12 +52,12 @@ type Transport struct {
 	home       int     // this member's node
 	local      int     // its rank there
 	widest     int     // the most members on a node
-	lanes      int
+	rails      int
 	slot       int
 
 	node   level
 	within engine.Limits  // the node's; zero if it has one member
-	lane   *engine.Engine // nil if this member is in none
+	rail   *engine.Engine // nil if this member is in none
 
 	agreed bool         // all members are known to be in the same call
 	route  engine.Route // of the round within the node
@@ -72,7 +72,7 @@ type Transport struct {
 func New(c Config) (*Transport, error) {
 	m := &Transport{
 		Transport: c.Flat, monitor: c.Monitor, rank: c.Monitor.Config().Member, size: len(c.Nodes),
-		nodeOf: c.Nodes, members: make([][]int, slices.Max(c.Nodes)+1), lanes: c.Lanes, slot: c.Slot,
+		nodeOf: c.Nodes, members: make([][]int, slices.Max(c.Nodes)+1), rails: c.Rails, slot: c.Slot,
 	}
 	if m.slot == 0 {
 		m.slot = Slot(m.size)
@@ -81,7 +81,7 @@ func New(c Config) (*Transport, error) {
 		m.members[node] = append(m.members[node], member)
 	}
 	for _, members := range m.members {
-		m.lanes, m.widest = min(m.lanes, len(members)), max(m.widest, len(members))
+		m.rails, m.widest = min(m.rails, len(members)), max(m.widest, len(members))
 	}
 	m.home = c.Nodes[m.rank]
 	m.local = slices.Index(m.members[m.home], m.rank)
@@ -90,16 +90,16 @@ func New(c Config) (*Transport, error) {
 		return control.Subgroup{Monitor: c.Monitor, Rank: rank, Size: size, Mismatch: func([]control.Header) error { return errDiffer }}
 	}
 
-	if m.local < m.lanes {
-		inLane := make([]int, len(m.members))
+	if m.local < m.rails {
+		inRail := make([]int, len(m.members))
 		for node, members := range m.members {
-			inLane[node] = members[m.local]
+			inRail[node] = members[m.local]
 		}
-		transport, err := c.Lane(subgroup(m.home, len(inLane)), m.local, inLane)
+		transport, err := c.Rail(subgroup(m.home, len(inRail)), m.local, inRail)
 		if err != nil {
 			return nil, errors.Join(err, c.Flat.Close())
 		}
-		m.lane = engine.New(m.home, len(inLane), transport)
+		m.rail = engine.New(m.home, len(inRail), transport)
 	}
 	m.node = new(solo)
 	if len(m.members[m.home]) > 1 {
@@ -120,8 +120,8 @@ func (m *Transport) Rest() {
 	m.agreed, m.staged, m.rows = false, nil, elem.Rows{}
 	m.Transport.Rest()
 	m.node.Rest()
-	if m.lane != nil {
-		m.lane.Rest()
+	if m.rail != nil {
+		m.rail.Rest()
 	}
 	m.packed.Release()
 	m.sorted.Release()
@@ -130,8 +130,8 @@ func (m *Transport) Rest() {
 // Close implements engine.Transport.
 func (m *Transport) Close() error {
 	err := errors.Join(m.Transport.Close(), m.node.Close())
-	if m.lane != nil {
-		err = errors.Join(err, m.lane.Close())
+	if m.rail != nil {
+		err = errors.Join(err, m.rail.Close())
 	}
 	return err
 }

@@ -64,7 +64,7 @@ func drawGroup(t *rapid.T, backends []*tcp.Backend) group {
 		nodes[len(nodes)-1] = 1
 	}
 	return newGroup(t, backends, layout{
-		nodes: nodes, lanes: rapid.IntRange(1, 3).Draw(t, "lanes"),
+		nodes: nodes, rails: rapid.IntRange(1, 3).Draw(t, "rails"),
 		tray: rapid.SampledFrom([]int{256, slot}).Draw(t, "tray"), fan: rapid.SampledFrom([]int{0, 2}).Draw(t, "fan"),
 	})
 }
@@ -73,7 +73,7 @@ func drawGroup(t *rapid.T, backends []*tcp.Backend) group {
 // in slots, and whether its flags go through a tree.
 type layout struct {
 	nodes            []int
-	lanes, tray, fan int
+	rails, tray, fan int
 }
 
 // A tester is a testing.T or a rapid.T.
@@ -93,7 +93,7 @@ func newGroup(t tester, backends []*tcp.Backend, l layout) group {
 		return tuning
 	}
 	segments, id := make([]*segment.Segment, slices.Max(nodes)+1), lastID
-	lastID += 1 + hierarchy.MaxLanes
+	lastID += 1 + hierarchy.MaxRails
 
 	var g group
 	for rank, node := range nodes {
@@ -102,10 +102,10 @@ func newGroup(t tester, backends []*tcp.Backend, l layout) group {
 			comm, err := backends[rank].Connect(context.Background(), members, id+uint32(offset))
 			return network.New(comm, p), err
 		}
-		flat, err := onLink(monitor.AllMembers(), hierarchy.MaxLanes, ranks)
+		flat, err := onLink(monitor.AllMembers(), hierarchy.MaxRails, ranks)
 		require.NoError(t, err)
 		m, err := hierarchy.New(hierarchy.Config{
-			Monitor: monitor, Nodes: nodes, Lanes: l.lanes, Slot: slot, Flat: flat, Lane: onLink,
+			Monitor: monitor, Nodes: nodes, Rails: l.rails, Slot: slot, Flat: flat, Rail: onLink,
 			Node: func(p control.Subgroup) engine.Transport {
 				if segments[node] == nil {
 					segments[node], _, err = segment.Create(shm.Size(p.Size, tune(p.Size)))
@@ -279,7 +279,7 @@ func TestRandomProgramsAndThenAMismatch(t *testing.T) {
 func TestABarrierLateInACallWaitsForAll(t *testing.T) {
 	backends := tcptest.Open(t, maxRanks)
 	for _, nodes := range [][]int{{0, 1, 0}, {0, 1, 2, 3, 4, 5, 6, 7, 8, 0}} { // envelopes are mailed, and gathered
-		g := newGroup(t, backends, layout{nodes: nodes, lanes: 1, tray: slot})
+		g := newGroup(t, backends, layout{nodes: nodes, rails: 1, tray: slot})
 		var arrived atomic.Int32
 		require.NoError(t, errors.Join(g.each(func(p *player) error {
 			defer p.monitor.End()

@@ -87,7 +87,7 @@ func (m *Transport) Advance(t *engine.Transfer, _ bool) (bool, error) {
 		}
 	case first:
 		l.consenting = true
-		return true, m.startPiece(l, !t.Send, t.Peer, piece[:0], backend.Consents)
+		return true, m.startPiece(l, !t.Send, t.Peer, piece[:0], backend.ClearToSend)
 	}
 	return true, nil
 }

@@ -58,8 +58,8 @@ func New(comm backend.Comm, subgroup control.Subgroup) *Transport {
 		getting: backend.Blocks{Offsets: make([]int, size), Sizes: make([]int, size)},
 	}
 	if n, ok := comm.(backend.Notifier); ok {
-		chime := NewChime(n.Changed())
-		m.arriving, m.moving = chime, chime
+		sleeper := control.NewChannelSleeper(n.Changed())
+		m.arriving, m.moving = sleeper, sleeper
 	}
 	if messenger, ok := comm.(backend.Messenger); ok && size <= smallGroup {
 		m.exchanger = backend.ExchangerOf(messenger)

@@ -12,15 +12,20 @@ import (
 
 // Until calls done until it returns true, and returns ctx's cause if that ends first. It
 // yields for a millisecond, and then sleeps for a sixteenth of the time so far.
-func Until(ctx context.Context, done func() bool) error {
+func Until(ctx context.Context, done func() bool) error { return Every(ctx, 0, done) }
+
+// Every is Until with a fixed sleep, for a condition that is costly or counts its calls.
+func Every(ctx context.Context, period time.Duration, done func() bool) error {
 	const yieldFor, longestSleep = time.Millisecond, 20 * time.Millisecond
 	for start := time.Now(); !done(); {
-		if ctx.Err() != nil {
+		switch waited := time.Since(start); {
+		case ctx.Err() != nil:
 			return context.Cause(ctx)
-		}
-		if waited := time.Since(start); waited > yieldFor {
+		case period > 0:
+			time.Sleep(period)
+		case waited > yieldFor:
 			time.Sleep(min(waited/16, longestSleep))
-		} else {
+		default:
 			runtime.Gosched()
 			Yield()
 		}

@@ -1,0 +1,138 @@
+package gpu
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/elem"
+	"github.com/lockstep/lockstep/internal/engine"
+	"github.com/lockstep/lockstep/internal/mem/scratch"
+	"github.com/lockstep/lockstep/ncclbind"
+)
+
+// Two ranks cannot make their group's communicator alone, so until it has one, device
+// messages are staged. After that a device message sends only its shape on the host
+// engine, in its turn among the host's messages, and its data through NCCL. The receiver
+// checks the shape before NCCL sees its half.
+
+// A Message is memory to send to a member, or to receive from it.
+type Message struct {
+	Buffer elem.Buffer
+	Peer   int
+	Send   bool
+}
+
+// Transfer returns the message as the host engine takes it. Its buffer must be on the host.
+func (m Message) Transfer() engine.Transfer {
+	return engine.Transfer{Peer: m.Peer, Send: m.Send, Shape: m.Shape(), Data: elem.Bytes(m.Buffer)}
+}
+
+// Shape returns the type and length of the message.
+func (m Message) Shape() control.Message {
+	return control.Message{Type: elem.TypeIn(m.Buffer), Count: int64(m.Buffer.Len())}
+}
+
+// Exchange is the body of a call in which a message needs CUDA. For a message to this rank
+// itself it only waits for the buffer's stream.
+func (q *Queue) Exchange(messages []Message) error {
+	defer q.abortIfFailed()
+	for _, m := range messages {
+		if err := q.follow(m.Buffer); err != nil {
+			return err
+		}
+	}
+	// This waits for no peer. One whose short message is buffered may leave meanwhile,
+	// which a later wait would take for a loss.
+	if err := q.wait([]int{}); err != nil {
+		return err
+	}
+	messages = slices.DeleteFunc(messages, func(m Message) bool { return m.Peer == q.host.Rank() })
+	if q.comm == nil {
+		return q.exchangeStaged(messages)
+	}
+	// Batch k has the k-th message to and from each peer. So a peer that takes its
+	// messages one call at a time is never asked for the second before it has the first.
+	var batches [][]Message
+	earlier := map[Message]int{}
+	for _, m := range messages {
+		direction := Message{Peer: m.Peer, Send: m.Send}
+		k := earlier[direction]
+		earlier[direction]++
+		if k == len(batches) {
+			batches = append(batches, nil)
+		}
+		batches[k] = append(batches[k], m)
+	}
+	for _, batch := range batches {
+		if err := q.exchangeBatch(batch); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (q *Queue) exchangeBatch(batch []Message) error {
+	var transfers []engine.Transfer
+	var onDevice []Message
+	var peers []int
+	for _, m := range batch {
+		if !elem.OnDevice(m.Buffer) || m.Buffer.Len() == 0 {
+			transfers = append(transfers, m.Transfer())
+			continue
+		}
+		shape := m.Shape()
+		shape.Device = true
+		transfers = append(transfers, engine.Transfer{Peer: m.Peer, Send: m.Send, Shape: shape})
+		onDevice, peers = append(onDevice, m), append(peers, m.Peer)
+	}
+	if err := q.host.Exchange(transfers); err != nil || onDevice == nil {
+		return err
+	}
+	slices.Sort(peers)
+	err := q.complete(slices.Compact(peers), func() (err error) {
+		for i := 0; i < len(onDevice) && err == nil; i++ {
+			err = q.enqueueMessage(onDevice[i])
+		}
+		return err
+	})
+	// An aborted send can end its receive without the data. A member posts its failure
+	// before it aborts.
+	if err == nil && q.monitor.Failed() {
+		return q.fail(errors.New("a member gave up while the messages were under way"))
+	}
+	return err
+}
+
+func (q *Queue) enqueueMessage(m Message) error {
+	buf, err := wrap[byte](q.device, m.Buffer)
+	switch {
+	case err != nil:
+		return err
+	case m.Send:
+		return ncclbind.Send(inGroup, q.comm, buf, m.Peer, q.stream)
+	}
+	return ncclbind.Recv(inGroup, q.comm, buf, m.Peer, q.stream)
+}
+
+func (q *Queue) exchangeStaged(messages []Message) (err error) {
+	rooms, copies := make([]scratch.Buffer, len(messages)), make([]elem.Buffer, len(messages))
+	var transfers []engine.Transfer
+	for i, m := range messages {
+		defer rooms[i].Release()
+		copies[i] = q.hostCopy(m.Buffer, &rooms[i])
+		transfers = append(transfers, Message{copies[i], m.Peer, m.Send}.Transfer())
+		if m.Send && err == nil {
+			err = q.Copy(copies[i], m.Buffer)
+		}
+	}
+	if err == nil {
+		err = q.host.Exchange(transfers)
+	}
+	for i, m := range messages {
+		if !m.Send && err == nil {
+			err = q.Copy(m.Buffer, copies[i])
+		}
+	}
+	return err
+}

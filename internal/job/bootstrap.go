@@ -1,0 +1,168 @@
+package job
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"strconv"
+
+	"github.com/lockstep/lockstep/dist/cluster"
+	"github.com/lockstep/lockstep/internal/backend"
+	"github.com/lockstep/lockstep/internal/backend/mpi"
+	"github.com/lockstep/lockstep/internal/backend/tcp"
+	"github.com/lockstep/lockstep/internal/backend/ucc"
+	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/net/store"
+	"github.com/lockstep/lockstep/internal/settings"
+	"github.com/lockstep/lockstep/internal/settings/env"
+)
+
+// openBootstrap opens the backend through which the ranks meet, and returns its Comm of
+// all ranks. A process that is alone has neither.
+func (j *Job) openBootstrap(ctx context.Context) (backend.Comm, error) {
+	p, err := place(&j.settings.Job)
+	if err != nil {
+		return nil, err
+	}
+	if p.Size > control.MaxRanks { // before anything is allocated for each rank
+		return nil, fmt.Errorf("the job has %d ranks, and the limit is %d; check WORLD_SIZE or the launcher's arguments", p.Size, control.MaxRanks)
+	}
+	j.placement = p
+	if p.Rank == 0 {
+		env.Warn()
+		for _, warning := range p.Warnings {
+			slog.Warn("dist: " + warning)
+		}
+	}
+	limit := j.settings.InitTimeout
+	ctx, cancel := context.WithTimeoutCause(ctx, limit,
+		fmt.Errorf("%w after %v; if ranks are slow to start, raise WithInitTimeout or LOCKSTEP_INIT_TIMEOUT", context.DeadlineExceeded, limit))
+	defer cancel()
+	switch {
+	case j.meetsThroughMPI():
+		if j.settings.Backend == settings.UCC {
+			// Loaded first, UCC's UCX serves MPI too; two copies would clash. An error is reported later.
+			_, _ = ucc.Probe()
+		}
+		return j.meetThroughMPI(ctx)
+	case p.Size == 1:
+		return nil, nil
+	case j.settings.Backend == settings.MPI:
+		return nil, errNoMPILauncher(p)
+	}
+	return j.meetThroughStore(ctx)
+}
+
+// place returns what the launcher and the options say of this process's place.
+func place(m *settings.Job) (cluster.Placement, error) {
+	p, err := cluster.Detect(os.Environ())
+	switch {
+	case m.Comm != nil && (m.Size > 0 || m.InitMethod != ""):
+		return p, errors.New("WithComm says who the ranks are and how they meet; leave out WithRank and the init method")
+	case m.NamesStore() && (m.MasterAddr != "" || m.MasterPort != 0):
+		return p, fmt.Errorf("the init method %s says where to meet; leave out WithMasterAddr and WithMasterPort, or use env://", m.InitMethod)
+	case err != nil:
+		return p, err
+	case m.Size > 0 && m.InitMethod == "":
+		return p, errors.New(`WithRank needs an init method; add WithInitMethod("tcp://host:port"), "file:///path" or "env://"`)
+	case m.Size > 0 && p.Launcher == cluster.Slurm:
+		return p, fmt.Errorf("WithRank(%d, %d) was given inside a Slurm step, which says rank %d of %d; leave it out", m.Rank, m.Size, p.Rank, p.Size)
+	case m.Size > 0:
+		p = cluster.Placement{
+			Rank: m.Rank, Size: m.Size, LocalRank: -1, LocalSize: -1, NodeRank: -1, NumNodes: -1,
+			MasterAddr: p.MasterAddr, MasterPort: p.MasterPort,
+		}
+	}
+	p.MasterAddr, p.MasterPort = cmp.Or(m.MasterAddr, p.MasterAddr), cmp.Or(m.MasterPort, p.MasterPort)
+	return p, nil
+}
+
+func (j *Job) meetsThroughMPI() bool {
+	s, p := &j.settings, &j.placement
+	switch {
+	case s.Comm != nil:
+		return true
+	case !p.PMI && p.Size != 1:
+		return false
+	case s.Backend == settings.MPI:
+		return true
+	case s.NamesStore() && p.Size > 0, s.Size > 0:
+		return false
+	case p.Size == 1, mpi.Started():
+		return mpi.Started()
+	case p.Launcher != cluster.Slurm:
+		return true
+	}
+	// A site may give every step a PMI, whether or not an MPI to match is installed.
+	// So under srun, MPI is started only if it is going to carry data.
+	if !s.MayUseNCCL() || p.NumNodes == 1 && s.Shm {
+		return false
+	}
+	_, err := mpi.Probe()
+	return err == nil
+}
+
+func errNoMPILauncher(p cluster.Placement) error {
+	if p.Launcher == cluster.Torchrun {
+		p.Launcher = "distrun or torchrun"
+	}
+	return fmt.Errorf("backend mpi needs ranks that MPI can start, but these come from %s; use mpirun, or srun with --mpi=pmix "+
+		"for Open MPI or --mpi=pmi2 for MPICH, or another backend", cmp.Or(string(p.Launcher), "WithRank"))
+}
+
+func (j *Job) meetThroughMPI(ctx context.Context) (backend.Comm, error) {
+	var b *mpi.Backend
+	var comm backend.Comm
+	task := control.Go(func() (err error) {
+		if b, err = mpi.Open(j.settings.Comm); err == nil {
+			comm, err = b.Connect(ctx, sequence(b.Place().Size), 0)
+		}
+		return err
+	})
+	if !task.Wait(ctx) {
+		mpiStuck.Store(true)
+		return nil, fmt.Errorf("MPI is still waiting for ranks that have not called Init: %w", control.ContextError(ctx))
+	}
+	if b != nil {
+		j.bootstrap = b
+	}
+	return comm, task.Err()
+}
+
+func (j *Job) meetThroughStore(ctx context.Context) (backend.Comm, error) {
+	p, url := &j.placement, j.settings.InitMethod
+	if !j.settings.NamesStore() {
+		p.MasterAddr = cmp.Or(p.MasterAddr, "127.0.0.1")
+		if p.MasterPort < 0 {
+			p.MasterPort = handSetPort
+		}
+		url = "tcp://" + net.JoinHostPort(p.MasterAddr, strconv.Itoa(p.MasterPort))
+	}
+	b, err := tcp.Open(ctx, store.Config{URL: url, Rank: p.Rank, Size: p.Size, ManyHosts: p.NumNodes != 1, Environ: os.Environ()})
+	if missing, ok := errors.AsType[*store.MissingError](err); ok && errors.Is(err, context.DeadlineExceeded) {
+		return nil, newLateError(err, missing.Ranks)
+	} else if err != nil {
+		return nil, err
+	}
+	j.bootstrap, j.mesh = b, b.Mesh()
+	return b.Connect(ctx, sequence(p.Size), 0)
+}
+
+// handSetPort is where ranks that are placed by hand meet, if they name no port.
+const handSetPort = 15000
+
+// A lateError has a text of its own about ranks that never came, and is also a TimeoutError.
+type lateError struct {
+	error
+	timeout *control.TimeoutError
+}
+
+func newLateError(err error, missing []int) error {
+	return &lateError{err, &control.TimeoutError{Missing: missing}}
+}
+
+func (e *lateError) Unwrap() []error { return []error{e.error, e.timeout} }

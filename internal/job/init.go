@@ -1,0 +1,97 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/lockstep/lockstep/internal/backend"
+	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/engine"
+	"github.com/lockstep/lockstep/internal/engine/network"
+	"github.com/lockstep/lockstep/internal/gpu"
+	"github.com/lockstep/lockstep/internal/settings"
+)
+
+// Init joins the job. Finalize must follow, even if it fails.
+func (j *Job) Init(ctx context.Context, s settings.Settings) error {
+	j.settings = s
+	if s.MayUseNCCL() {
+		// A process gets only one libstdc++, and conda's NCCL needs a later one than a
+		// system's MPI brings. So NCCL is loaded first. findGPUs reports what is missing.
+		_, _ = gpu.Probe()
+	}
+	if err := j.openService(ctx); err != nil {
+		j.failed.Store(true)
+		return fmt.Errorf("dist: Init: %w", err)
+	}
+	err := j.service.Call(ctx, &control.Header{Call: control.Init}, nil, func() error {
+		for _, step := range []func() error{j.findTopology, j.startWatchdog, j.openControl, j.findGPUs, j.makeGroups, j.service.Engine.Barrier} {
+			if err := step(); err != nil {
+				return err
+			}
+		}
+		j.export()
+		return nil
+	})
+	if err != nil {
+		j.failed.Store(true)
+	}
+	return err
+}
+
+// openService meets the other ranks, if there are any, and makes the service group.
+func (j *Job) openService(ctx context.Context) error {
+	comm, err := j.openBootstrap(ctx)
+	if err != nil {
+		return err
+	}
+	place := backend.Place{Size: 1}
+	if j.bootstrap != nil {
+		place = j.bootstrap.Place()
+	}
+	g := &Group{job: j, Rank: place.Rank, Ranks: sequence(place.Size), label: `"world"`}
+	g.table = control.NewPrivateTable(g.Rank, place.Size)
+	g.Monitor = control.NewMonitor(control.Config{Label: g.label, Member: g.Rank, Ranks: g.Ranks, Timeout: j.settings.InitTimeout}, g.table)
+	var transport engine.Transport
+	if comm != nil {
+		transport = network.New(comm, g.Monitor.AllMembers())
+	}
+	g.Engine = engine.New(g.Rank, place.Size, transport)
+	j.service = g
+	return nil
+}
+
+func (j *Job) makeGroups() (err error) {
+	if j.World, err = j.service.NewGroup(j.service.Ranks, j.settings, `"world"`); err != nil {
+		return err
+	}
+	var local []int
+	for rank, node := range j.topology.nodes {
+		if node == j.NodeRank {
+			local = append(local, rank)
+		}
+	}
+	j.Node, err = j.service.NewGroup(local, j.settings, `"node"`)
+	return err
+}
+
+// CheckNext returns the reason why another job cannot begin after j, if there is one.
+func (j *Job) CheckNext() error {
+	switch {
+	case mpiStuck.Load():
+		return errMPIStuck
+	case !j.Ended() && j.bootstrap != nil:
+		return errors.New("dist: an earlier Init failed after it had opened its backend; call Finalize first")
+	}
+	return nil
+}
+
+// sequence returns 0 to n-1.
+func sequence(n int) []int {
+	s := make([]int, n)
+	for i := range s {
+		s[i] = i
+	}
+	return s
+}

@@ -1,0 +1,242 @@
+package job
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync/atomic"
+
+	"github.com/lockstep/lockstep/internal/backend"
+	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/engine"
+	"github.com/lockstep/lockstep/internal/engine/hierarchy"
+	"github.com/lockstep/lockstep/internal/engine/network"
+	"github.com/lockstep/lockstep/internal/engine/shm"
+	"github.com/lockstep/lockstep/internal/mem/segment"
+	"github.com/lockstep/lockstep/internal/settings"
+)
+
+// A new group gets a segment on each node that has several of its members. The segment
+// holds their status table and their data. It takes two all-gathers in the parent group:
+// the first member on each node offers a segment, and then each member reports whether it
+// could attach, and which backends it has.
+
+type offer struct {
+	ticket segment.Ticket
+	id     uint32 // for the backend; the first member's counts
+}
+
+// commIDs numbers this process's offers. The random start keeps them apart from other
+// ranks'. Each stands for a run of ids: the group's own, and one for each rail.
+var commIDs = func() *atomic.Uint32 {
+	next := new(atomic.Uint32)
+	next.Store(rand.Uint32())
+	return next
+}()
+
+// A plan is one rank's view of a group that is being made.
+type plan struct {
+	parent, group *Group
+	nodes         []int // by member: which members share memory, numbered from 0
+	local         []int // the members on this node
+	tableSize     int
+	size          int // of the segment
+	tuning        shm.Tuning
+
+	// What the members have told each other. A fault's Member is a world rank.
+	id                   uint32
+	reports              []report
+	noSegment, noBackend *control.Fault
+}
+
+// NewGroup makes the group of the given members of g. It is part of a call on g, in which
+// each rank gives the members of its own new group. Without a label, its ranks name it.
+func (g *Group) NewGroup(members []int, s settings.Settings, label string) (*Group, error) {
+	child := &Group{job: g.job, Rank: slices.Index(members, g.Rank), Ranks: g.worldRanks(members), Settings: s}
+	child.label = cmp.Or(label, "["+control.ListRanks(child.Ranks)+"]")
+	p := newPlan(g, child)
+	err := p.share(members)
+	if child.Rank < 0 && err == nil {
+		return child, nil
+	}
+	if err == nil {
+		err = p.connect()
+	}
+	if err == nil {
+		err = child.attachGPU(g)
+	}
+	if err == nil && !g.job.register(child) {
+		err = g.unavailable(g.Monitor.Header.Call)
+	}
+	if err == nil {
+		return child, nil
+	}
+	if child.Monitor != nil {
+		child.stop()
+	}
+	return nil, errors.Join(err, child.release())
+}
+
+func (g *Group) worldRanks(members []int) []int {
+	ranks := make([]int, len(members))
+	for i, member := range members {
+		ranks[i] = g.Ranks[member]
+	}
+	return ranks
+}
+
+func newPlan(parent, g *Group) *plan {
+	p := &plan{parent: parent, group: g}
+	if g.Rank < 0 {
+		return p
+	}
+	t := &g.job.topology
+	p.nodes = number(len(g.Ranks), func(member int) int { return t.domains[g.Ranks[member]] })
+	for member, node := range p.nodes {
+		if node == p.nodes[g.Rank] {
+			p.local = append(p.local, member)
+		}
+	}
+	p.tuning = shm.Tune(len(p.local), t.oversubscribed, t.hardware)
+	if !p.oneNode() {
+		p.tuning = p.tuning.ForRounds(hierarchy.Slot(len(g.Ranks)))
+	}
+	if len(p.local) < t.domainSize { // a rank outside the group may need the CPU
+		p.tuning.Linger = 0
+	}
+	p.tableSize = segment.PageAlign(control.NodeTableSize(len(p.local)))
+	p.size = p.tableSize + shm.Size(len(p.local), p.tuning)
+	return p
+}
+
+func (p *plan) oneNode() bool { return len(p.local) == len(p.group.Ranks) }
+
+// share sets up the segment, and fills in what the members tell each other.
+func (p *plan) share(members []int) error {
+	g, shared := p.group, len(p.local) > 1
+	mine, noSegment := offer{id: commIDs.Add(1 + hierarchy.MaxRails)}, error(nil)
+	creates := shared && p.local[0] == g.Rank
+	if creates {
+		g.segment, mine.ticket, noSegment = segment.Create(p.size)
+	}
+	offers, err := control.AllGatherValues(p.parent.Engine, mine)
+	if err != nil {
+		return err
+	}
+	if shared && !creates {
+		g.segment, noSegment = segment.Attach(offers[members[p.local[0]]].ticket, p.size)
+	}
+	if g.segment != nil {
+		noSegment = g.segment.Lock(slices.Index(p.local, g.Rank))
+	}
+	own, noBackend := p.report()
+	own.noSegment = noSegment != nil
+	all, err := control.AllGatherValues(p.parent.Engine, own)
+	if err != nil {
+		return err
+	}
+	color := 0 // a non-member has no fault, and ignores the answer
+	if g.Rank >= 0 {
+		color, p.id = members[0], offers[members[0]].id
+		for _, member := range members {
+			p.reports = append(p.reports, all[member])
+		}
+	}
+	if !slices.ContainsFunc(all, func(r report) bool { return r.noSegment || r.noBackend }) {
+		return nil
+	}
+	if p.noSegment, err = p.firstFault(color, noSegment); err == nil {
+		p.noBackend, err = p.firstFault(color, noBackend)
+	}
+	if noBackend != nil { // a rank's own reason is the most use to it
+		p.noBackend = &control.Fault{Member: g.Ranks[g.Rank], Err: noBackend}
+	}
+	return err
+}
+
+func (p *plan) firstFault(color int, mine error) (*control.Fault, error) {
+	fault, err := control.FirstFaultIn(p.parent.Engine, color, mine)
+	if fault != nil {
+		fault.Member = p.parent.Ranks[fault.Member]
+	}
+	return fault, err
+}
+
+// connect gives a member its status table, monitor and engine.
+func (p *plan) connect() error {
+	g := p.group
+	c, err := p.choose()
+	if err != nil {
+		return fmt.Errorf("dist: %v: %w", p.parent.Monitor.Header.Call, err)
+	}
+	g.Backend = c.name
+	g.table = control.NewPrivateTable(g.Rank, len(g.Ranks))
+	if g.segment != nil && !slices.ContainsFunc(p.local, func(m int) bool { return p.reports[m].noSegment }) {
+		g.table = control.NewNodeTable(g.segment.Bytes(), g.Rank, len(g.Ranks), p.local, g.segment.Locked)
+	}
+	g.Monitor = control.NewMonitor(control.Config{
+		Label: g.label, Member: g.Rank, Ranks: g.Ranks, Hosts: g.job.topology.hosts, Timeout: g.Settings.Timeout,
+	}, g.statusTable(uint64(g.Ranks[0])<<32|uint64(p.id)))
+	transport, err := p.transport(c)
+	if err == nil {
+		g.Engine = engine.New(g.Rank, len(g.Ranks), transport)
+	}
+	return err
+}
+
+// transport makes what was chosen.
+func (p *plan) transport(c choice) (engine.Transport, error) {
+	g := p.group
+	onNode := func(s control.Subgroup) *shm.Transport { return shm.New(g.segment.Bytes()[p.tableSize:], p.tuning, s) }
+	switch {
+	case len(g.Ranks) == 1:
+		return nil, nil
+	case c.library == nil:
+		g.shm = onNode(g.Monitor.AllMembers())
+		return g.shm, nil
+	}
+	onNetwork := func(s control.Subgroup, members []int, offset int) (engine.Transport, error) {
+		comm, err := p.openComm(c.library, g.worldRanks(members), p.id+uint32(offset))
+		if err != nil {
+			return nil, err
+		}
+		return network.New(comm, s), nil
+	}
+	flat, err := onNetwork(g.Monitor.AllMembers(), sequence(len(g.Ranks)), 0)
+	onePerNode := slices.Max(p.nodes) == len(g.Ranks)-1
+	if err != nil || !c.shm || onePerNode {
+		return flat, err
+	}
+	rails := hierarchy.MaxRails
+	if g.job.topology.anyOversubscribed { // there more rails add work and no CPUs
+		rails = 1
+	}
+	return hierarchy.New(hierarchy.Config{
+		Monitor: g.Monitor, Nodes: p.nodes, Rails: rails, Flat: flat,
+		Node: func(s control.Subgroup) engine.Transport { return onNode(s) },
+		Rail: func(s control.Subgroup, rail int, members []int) (engine.Transport, error) {
+			return onNetwork(s, members, 1+rail)
+		},
+	})
+}
+
+// openComm joins world ranks on a backend.
+func (p *plan) openComm(b backend.Backend, ranks []int, id uint32) (backend.Comm, error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	var comm backend.Comm
+	task := control.Go(func() (err error) {
+		comm, err = b.Connect(ctx, ranks, id)
+		return err
+	})
+	if err := p.parent.Monitor.AwaitTask(task); err != nil {
+		return nil, err
+	}
+	if err := task.Err(); err != nil {
+		return nil, p.parent.Monitor.Fail(err)
+	}
+	return comm, nil
+}

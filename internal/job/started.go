@@ -1,0 +1,140 @@
+package job
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"runtime"
+	"sync"
+
+	"github.com/lockstep/lockstep/internal/control"
+)
+
+// A group with started calls is in the state working, and has one goroutine that makes
+// them through the blocking methods. It ends when none is left. So a blocking call pays
+// nothing for all this: it takes an idle group as always, and looks further only if it
+// cannot.
+
+// A Work is a call that has been started.
+type Work struct {
+	Call control.Call
+	Err  error // set once Await has returned nil
+	run  func() error
+	done chan struct{}
+}
+
+// Await returns nil once the call has ended, in whatever way, or else ctx's error.
+func (w *Work) Await(ctx context.Context) error {
+	if ctx != nil {
+		select {
+		case <-w.done:
+		case <-ctx.Done():
+		}
+	}
+	select {
+	case <-w.done:
+		return nil
+	default:
+		return control.ContextError(ctx)
+	}
+}
+
+type startedCalls struct {
+	// mu guards queue, and the changes to and from the state working.
+	mu    sync.Mutex
+	queue []*Work // the first is running
+}
+
+// last returns the latest call that has not ended, or nil.
+func (s *startedCalls) last() *Work {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.queue) == 0 {
+		return nil
+	}
+	return s.queue[len(s.queue)-1]
+}
+
+// workerOf marks the context of the calls that a group's worker makes.
+type workerOf struct{ group *Group }
+
+func (g *Group) isWorker(ctx context.Context) bool {
+	return ctx != nil && ctx.Value(workerOf{g}) != nil
+}
+
+// Start has the worker make a call. invalid is the result of checking its arguments.
+func (g *Group) Start(ctx context.Context, c control.Call, invalid error, run func(context.Context) error) (*Work, error) {
+	if g.Monitor == nil {
+		if err := g.unavailable(c); err != nil {
+			return nil, err
+		}
+		w := &Work{Call: c, done: make(chan struct{})}
+		close(w.done) // a non-member has nothing to do
+		return w, nil
+	}
+	if invalid != nil || control.ContextError(ctx) != nil {
+		return nil, g.refuse(ctx, c, invalid)
+	}
+	return g.enqueue(ctx, c, run)
+}
+
+// refuse returns the error of a call that cannot begin, because it is invalid or ctx
+// has ended. The call still takes its number when its turn comes, so that the other
+// members never pair theirs with this rank's next.
+func (g *Group) refuse(ctx context.Context, c control.Call, invalid error) error {
+	reason := cmp.Or(invalid, control.ContextError(ctx))
+	if ctx == nil {
+		ctx, invalid = context.Background(), reason
+	}
+	// An ended context must not pass for a bad argument, which ends the wait of a message's peer.
+	refuse := func(ctx context.Context) error { return g.Call(ctx, &control.Header{Call: c}, invalid, nil) }
+	if g.started.last() == nil {
+		return refuse(ctx)
+	}
+	if _, err := g.enqueue(ctx, c, refuse); err != nil {
+		return err
+	}
+	return fmt.Errorf("dist: %v on group %s, rank %d: %w", c, g.label, g.Ranks[g.Rank], reason)
+}
+
+func (g *Group) enqueue(ctx context.Context, c control.Call, run func(context.Context) error) (*Work, error) {
+	ctx = context.WithValue(ctx, workerOf{g}, true)
+	w := &Work{Call: c, run: func() error { return run(ctx) }, done: make(chan struct{})}
+	s := &g.started
+	s.mu.Lock()
+	first := len(s.queue) == 0
+	if first && !g.state.CompareAndSwap(idle, working) {
+		s.mu.Unlock()
+		return nil, g.unavailable(c)
+	}
+	s.queue = append(s.queue, w)
+	s.mu.Unlock()
+	if first {
+		// Launchers leave a rank with one P. The worker would then get a turn only when
+		// the caller is preempted, and each wait for a peer would last 10 ms.
+		if runtime.GOMAXPROCS(0) == 1 {
+			runtime.GOMAXPROCS(2)
+		}
+		go g.work(w)
+	}
+	return w, nil
+}
+
+func (g *Group) work(w *Work) {
+	for s := &g.started; w != nil; {
+		ended := w
+		w.Err = w.run()
+		w.run = nil // a Work that is kept must not keep buffers alive
+
+		s.mu.Lock()
+		s.queue[0], w = nil, nil
+		s.queue = s.queue[1:]
+		if len(s.queue) > 0 {
+			w = s.queue[0]
+		} else {
+			g.state.Store(idle) // before Wait returns, so that the next call finds it so
+		}
+		close(ended.done)
+		s.mu.Unlock()
+	}
+}
