@@ -11,20 +11,21 @@ import (
 )
 
 // Until calls done until it returns true, and returns ctx's cause if that ends first. It
-// yields for a millisecond, and then sleeps for a sixteenth of the time so far.
+// yields at first, and then sleeps for a sixteenth of the time so far.
 func Until(ctx context.Context, done func() bool) error { return Every(ctx, 0, done) }
 
 // Every is Until with a fixed sleep, for a condition that is costly or counts its calls.
 func Every(ctx context.Context, period time.Duration, done func() bool) error {
-	const yieldFor, longestSleep = time.Millisecond, 20 * time.Millisecond
-	for start := time.Now(); !done(); {
-		switch waited := time.Since(start); {
+	const yields, shortestSleep, longestSleep = 200, 100 * time.Microsecond, 20 * time.Millisecond
+	start := time.Now()
+	for turn := 0; !done(); turn++ {
+		switch {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		case period > 0:
 			time.Sleep(period)
-		case waited > yieldFor:
-			time.Sleep(min(waited/16, longestSleep))
+		case turn >= yields:
+			time.Sleep(min(max(time.Since(start)/16, shortestSleep), longestSleep))
 		default:
 			runtime.Gosched()
 			Yield()
