@@ -5,6 +5,8 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -21,6 +23,20 @@ import (
 const patience, tick = 30 * time.Second, 5 * time.Millisecond
 
 const idle = `echo ready $RANK pid $$; while :; do sleep 0.05 & wait; done`
+
+// A suite that starts under nohup ignores SIGHUP, and one in a script's background SIGINT.
+// Its children would inherit that, and a shell cannot trap such a signal. But a signal
+// that this process handles has its default action in a child.
+func init() {
+	if name := filepath.Base(os.Args[0]); name == "distrun" || name == "app" {
+		return
+	}
+	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(sig) {
+			signal.Notify(make(chan os.Signal, 1), sig)
+		}
+	}
+}
 
 func awaitBoth(t *testing.T, p *testjob.Process, text string) {
 	t.Helper()

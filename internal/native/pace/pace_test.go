@@ -1,12 +1,18 @@
 package pace
 
 import (
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
 	"runtime"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 )
 
 func TestCallYieldsOnceWorkAndTimeHaveAddedUp(t *testing.T) {
@@ -38,9 +44,40 @@ func TestYieldsDoNotStarveTheGlobalQueue(t *testing.T) {
 	require.Greater(t, turns.Load(), int32(rounds/2))
 }
 
+// startOnOneCPU starts cmd with one CPU in its affinity mask, from which Go takes NumCPU.
+// It leaves the goroutine locked, so that the narrowed thread ends with it.
+func startOnOneCPU(cmd *exec.Cmd) error {
+	runtime.LockOSThread()
+	var allowed, one unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
+		return err
+	}
+	cpu := 0
+	for !allowed.IsSet(cpu) {
+		cpu++
+	}
+	one.Set(cpu)
+	if err := unix.SchedSetaffinity(0, &one); err != nil {
+		return err
+	}
+	return cmd.Start()
+}
+
 func TestSpareProcRespectsTheUsersChoice(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	t.Setenv("GOMAXPROCS", "1")
-	SpareProc()
-	require.Equal(t, 1, runtime.GOMAXPROCS(0))
+	if flag.Arg(0) == "child" {
+		SpareProc()
+		fmt.Printf("%d CPU, %d P\n", runtime.NumCPU(), runtime.GOMAXPROCS(0))
+		return
+	}
+	for choice, want := range map[string]string{"": "1 CPU, 2 P\n", "1": "1 CPU, 1 P\n", "3": "1 CPU, 3 P\n"} {
+		var out strings.Builder
+		cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$", "-test.timeout=1m", "child")
+		cmd.Env = append(os.Environ(), "GOMAXPROCS="+choice, "GORACE=atexit_sleep_ms=0")
+		cmd.Stdout, cmd.Stderr = &out, &out
+		started := make(chan error)
+		go func() { started <- startOnOneCPU(cmd) }()
+		require.NoError(t, <-started)
+		require.NoError(t, cmd.Wait(), &out)
+		require.Contains(t, out.String(), want, "GOMAXPROCS=%s", choice)
+	}
 }
