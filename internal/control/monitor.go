@@ -74,7 +74,7 @@ func NewMonitor(cfg Config, table StatusTable) *Monitor {
 // the hosts are known.
 func (m *Monitor) Extend(table StatusTable, hosts []string) { m.table, m.cfg.Hosts = table, hosts }
 
-// StatusTable returns the monitor's table.
+// Table returns the monitor's table.
 func (m *Monitor) Table() StatusTable { return m.table }
 
 // Config returns what the monitor was made with. It must not be changed.
