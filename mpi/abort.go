@@ -10,6 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockstep/lockstep/dist/cluster"
+	"github.com/lockstep/lockstep/internal/native/mpigate"
+	"github.com/lockstep/lockstep/internal/proc/poll"
 )
 
 var mpiAbort = declare("MPI_Abort")
@@ -20,9 +22,9 @@ var mpiAbort = declare("MPI_Abort")
 //
 // It is MPI_Abort.
 func (c *Comm) Abort(code int) error {
-	gate.Add(1) // keeps the library loaded, whatever the thread level
+	mpigate.Enter() // keeps the library loaded, whatever the thread level
 	if err := c.usable(); err != nil {
-		leave()
+		mpigate.Leave()
 		return named("Abort", err)
 	}
 	code &= 0xff
@@ -39,20 +41,18 @@ func (c *Comm) Abort(code int) error {
 // drainOutput lets the launcher read what this rank has printed, as Hydra drops
 // what is still in the pipes when it hears of an abort.
 func drainOutput() {
-	for range 100 {
-		unread := false
-		for _, fd := range []int{unix.Stdout, unix.Stderr} {
-			var stat unix.Stat_t
-			if unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFIFO {
-				n, err := unix.IoctlGetInt(fd, unix.TIOCINQ)
-				unread = unread || err == nil && n > 0
-			}
-		}
-		time.Sleep(10 * time.Millisecond)
-		if !unread {
-			return
-		}
+	poll.For(time.Second, func() bool { return !hasUnread(unix.Stdout) && !hasUnread(unix.Stderr) })
+	time.Sleep(10 * time.Millisecond) // for the launcher to pass it on
+}
+
+// hasUnread reports whether fd is a pipe with data in it.
+func hasUnread(fd int) bool {
+	var stat unix.Stat_t
+	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFIFO {
+		return false
 	}
+	n, err := unix.IoctlGetInt(fd, unix.TIOCINQ)
+	return err == nil && n > 0
 }
 
 // Main calls [Init], then run, then [Finalize]. If any of them fails, or run

@@ -147,35 +147,3 @@ void lockstep_mpi_allreduce(char *src, char *dst, word type, word op, word comm,
 	}
 	*result = go_out(code);
 }
-
-// Sends go first, to be under way sooner.
-static int start_trade(struct lockstep_mpi_trade *t, char *all, char *mine) {
-	int code = t->started = t->done = 0;
-	for (int i = 1; i < t->size && !code; i++) {
-		int peer = (t->rank + i) % t->size;
-		code = ((lockstep_mpi_seven *)t->isend)((word)mine, t->lengths[peer], lib.byte, peer, t->tag, t->comm,
-		                                        (word)&t->requests[t->started++]);
-	}
-	for (int i = 1; i < t->size && !code; i++) {
-		int peer = (t->rank + t->size - i) % t->size;
-		code = ((lockstep_mpi_seven *)t->irecv)((word)(all + peer * t->room), t->room, lib.byte, peer, t->tag, t->comm,
-		                                        (word)&t->requests[t->started++]);
-	}
-	return code;
-}
-
-int lockstep_mpi_trade(struct lockstep_mpi_trade *t, char *all, char *mine) {
-	int code = come_in(), misses = 1;
-	if (code == 0 && all) {
-		code = start_trade(t, all, mine);
-		misses = 8; // the answers of peers that are in step come within so many tests
-	}
-	while (code == 0 && t->done < t->started && misses > 0) {
-		struct lockstep_mpi_status unused;
-		int complete = 0;
-		code = ((int (*)(word *, int *, void *))t->test)(&t->requests[t->done], &complete, &unused);
-		t->done += complete != 0;
-		misses -= complete == 0;
-	}
-	return go_out(code);
-}

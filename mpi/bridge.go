@@ -13,6 +13,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/lockstep/lockstep/internal/native/mpigate"
 	"github.com/lockstep/lockstep/internal/native/pace"
 )
 
@@ -93,7 +94,7 @@ func (f *function) receive(status *rawStatus, args ...arg) error {
 		return err
 	}
 	err := f.result(f.cross(false, status, args))
-	leave()
+	mpigate.Leave()
 	return err
 }
 

@@ -36,19 +36,7 @@ void lockstep_mpi_send(char *data, uintptr_t comm, int bytes, int dest, int tag,
 void lockstep_mpi_recv(char *buf, uintptr_t comm, int *bytes, int source, int tag, int *result);
 void lockstep_mpi_allreduce(char *src, char *dst, uintptr_t type, uintptr_t op, uintptr_t comm, int count, int *result);
 
-// A trade is a message to and from every other rank. See trade.go.
-enum { LOCKSTEP_MPI_TRADERS = 8 };
-struct lockstep_mpi_trade {
-	uintptr_t isend, irecv, test, comm;
-	int rank, size, tag, room, lengths[LOCKSTEP_MPI_TRADERS];
-	int started, done; // requests
-	uintptr_t requests[2 * LOCKSTEP_MPI_TRADERS];
-};
-
-// lockstep_mpi_trade starts a trade, unless all is null, and then tests its requests.
-int lockstep_mpi_trade(struct lockstep_mpi_trade *t, char *all, char *mine);
-
-// lockstep_mpi_busy reports whether a thread is in one of those four.
+// lockstep_mpi_busy reports whether a thread is in one of those three.
 int lockstep_mpi_busy(void);
 
 // lockstep_mpi_shut makes them fail from now on, unless it returns 0 because one is busy.

@@ -15,6 +15,7 @@ import (
 	"unsafe"
 
 	"github.com/lockstep/lockstep/internal/elem"
+	"github.com/lockstep/lockstep/internal/native/mpigate"
 	"github.com/lockstep/lockstep/internal/native/pace"
 )
 
@@ -45,7 +46,7 @@ func enterCounted() bool { return enter() == nil } // apart, so that enterDirect
 
 func leaveDirect() {
 	if session.level == ThreadSerialized {
-		leave()
+		mpigate.Leave()
 	}
 }
 
@@ -55,8 +56,8 @@ func shutDirect() bool { return C.lockstep_mpi_shut() != 0 }
 // leaveFailed ends a direct call of f that has failed.
 func leaveFailed(name string, f *function, code C.int) error {
 	leaveDirect()
-	state := gate.Add(1) // keeps the library loaded while it describes the error
-	defer leave()
+	state := mpigate.Enter() // keeps the library loaded while it describes the error
+	defer mpigate.Leave()
 	if err := stateError(state); err != nil {
 		return named(name, err)
 	}

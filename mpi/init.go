@@ -10,10 +10,12 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/dist/cluster"
+	"github.com/lockstep/lockstep/internal/native/mpigate"
 	"github.com/lockstep/lockstep/internal/native/pace"
 	"github.com/lockstep/lockstep/internal/native/progress"
 	"github.com/lockstep/lockstep/internal/native/signals"
 	"github.com/lockstep/lockstep/internal/proc"
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 // A ThreadLevel says which goroutines may call MPI. A call that breaks the rule
@@ -108,7 +110,7 @@ func Init(opts ...Option) error {
 		return named("Init", err)
 	}
 	pace.SpareProc()
-	gate.Add(opened)
+	mpigate.State.Add(mpigate.Opened)
 	progress.Register(progressSource{})
 	return nil
 }
@@ -116,6 +118,9 @@ func Init(opts ...Option) error {
 func start(o options) (err error) {
 	if session.job, err = detectLauncher(); err != nil {
 		return err
+	}
+	if session.job.Rank == 0 {
+		env.Warn() // before loading, which a misspelt name may be about to fail
 	}
 	if err := load(session.job); err != nil {
 		return err
@@ -153,7 +158,7 @@ func start(o options) (err error) {
 		return checkWorld(session.job, session.world.size)
 	})
 	if err != nil {
-		gate.Add(closed) // MPI_Init cannot be tried twice
+		mpigate.State.Add(mpigate.Closed) // MPI_Init cannot be tried twice
 		session.release()
 	}
 	return err
@@ -237,11 +242,11 @@ func meetWorld(level ThreadLevel) (err error) {
 }
 
 // Initialized reports whether [Init] has succeeded. It stays true after [Finalize].
-func Initialized() bool { return gate.Load()&opened != 0 }
+func Initialized() bool { return mpigate.State.Load()&mpigate.Opened != 0 }
 
 // Finalized reports whether MPI has ended for this process, through [Finalize] or
 // an [Init] that failed after it had started the library.
-func Finalized() bool { return gate.Load()&closed != 0 }
+func Finalized() bool { return mpigate.State.Load()&mpigate.Closed != 0 }
 
 // Finalize ends MPI. Every rank must call it, once its other MPI calls have
 // returned. The process may go on working afterwards.

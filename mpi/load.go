@@ -3,13 +3,13 @@ package mpi
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/native/dl"
 	"github.com/lockstep/lockstep/internal/native/signals"
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 // library is the loaded MPI library. It is written once, under lifecycle.
@@ -74,10 +74,10 @@ func load(job cluster.Placement) error {
 }
 
 func open(job cluster.Placement) (dl.Library, error) {
-	if path := os.Getenv(libraryVariable); path != "" {
+	if path := env.MPILibrary.Get(); path != "" {
 		lib, err := openMPILibrary(path)
 		if err != nil {
-			err = fmt.Errorf("%s=%s: %w; set it to the path of an MPI library, or unset it", libraryVariable, path, err)
+			err = fmt.Errorf("%s=%s: %w; set it to the path of an MPI library, or unset it", env.MPILibrary, path, err)
 		}
 		return lib, err
 	}
@@ -97,7 +97,7 @@ func openFirst(names []string) (dl.Library, error) {
 		fmt.Fprintf(&tried, "\n\t%s: %s", name, strings.TrimPrefix(err.Error(), name+": "))
 	}
 	return dl.Library{}, fmt.Errorf("found no MPI library; install Open MPI or MPICH "+
-		"(apt install openmpi-bin, or dnf install openmpi), or set %s to the path of one. Tried:%s", libraryVariable, &tried)
+		"(apt install openmpi-bin, or dnf install openmpi), or set %s to the path of one. Tried:%s", env.MPILibrary, &tried)
 }
 
 func openMPILibrary(name string) (dl.Library, error) {
@@ -143,7 +143,7 @@ func checkWorld(job cluster.Placement, size int) error {
 }
 
 func mismatch(job cluster.Placement, fault string) error {
-	remedy := "set " + libraryVariable + " to the launcher's library"
+	remedy := "set " + string(env.MPILibrary) + " to the launcher's library"
 	switch {
 	case library.passedOver != nil:
 		remedy = library.passedOver.Error() + ", so put the libraries that it needs first in LD_LIBRARY_PATH"

@@ -13,8 +13,6 @@ import (
 	"github.com/lockstep/lockstep/dist/cluster"
 )
 
-const libraryVariable = "LOCKSTEP_MPI_LIBRARY"
-
 var (
 	openMPINames = []string{"libmpi.so.40"}
 	mpichNames   = []string{"libmpich.so.12", "libmpi.so.12", "libmpi_cray.so.12"}

@@ -13,7 +13,7 @@ import (
 
 func TestNoLibraryListsWhatWasTried(t *testing.T) {
 	_, err := openFirst([]string{"libabsent.so.40", "libm.so.6"})
-	for _, want := range []string{"install Open MPI or MPICH", libraryVariable, "libabsent.so.40: cannot open", "libm.so.6: not an MPI library"} {
+	for _, want := range []string{"install Open MPI or MPICH", "LOCKSTEP_MPI_LIBRARY", "libabsent.so.40: cannot open", "libm.so.6: not an MPI library"} {
 		require.ErrorContains(t, err, want)
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"golang.org/x/sys/unix"
+	"github.com/lockstep/lockstep/internal/proc/poll"
 )
 
 // A Request is a nonblocking operation. Until a wait or a test finds it complete,
@@ -194,7 +194,7 @@ func (r *Request) WaitContext(ctx context.Context) (Status, error) {
 func pause(round int) {
 	if round >= 32 {
 		runtime.Gosched()
-		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // cannot fail
+		poll.Yield()
 	}
 }
 

@@ -20,6 +20,7 @@ import (
 	"unsafe"
 
 	"github.com/lockstep/lockstep/internal/native/signals"
+	"github.com/lockstep/lockstep/internal/proc/poll"
 )
 
 // A UniqueID lets the ranks of a new communicator find each other. One rank makes it
@@ -226,7 +227,7 @@ func (c *Comm) Wait(ctx context.Context, s Stream) error {
 	if c.grouping {
 		return bridgeError("Wait", C.IN_GROUP)
 	}
-	return c.poll(ctx, func() (bool, error) {
+	return c.await(ctx, func() (bool, error) {
 		if ready, err := c.Ready(); !ready {
 			return false, err
 		}
@@ -243,27 +244,34 @@ func (c *Comm) settle(ctx context.Context, call string, status C.int) error {
 	if err := ncclError(call, status); err != nil {
 		return errors.Join(err, c.Abort())
 	}
-	return c.poll(ctx, c.Ready)
+	return c.await(ctx, c.Ready)
 }
 
-// spinFor is how long a wait polls before it starts to sleep.
+// spinFor covers most kernels, whose callers would notice a sleep.
 const spinFor = 5 * time.Millisecond
 
-func (c *Comm) poll(ctx context.Context, ready func() (bool, error)) error {
-	for start := time.Now(); ; {
-		done, err := ready()
-		if done {
-			return nil
+// await waits for ready. If that fails or ctx ends, it aborts c.
+func (c *Comm) await(ctx context.Context, ready func() (bool, error)) error {
+	var done bool
+	var err error
+	over := func() bool {
+		if done || err != nil {
+			return true
 		}
-		if err = cmp.Or(err, contextError(ctx)); err != nil {
-			return errors.Join(err, c.Abort())
+		done, err = ready()
+		if !done {
+			err = cmp.Or(err, contextError(ctx))
 		}
-		if time.Since(start) < spinFor {
-			runtime.Gosched()
-		} else {
-			time.Sleep(100 * time.Microsecond)
-		}
+		return done || err != nil
 	}
+	for start := time.Now(); !over() && time.Since(start) < spinFor; {
+		runtime.Gosched()
+	}
+	_ = poll.Until(context.Background(), over) // over watches ctx, which may be nil
+	if done {
+		return nil
+	}
+	return errors.Join(err, c.Abort())
 }
 
 func contextError(ctx context.Context) error {

@@ -30,7 +30,7 @@ func (c *Comm) Group(ctx context.Context, calls func() error) error {
 	if err := c.Start(calls); err != nil {
 		return errors.Join(err, c.Abort())
 	}
-	return c.poll(ctx, c.Ready)
+	return c.await(ctx, c.Ready)
 }
 
 // Start is [Comm.Group] for a caller that does its own waiting. Until [Comm.Ready]

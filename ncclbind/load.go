@@ -14,6 +14,7 @@ import (
 	"sync"
 
 	"github.com/lockstep/lockstep/internal/native/dl"
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 // A library is loaded once and never unloaded: both start threads of their own.
@@ -57,8 +58,8 @@ var (
 
 func loadNCCL() error {
 	return nccl.load(func() error {
-		const remedy = "install NCCL 2.14 or later, or set LOCKSTEP_NCCL_LIBRARY to its libnccl.so.2"
-		name := cmp.Or(os.Getenv("LOCKSTEP_NCCL_LIBRARY"), "libnccl.so.2")
+		remedy := fmt.Sprintf("install NCCL 2.14 or later, or set %s to its libnccl.so.2", env.NCCLLibrary)
+		name := cmp.Or(env.NCCLLibrary.Get(), "libnccl.so.2")
 		lib, err := dl.Open(name)
 		if err != nil && strings.Contains(err.Error(), "libstdc++") {
 			// conda's NCCL needs a later one than that which the system's MPI has loaded.
@@ -83,8 +84,8 @@ func loadNCCL() error {
 
 func loadCUDA() error {
 	return cuda.load(func() error {
-		const remedy = "install NVIDIA's driver, or set LOCKSTEP_CUDA_LIBRARY to its libcuda.so.1"
-		name := cmp.Or(os.Getenv("LOCKSTEP_CUDA_LIBRARY"), "libcuda.so.1")
+		remedy := fmt.Sprintf("install NVIDIA's driver, or set %s to its libcuda.so.1", env.CUDALibrary)
+		name := cmp.Or(env.CUDALibrary.Get(), "libcuda.so.1")
 		lib, err := dl.Open(name)
 		if err != nil {
 			return fmt.Errorf("ncclbind: %w (%w); %s", ErrNoDriver, err, remedy)

@@ -15,6 +15,7 @@ import (
 	"github.com/lockstep/lockstep/internal/net/store"
 	"github.com/lockstep/lockstep/internal/proc"
 	"github.com/lockstep/lockstep/internal/settings"
+	"github.com/lockstep/lockstep/internal/settings/env"
 	"github.com/lockstep/lockstep/ncclbind"
 )
 
@@ -47,7 +48,11 @@ func examine() []finding {
 	for _, warning := range place.Warnings {
 		findings = append(findings, finding{topic: "launcher", err: errors.New(warning + "; unset them")})
 	}
-	findings = append(findings, finding{"settings", describeSettings(os.Environ()), settingsErr, true}, examineLoopback(), examineGPUs())
+	findings = append(findings, finding{"settings", cmp.Or(env.Describe(os.Environ()), "the defaults"), settingsErr, true})
+	for _, warning := range env.Warnings(os.Environ()) {
+		findings = append(findings, finding{topic: "settings", err: errors.New(warning)})
+	}
+	findings = append(findings, examineLoopback(), examineGPUs())
 
 	var usable []string
 	for _, b := range dist.AvailableBackends() {
@@ -60,7 +65,7 @@ func examine() []finding {
 			if f.needed && f.err == nil && !place.PMI && place.Size > 1 {
 				f.err = errors.New("backend mpi cannot join the ranks of this launcher; use mpirun, srun with --mpi=pmix or pmi2, or another backend")
 			}
-			f.needed = f.needed || place.PMI && place.Launcher != cluster.Slurm || os.Getenv("LOCKSTEP_MPI_LIBRARY") != ""
+			f.needed = f.needed || place.PMI && place.Launcher != cluster.Slurm || env.MPILibrary.Get() != ""
 		case "nccl":
 			f = examineNCCL(f.needed, b)
 		case "ucc":
@@ -100,22 +105,6 @@ func describeLauncher(p cluster.Placement) string {
 		text += fmt.Sprintf(", master %s port %d", p.MasterAddr, p.MasterPort)
 	}
 	return text
-}
-
-// describeSettings lists our variables. People paste this report, so not the token.
-func describeSettings(environ []string) string {
-	var set []string
-	for _, entry := range environ {
-		switch key, value, _ := strings.Cut(entry, "="); {
-		case !strings.HasPrefix(key, "LOCKSTEP_"), value == "", key == "LOCKSTEP_EPITAPH":
-		case key == store.TokenVariable:
-			set = append(set, key+"=(hidden)")
-		default:
-			set = append(set, entry)
-		}
-	}
-	slices.Sort(set)
-	return cmp.Or(strings.Join(set, " "), "the defaults")
 }
 
 func examineLoopback() finding {

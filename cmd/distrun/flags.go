@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/dist/launch"
+	"github.com/lockstep/lockstep/internal/settings/env"
 	"github.com/lockstep/lockstep/ncclbind"
 )
 
@@ -101,12 +103,7 @@ func placeNode(cfg launch.Config, environ []string) launch.Config {
 
 // namesPlace reports whether the init method, or else its variable, says where to meet.
 func namesPlace(method string, environ []string) bool {
-	for _, entry := range environ {
-		if value, ok := strings.CutPrefix(entry, "LOCKSTEP_INIT_METHOD="); ok && method == "" {
-			method = value
-		}
-	}
-	method = strings.Trim(method, " \t\r\n\"'")
+	method = env.Trim(cmp.Or(method, env.InitMethod.In(environ)))
 	return method != "" && !strings.EqualFold(method, "env://")
 }
 

@@ -3,6 +3,8 @@ package cluster
 import (
 	"slices"
 	"strings"
+
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 // Clean returns a copy of environ for a subprocess that must not join the job:
@@ -17,7 +19,8 @@ func Clean(environ []string) []string {
 	clean := make([]string, 0, len(environ)) // never nil, which makes os/exec pass everything on
 	for _, entry := range environ {
 		key, _, _ := strings.Cut(entry, "=")
-		if !matches(key, placing) || matches(key, tuning) {
+		drop := slices.Contains(ofOneJob, env.Variable(key)) || matches(key, placing) && !matches(key, tuning)
+		if !drop {
 			clean = append(clean, entry)
 		}
 	}
@@ -32,10 +35,12 @@ func matches(key string, patterns []string) bool {
 	})
 }
 
+// ofOneJob are those of our own variables that belong to one job.
+var ofOneJob = []env.Variable{env.Exported, env.StoreToken, env.InitMethod, env.ExitReport}
+
 var placing = strings.Fields(`
 	RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE GROUP_RANK GROUP_WORLD_SIZE
 	ROLE_NAME ROLE_RANK ROLE_WORLD_SIZE MASTER_ADDR MASTER_PORT TORCHELASTIC_*
-	LOCKSTEP_EXPORTED LOCKSTEP_STORE_TOKEN LOCKSTEP_INIT_METHOD LOCKSTEP_EPITAPH
 
 	PMI_* PMIX_* PALS_* PRTE_LAUNCHED
 	MPI_LOCALRANKID MPI_LOCALNRANKS HYDI_CONTROL_FD MPIR_CVAR_CH3_INTERFACE_HOSTNAME

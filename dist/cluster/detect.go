@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"math"
 	"strings"
+
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 const (
@@ -12,7 +14,7 @@ const (
 
 	// exportedKey says that dist.Init has overwritten torchKeys. Its options may
 	// have changed the local rank, so they need not agree with the launcher's.
-	exportedKey = "LOCKSTEP_EXPORTED"
+	exportedKey = string(env.Exported)
 )
 
 var torchKeys = []string{"RANK", "LOCAL_RANK", "WORLD_SIZE"}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/launcher"
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 // An account is what the children of one Run have left to their parent.
@@ -27,7 +28,7 @@ func readAccount(o order, ended error) (*account, error) {
 	a := &account{ended: ended}
 	now, cancel := context.WithCancel(context.Background())
 	cancel()
-	b, err := openBoard(o.Store, token(), boardName(string(o.Test), 0, o.Call))
+	b, err := openBoard(o.Store, env.StoreToken.Get(), boardName(string(o.Test), 0, o.Call))
 	if err != nil {
 		return nil, err
 	}

@@ -13,9 +13,8 @@ import (
 
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/launcher"
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
-
-const orderVariable = "LOCKSTEP_DISTTEST"
 
 // An order tells a child which call of Run it is for.
 type order struct {
@@ -42,10 +41,10 @@ type child struct {
 
 func newChild(place cluster.Placement) (*child, error) {
 	c := new(child)
-	if err := json.Unmarshal([]byte(os.Getenv(orderVariable)), &c.order); err != nil {
-		return nil, fmt.Errorf("%s is for this package's own use; unset it: %w", orderVariable, err)
+	if err := json.Unmarshal([]byte(env.Disttest.Get()), &c.order); err != nil {
+		return nil, fmt.Errorf("%s is for this package's own use; unset it: %w", env.Disttest, err)
 	}
-	setenv(orderVariable) // a test may start a test binary of its own
+	setenv(string(env.Disttest)) // a test may start a test binary of its own
 	root = c.Root
 	if testFlag("testlogfile") != "" {
 		c.Flags["testlogfile"] = c.inputsLog(place.Rank)

@@ -1,11 +1,11 @@
 package disttest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
-	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -17,6 +17,7 @@ import (
 	"github.com/lockstep/lockstep/dist"
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/net/netif"
 	"github.com/lockstep/lockstep/internal/net/store"
 )
 
@@ -75,11 +76,9 @@ func (l *launched) agree() (c charter, err error) {
 	// On rank 0 its own name may stand for loopback, so another node looks it up.
 	var seen netip.Addr
 	if dist.NodeRank() > 0 {
-		addrs, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", os.Getenv("MASTER_ADDR")) // the first node that can is enough
-		for _, addr := range addrs {
-			if !seen.IsValid() || addr.Unmap().Is4() && !seen.Is4() {
-				seen = addr.Unmap()
-			}
+		addrs, _ := netif.Lookup(ctx, os.Getenv("MASTER_ADDR")) // the first node that can is enough
+		if len(addrs) > 0 {
+			seen = addrs[0]
 		}
 	}
 	all, err := dist.AllGatherObjects(ctx, world, seen)
@@ -93,12 +92,9 @@ func (l *launched) agree() (c charter, err error) {
 }
 
 func (l *launched) found(seen []netip.Addr) (c charter, err error) {
-	var at netip.Addr
+	at := cmp.Or(seen...)
 	if l.nodes == 1 {
-		at = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	}
-	for i := 0; i < len(seen) && !at.IsValid(); i++ {
-		at = seen[i]
+		at = netif.Loopback
 	}
 	if !at.IsValid() {
 		return c, fmt.Errorf("no other host can look up %s; set MASTER_ADDR to the address of rank 0's host", os.Getenv("MASTER_ADDR"))

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/dist/cluster"
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 // A process of a test binary has one of three roles:
@@ -52,7 +53,7 @@ func takeRole() (role, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case os.Getenv(orderVariable) != "":
+	case env.Disttest.Get() != "":
 		return newChild(place)
 	case place.Launcher == cluster.None, place.Launcher == cluster.Slurm && place.Size == 1: // as in "srun --pty bash"
 		return newParent()

@@ -18,6 +18,7 @@ import (
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/launcher"
 	"github.com/lockstep/lockstep/internal/net/store"
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 // parent is the role of the process that plain "go test" starts. It is no rank.
@@ -67,7 +68,7 @@ func (p *parent) run(t *testing.T, r request) {
 
 // stage runs the ranks of one call, and returns what they did.
 func stage(t *testing.T, r request, ranks int, command []string, underMPI bool) (*account, error) {
-	server, err := store.Listen("127.0.0.1:0", token())
+	server, err := store.Listen("127.0.0.1:0", env.StoreToken.Get())
 	if err != nil {
 		return nil, err
 	}
@@ -81,18 +82,18 @@ func stage(t *testing.T, r request, ranks int, command []string, underMPI bool) 
 	if err != nil {
 		return nil, err
 	}
-	env := append(cluster.Clean(os.Environ()), orderVariable+"="+string(text), store.TokenVariable+"="+token(),
-		"LOCKSTEP_INIT_METHOD="+os.Getenv("LOCKSTEP_INIT_METHOD"),
+	environ := append(cluster.Clean(os.Environ()), env.Disttest.Entry(string(text)), env.StoreToken.Entry(env.StoreToken.Get()),
+		env.InitMethod.Entry(env.InitMethod.Get()),
 		"GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE")) // by default the race detector pauses for 1 s at exit
 	place := launcher.Place{Count: ranks, Size: ranks, Nodes: 1, MasterAddr: o.Store.Addr().String(), MasterPort: int(o.Store.Port()), RunID: "disttest"}
 	job := launcher.Job{
 		Command: command, Dir: startDir, Count: ranks, Grace: time.Second,
-		Env:    func(rank int) []string { return slices.Concat(env, place.Variables(rank)) },
+		Env:    func(rank int) []string { return slices.Concat(environ, place.Variables(rank)) },
 		Stdout: io.Discard, Stderr: io.Discard, LogDir: o.Dir,
 	}
 	if underMPI {
 		job.Count, job.LogDir, job.Grace = 1, filepath.Join(o.Dir, "mpirun"), slack
-		job.Env = func(int) []string { return slices.Concat(mpirunDefaults(), env) }
+		job.Env = func(int) []string { return slices.Concat(mpirunDefaults(), environ) }
 		if err := os.Mkdir(job.LogDir, 0o777); err != nil {
 			return nil, err
 		}
@@ -121,11 +122,11 @@ func margin(deadline time.Time) time.Duration { return min(time.Until(deadline)/
 // mpirunDefaults lets Open MPI start more ranks than there are cores, also in a
 // container where the user is root.
 func mpirunDefaults() []string {
-	env := []string{"OMPI_MCA_rmaps_base_oversubscribe=1", "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe"}
+	defaults := []string{"OMPI_MCA_rmaps_base_oversubscribe=1", "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe"}
 	if os.Geteuid() == 0 {
-		env = append(env, "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1")
+		defaults = append(defaults, "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1")
 	}
-	return env
+	return defaults
 }
 
 // childFlags returns the flags of package testing in which a child differs.

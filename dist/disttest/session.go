@@ -7,14 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/net/store"
+	"github.com/lockstep/lockstep/internal/settings/env"
 	"github.com/lockstep/lockstep/mpi"
 )
 
@@ -34,7 +33,7 @@ type session struct {
 }
 
 func newSession(place cluster.Placement) (*session, error) {
-	s := &session{rank: place.Rank, size: place.Size, localRank: place.Rank, nodes: 1, token: token()}
+	s := &session{rank: place.Rank, size: place.Size, localRank: place.Rank, nodes: 1, token: env.StoreToken.Get()}
 	if !place.PMI {
 		return s, nil
 	}
@@ -51,8 +50,6 @@ func newSession(place cluster.Placement) (*session, error) {
 	s.world = mpi.World()
 	return s, nil
 }
-
-func token() string { return strings.Trim(os.Getenv(store.TokenVariable), " \t\r\n\"'") }
 
 func (s *session) close() error {
 	if s.endsMPI && s.broken.Load() == nil && !mpi.Finalized() {

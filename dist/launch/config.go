@@ -15,6 +15,7 @@ import (
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/net/store"
 	"github.com/lockstep/lockstep/internal/settings"
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 // A Config describes this node's part of a job. The zero Config is one rank.
@@ -107,7 +108,7 @@ func (c Config) complete(opts []dist.Option) (Config, error) {
 	return c, nil
 }
 
-func variable(name string) string { return strings.Trim(os.Getenv(name), " \t\r\n\"'") }
+func variable(name string) string { return env.Trim(os.Getenv(name)) }
 
 // address returns where node 0 listens, if no init method says so.
 func (c Config) address() string {

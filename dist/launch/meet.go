@@ -18,6 +18,7 @@ import (
 	"github.com/lockstep/lockstep/internal/net/mesh"
 	"github.com/lockstep/lockstep/internal/net/store"
 	"github.com/lockstep/lockstep/internal/proc"
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 // The launchers meet at a store as ranks would. Each files a profile; node 0 answers
@@ -46,7 +47,7 @@ type welcome struct {
 // meet returns once the launchers of all nodes are in touch.
 func meet(ctx context.Context, cfg Config) (*nodes, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, cfg.initTimeout,
-		fmt.Errorf("%w after %v; if nodes are slow to start, raise LOCKSTEP_INIT_TIMEOUT", context.DeadlineExceeded, cfg.initTimeout))
+		fmt.Errorf("%w after %v; if nodes are slow to start, raise %s", context.DeadlineExceeded, cfg.initTimeout, env.InitTimeout))
 	defer cancel()
 	n := &nodes{
 		place: launcher.Place{
@@ -105,7 +106,7 @@ func (n *nodes) meet(ctx context.Context, cfg Config) error {
 
 // hostStore holds a free port from now on, so no other job can take it.
 func (n *nodes) hostStore(address string) error {
-	server, err := store.Listen(address, variable(store.TokenVariable))
+	server, err := store.Listen(address, env.StoreToken.Get())
 	if err != nil {
 		return err
 	}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/launcher"
-	"github.com/lockstep/lockstep/internal/net/store"
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 // A RankError describes the rank whose failure ended a job. Find it with errors.As.
@@ -74,8 +74,8 @@ func (l *nodeLauncher) run(ctx context.Context) error {
 
 	// Clean also drops the init method: the ranks meet at the store that node 0 now hosts.
 	l.env = slices.Concat(cluster.Clean(os.Environ()), l.env)
-	if token := os.Getenv(store.TokenVariable); token != "" {
-		l.env = append(l.env, store.TokenVariable+"="+token)
+	if token := env.StoreToken.Get(); token != "" {
+		l.env = append(l.env, env.StoreToken.Entry(token))
 	}
 	if limits := launcher.ThreadLimits(l.env, l.ProcsPerNode); len(limits) > 0 {
 		l.env = append(l.env, limits...)

@@ -15,10 +15,8 @@ import (
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/launcher/exitreport"
 	"github.com/lockstep/lockstep/internal/proc"
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
-
-// spawnVariable tells a rank which of the program's calls of Spawn started it, from 1.
-const spawnVariable = "LOCKSTEP_SPAWN"
 
 var (
 	calls       atomic.Int64
@@ -26,10 +24,11 @@ var (
 	startDir, _ = os.Getwd() // the arguments may hold paths from here
 )
 
-// takeSpawnVariable removes the variable before the program can start a subprocess.
+// takeSpawnVariable returns which of the program's calls of Spawn started this rank, from 1.
+// It removes the variable before the program can start a subprocess.
 func takeSpawnVariable() int64 {
-	call, _ := strconv.ParseInt(os.Getenv(spawnVariable), 10, 64) // 0 if there is none
-	_ = os.Unsetenv(spawnVariable)                                // the name is valid
+	call, _ := strconv.ParseInt(env.Spawn.Get(), 10, 64) // 0 if there is none
+	_ = os.Unsetenv(string(env.Spawn))                   // the name is valid
 	return call
 }
 
@@ -82,7 +81,7 @@ func spawn(ctx context.Context, given Config, call int64, run body, opts []dist.
 	if err != nil {
 		return fmt.Errorf("launch: cannot find this program's file: %w", err)
 	}
-	l := &nodeLauncher{Config: cfg, command: append([]string{program}, os.Args[1:]...), dir: startDir, env: []string{fmt.Sprint(spawnVariable, "=", call)}}
+	l := &nodeLauncher{Config: cfg, command: append([]string{program}, os.Args[1:]...), dir: startDir, env: []string{env.Spawn.Entry(fmt.Sprint(call))}}
 	return named(l.run(ctx))
 }
 

@@ -1,12 +1,13 @@
-// Package mpi is the backend on the MPI library that belongs to the launcher.
 package mpi
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/lockstep/lockstep/internal/backend"
+	"github.com/lockstep/lockstep/internal/proc/poll"
 	"github.com/lockstep/lockstep/mpi"
 )
 
@@ -19,7 +20,8 @@ type Backend struct {
 	place backend.Place
 	owned bool // we started MPI, so we end it
 
-	farewells farewells
+	blank    *exchange // copied for each Comm; nil below ThreadMultiple, where package mpi must check each call
+	releases releases
 }
 
 // Started reports whether the program has started MPI itself.
@@ -64,7 +66,10 @@ func Open(comm *mpi.Comm) (*Backend, error) {
 		return nil, err
 	}
 	b.place = backend.Place{Rank: b.world.Rank(), Size: b.world.Size(), Node: leader[0]}
-	return b, nil
+	if mpi.QueryThread() == mpi.ThreadMultiple {
+		b.blank, err = blankExchange()
+	}
+	return b, err
 }
 
 // Name implements backend.Backend.
@@ -78,7 +83,7 @@ const maxTag = 32767
 
 // Connect implements backend.Backend.
 func (b *Backend) Connect(_ context.Context, ranks []int, id uint32) (backend.Comm, error) {
-	b.farewells.advance()
+	b.releases.advance()
 	everyone, err := b.world.Group()
 	if err != nil {
 		return nil, err
@@ -91,7 +96,7 @@ func (b *Backend) Connect(_ context.Context, ranks []int, id uint32) (backend.Co
 	if err = errors.Join(err, members.Free()); err != nil {
 		return nil, err
 	}
-	return &comm{c: c, farewells: &b.farewells}, nil
+	return b.newComm(c), nil
 }
 
 // Collective implements backend.Bootstrap.
@@ -99,7 +104,8 @@ func (b *Backend) Collective() bool { return b.owned }
 
 // Close implements backend.Backend.
 func (b *Backend) Close() error {
-	b.farewells.finish()
+	// The other ranks are usually closing too, and UCX warns of any message that nobody has received.
+	poll.For(500*time.Millisecond, b.releases.advance)
 	if b.owned {
 		return mpi.Finalize()
 	}

@@ -17,13 +17,13 @@ import (
 
 	"github.com/lockstep/lockstep/internal/native/dl"
 	"github.com/lockstep/lockstep/internal/native/signals"
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 const (
-	libraryVariable = "LOCKSTEP_UCC_LIBRARY"
-	soname          = "libucc.so.1"
-	ucxSoname       = "libucs.so.0"
-	oldestVersion   = "1.2" // for broadcasts between two members
+	soname        = "libucc.so.1"
+	ucxSoname     = "libucs.so.0"
+	oldestVersion = "1.2" // for broadcasts between two members
 )
 
 var loaded struct {
@@ -45,7 +45,7 @@ func Probe() (detail string, err error) {
 }
 
 func load() (detail string, err error) {
-	path := os.Getenv(libraryVariable)
+	path := env.UCCLibrary.Get()
 	if err := errors.Join(checkUCX(path), checkLogLevel()); err != nil {
 		return "", err
 	}
@@ -60,10 +60,10 @@ func load() (detail string, err error) {
 	case err == nil:
 		return detail, nil
 	case path != "":
-		return "", fmt.Errorf("%s=%s: %w; set it to the path of %s", libraryVariable, path, err, soname)
+		return "", fmt.Errorf("%s=%s: %w; set it to the path of %s", env.UCCLibrary, path, err, soname)
 	}
 	return "", fmt.Errorf("found no UCC library (%w); install it (conda install -c conda-forge ucc) and set %s to the path of %s",
-		err, libraryVariable, soname)
+		err, env.UCCLibrary, soname)
 }
 
 func bind(library dl.Library) (detail string, err error) {

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lockstep/lockstep/internal/native/dl"
+	"github.com/lockstep/lockstep/internal/settings/env"
 	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
@@ -37,7 +38,7 @@ func TestWhatIsWrongIsSaid(t *testing.T) {
 	}
 
 	inProcess(t, "another UCX", nil, func(t *testing.T) {
-		own := filepath.Join(filepath.Dir(os.Getenv(libraryVariable)), "libucm.so.0")
+		own := filepath.Join(filepath.Dir(env.UCCLibrary.Get()), "libucm.so.0")
 		content, err := os.ReadFile(own)
 		require.NoError(t, err)
 		other := filepath.Join(t.TempDir(), ucxSoname) // only its name matters

@@ -16,10 +16,9 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
-)
 
-// variable holds "<rank> <name of the memfd> <path>". The name carries the format's version.
-const variable = "LOCKSTEP_EPITAPH"
+	"github.com/lockstep/lockstep/internal/settings/env"
+)
 
 const (
 	textLimit = 16 << 10
@@ -44,7 +43,7 @@ func Lost(rank int) { lost.Do(func() { write(Epitaph{Lost: rank}) }) }
 
 func write(e Epitaph) bool {
 	var name, path string
-	if _, err := fmt.Sscan(os.Getenv(variable), &e.Rank, &name, &path); err != nil {
+	if _, err := fmt.Sscan(env.ExitReport.Get(), &e.Rank, &name, &path); err != nil {
 		return false
 	}
 	// In another PID namespace the path can name any file at all.
@@ -72,9 +71,10 @@ func NewBook() (*Book, error) {
 	return &Book{os.NewFile(uintptr(fd), name)}, nil
 }
 
-// Variable returns the entry of the environment that lets rank write to b.
+// Variable returns the entry of the environment that lets rank write to b: the rank,
+// the name of the memfd, which carries the format's version, and its path.
 func (b *Book) Variable(rank int) string {
-	return fmt.Sprintf("%s=%d %s /proc/%d/fd/%d", variable, rank, b.file.Name(), os.Getpid(), b.file.Fd())
+	return env.ExitReport.Entry(fmt.Sprintf("%d %s /proc/%d/fd/%d", rank, b.file.Name(), os.Getpid(), b.file.Fd()))
 }
 
 // Read returns what rank has said so far.

@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+const variable = "LOCKSTEP_EPITAPH" // released copies of distrun set it
+
 func TestBook(t *testing.T) {
 	book, err := NewBook()
 	require.NoError(t, err)

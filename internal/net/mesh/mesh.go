@@ -10,6 +10,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/lockstep/lockstep/internal/net/accept"
 )
 
 // A Service is what a connection is for.
@@ -73,7 +75,7 @@ func Listen(rank int, token Token, at netip.Addr) (*Mesh, error) {
 		m.handlers[i].ready = make(chan struct{})
 	}
 	m.open, m.close = context.WithCancel(context.Background())
-	m.tasks.Go(m.accept)
+	accept.Start(&m.tasks, m.listener, m.serve)
 	return m, nil
 }
 
@@ -94,21 +96,7 @@ func (m *Mesh) Handle(s Service, serve func(rank int, conn net.Conn)) {
 	close(m.handlers[s].ready)
 }
 
-func (m *Mesh) accept() {
-	for {
-		conn, err := m.listener.Accept()
-		switch {
-		case errors.Is(err, net.ErrClosed):
-			return
-		case err != nil: // out of descriptors, which may pass
-			time.Sleep(10 * time.Millisecond)
-		default:
-			m.tasks.Go(func() { m.welcome(conn) })
-		}
-	}
-}
-
-func (m *Mesh) welcome(conn net.Conn) {
+func (m *Mesh) serve(conn net.Conn) {
 	ctx, cancel := context.WithTimeout(m.open, handshakeLimit)
 	defer cancel()
 	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 func listen(t *testing.T, rank int, token Token) *Mesh {
@@ -82,12 +84,12 @@ func TestAnAddressThatBothHostsHaveIsPassedOver(t *testing.T) {
 }
 
 func TestTheInterfaceCanBeNamed(t *testing.T) {
-	t.Setenv(interfaceVariable, "lo")
+	t.Setenv(string(env.SocketIfname), "lo")
 	addrs, err := addresses(netip.Addr{})
 	require.NoError(t, err)
 	require.Equal(t, Loopback, addrs[0])
 
-	t.Setenv(interfaceVariable, "nosuch0")
+	t.Setenv(string(env.SocketIfname), "nosuch0")
 	_, err = addresses(netip.Addr{})
 	require.ErrorContains(t, err, "LOCKSTEP_SOCKET_IFNAME=nosuch0 names no interface that is up and has an address; this host has lo")
 }

@@ -6,13 +6,14 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/lockstep/lockstep/dist/cluster"
+	"github.com/lockstep/lockstep/internal/net/netif"
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 // Host starts the server for cfg's tcp:// URL, on the master's address alone. If
@@ -48,7 +49,7 @@ func Host(ctx context.Context, cfg Config) (*Server, error) {
 			}
 		}
 	}
-	return serve(listeners, cfg.getenv(TokenVariable)), nil
+	return serve(listeners, env.StoreToken.In(cfg.Environ)), nil
 }
 
 // resolve puts IPv4 first. It tries for a while, since a container's name is
@@ -60,12 +61,8 @@ func resolve(ctx context.Context, host string) ([]netip.Addr, error) {
 	patience, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	for retry := (backoff{last: 100 * time.Millisecond}); ; {
-		addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+		addrs, err := netif.Lookup(ctx, host)
 		if err == nil || retry.pause(patience) != nil {
-			for i := range addrs {
-				addrs[i] = addrs[i].Unmap()
-			}
-			slices.SortStableFunc(addrs, func(a, b netip.Addr) int { return a.BitLen() - b.BitLen() })
 			return addrs, err
 		}
 	}
@@ -116,31 +113,6 @@ func outward(ctx context.Context, cfg Config, master string) []netip.Addr {
 			}
 		}
 	}
-	routes, _ := os.ReadFile("/proc/net/route") // without it, any interface will do
-	preferred := defaultInterface(string(routes))
-	interfaces, _ := net.Interfaces() // without them, peers report that nothing answers
-	var found []netip.Addr
-	for _, nic := range interfaces {
-		if nic.Flags&net.FlagUp == 0 || preferred != "" && nic.Name != preferred {
-			continue
-		}
-		addrs, _ := nic.Addrs()
-		for _, addr := range addrs {
-			if prefix, err := netip.ParsePrefix(addr.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
-				found = append(found, prefix.Addr())
-			}
-		}
-	}
-	return found
-}
-
-// defaultInterface reads /proc/net/route, which lists the best default route first.
-func defaultInterface(routes string) string {
-	const name, destination, mask = 0, 1, 7
-	for line := range strings.Lines(routes) {
-		if f := strings.Fields(line); len(f) > mask && f[destination] == "00000000" && f[mask] == "00000000" && f[name] != "*" {
-			return f[name]
-		}
-	}
-	return ""
+	found, _, _ := netif.Pick(netif.Query{Name: netif.Default()}) // without any, peers report that nothing answers
+	return slices.DeleteFunc(found, netip.Addr.IsLoopback)
 }

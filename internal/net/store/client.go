@@ -9,14 +9,13 @@ import (
 	"net"
 	"os"
 	"time"
-)
 
-// TokenVariable holds the secret without which a store serves nobody.
-const TokenVariable = "LOCKSTEP_STORE_TOKEN"
+	"github.com/lockstep/lockstep/internal/settings/env"
+)
 
 var (
 	errLost    = errors.New("lost the store")
-	errRefused = errors.New("the store refused this process; give all ranks the same " + TokenVariable)
+	errRefused = errors.New("the store refused this process; give all ranks the same " + string(env.StoreToken))
 )
 
 // A Client is a connection to a [Server] or to PyTorch's. Its calls run one at a

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/lockstep/lockstep/dist/cluster"
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 const maxSize = 1 << 24
@@ -20,7 +21,7 @@ type Config struct {
 func (cfg Config) getenv(key string) string {
 	for _, entry := range cfg.Environ {
 		if k, value, _ := strings.Cut(entry, "="); k == key {
-			return strings.Trim(value, " \t\r\n\"'")
+			return env.Trim(value)
 		}
 	}
 	return ""

@@ -7,7 +7,8 @@ import (
 	"net"
 	"net/netip"
 	"sync"
-	"time"
+
+	"github.com/lockstep/lockstep/internal/net/accept"
 )
 
 // A Server holds a table of keys for clients that speak the protocol of PyTorch's
@@ -37,7 +38,10 @@ func serve(listeners []net.Listener, token string) *Server {
 		s.tokenKey = tokenKey(token)
 	}
 	for _, listener := range listeners {
-		s.running.Go(func() { s.accept(ctx, listener) })
+		accept.Start(&s.running, listener, func(conn net.Conn) {
+			defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+			s.attend(conn)
+		})
 	}
 	return s
 }
@@ -61,21 +65,4 @@ func (s *Server) Close() error {
 	s.stop()
 	s.running.Wait()
 	return errors.Join(errs...)
-}
-
-func (s *Server) accept(ctx context.Context, listener net.Listener) {
-	for {
-		conn, err := listener.Accept()
-		switch {
-		case errors.Is(err, net.ErrClosed):
-			return
-		case err != nil: // out of descriptors, until a client leaves
-			time.Sleep(10 * time.Millisecond)
-		default:
-			s.running.Go(func() {
-				defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-				s.attend(conn)
-			})
-		}
-	}
 }

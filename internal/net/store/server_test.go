@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 func started(t *testing.T, token string) (context.Context, *Server) {
@@ -87,7 +89,7 @@ func TestToken(t *testing.T) {
 	require.NoError(t, c.Set(ctx, "key", []byte("value")))
 	for _, wrong := range []string{"", "Secret", "secret2"} {
 		_, err := Dial(ctx, s.Addr().String(), wrong)
-		require.ErrorContains(t, err, TokenVariable)
+		require.ErrorContains(t, err, string(env.StoreToken))
 	}
 	for op := range opBarrier + 1 {
 		if op != opPing {

@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"os"
 	"sync"
+
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 // A Session is one rank's access to keys that only the ranks who joined with it
@@ -92,7 +94,7 @@ func (s *Session) connect(ctx context.Context, cfg Config, l location, me *entry
 		return err
 	}
 
-	address, token := l.address(), cfg.getenv(TokenVariable)
+	address, token := l.address(), env.StoreToken.In(cfg.Environ)
 	if s.leads && !cfg.agentServes(l) {
 		if s.server, err = Host(ctx, cfg); err != nil {
 			return err
@@ -110,10 +112,10 @@ func (s *Session) connect(ctx context.Context, cfg Config, l location, me *entry
 	switch {
 	case token == "" || c.guarded:
 	case !cfg.agentServes(l):
-		return fmt.Errorf("this rank has a %s and the store has none; give all ranks the same, and each job its own port", TokenVariable)
+		return fmt.Errorf("this rank has a %s and the store has none; give all ranks the same, and each job its own port", env.StoreToken)
 	case s.leads:
 		warnUnguarded.Do(func() {
-			slog.Warn("dist: torchrun's store serves anyone who can reach it, in spite of " + TokenVariable)
+			slog.Warn("dist: torchrun's store serves anyone who can reach it, in spite of " + string(env.StoreToken))
 		})
 	}
 	return nil

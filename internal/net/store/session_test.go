@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lockstep/lockstep/internal/net/store"
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 func within(t testing.TB, d time.Duration) context.Context {
@@ -281,14 +282,14 @@ func TestRanksNeedTheSameToken(t *testing.T) {
 	for _, tokens := range [][2]string{{"a", ""}, {"a", "b"}, {"", "a"}} {
 		ctx, url := within(t, time.Minute), freeURL(t)
 		with := func(rank int, token string) store.Config {
-			return store.Config{URL: url, Rank: rank, Size: 2, Environ: []string{store.TokenVariable + "=" + token}}
+			return store.Config{URL: url, Rank: rank, Size: 2, Environ: []string{env.StoreToken.Entry(token)}}
 		}
 		var got sync.WaitGroup
 		got.Add(2)
 		for _, err := range together(2, func(rank int) error {
 			if rank == 1 { // a stranger is turned away, and does the job no harm
 				_, err := store.Join(ctx, with(1, tokens[1]))
-				assert.ErrorContains(t, err, store.TokenVariable)
+				assert.ErrorContains(t, err, string(env.StoreToken))
 			}
 			return meet(ctx, with(rank, tokens[0]), "word", &got)
 		}) {

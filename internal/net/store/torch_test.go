@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lockstep/lockstep/internal/net/store"
+	"github.com/lockstep/lockstep/internal/settings/env"
 	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
@@ -62,7 +63,7 @@ func TestPyTorch(t *testing.T) {
 		require.NoError(t, c.Close())
 
 		cfg := agentConfig(theirs)
-		cfg.Environ = append(cfg.Environ, store.TokenVariable+"=which it ignores")
+		cfg.Environ = append(cfg.Environ, env.StoreToken.Entry("which it ignores"))
 		requireMeetings(t, cfg, 4, 20)
 		failures(within(t, time.Second), t, []store.Config{as(cfg, 0, 3), as(cfg, 2, 3)}, "rank 1 never joined")
 		requireMeetings(t, cfg, 3, 1)

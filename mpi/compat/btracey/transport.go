@@ -11,8 +11,7 @@ import (
 	"runtime"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/lockstep/lockstep/internal/proc/poll"
 	"github.com/lockstep/lockstep/mpi"
 )
 
@@ -160,7 +159,7 @@ func (t *transport) Receive(data any, source, tag int) error {
 			return t.fetch(data, source, n)
 		}
 		runtime.Gosched()
-		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // cannot fail
+		poll.Yield()
 	}
 }
 

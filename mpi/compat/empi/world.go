@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/lockstep/lockstep/dist/cluster"
+	"github.com/lockstep/lockstep/internal/settings/env"
 	"github.com/lockstep/lockstep/mpi"
 )
 
@@ -36,7 +37,8 @@ func start() error {
 	if mpi.Initialized() && !mpi.Finalized() {
 		return nil
 	}
-	if job, err := cluster.Detect(os.Environ()); err == nil && job.Launcher == cluster.None && os.Getenv("LOCKSTEP_MPI_LIBRARY") == "" {
+	job, err := cluster.Detect(os.Environ())
+	if err == nil && job.Launcher == cluster.None && env.MPILibrary.Get() == "" {
 		if _, err := mpi.LibraryVersion(); err != nil {
 			return nil //nolint:nilerr // a lone process can do without a library
 		}

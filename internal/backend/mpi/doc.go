@@ -1,0 +1,2 @@
+// Package mpi is the backend on the MPI library that belongs to the launcher.
+package mpi

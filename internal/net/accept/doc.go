@@ -1,0 +1,2 @@
+// Package accept is the loop in which a server takes its connections.
+package accept
