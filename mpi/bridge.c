@@ -85,7 +85,7 @@ __attribute__((noinline, cold)) static void add_mark(void) {
 	}
 }
 
-static inline int come_in(void) {
+static inline int enter(void) {
 	if (!own_mark) {
 		add_mark();
 	}
@@ -97,7 +97,7 @@ static inline int come_in(void) {
 	return on_wrong_thread() ? LOCKSTEP_MPI_WRONG_THREAD : 0;
 }
 
-static inline int go_out(int code) {
+static inline int leave(int code) {
 	atomic_store_explicit(&own_mark->inside, 0, memory_order_release); // after the library's work
 	return code;
 }
@@ -123,27 +123,27 @@ int lockstep_mpi_shut(void) {
 }
 
 void lockstep_mpi_send(char *data, word comm, int bytes, int dest, int tag, int *result) {
-	int code = come_in();
+	int code = enter();
 	if (code == 0) {
 		code = ((lockstep_mpi_six *)lib.send)((word)data, bytes, lib.byte, dest, tag, comm);
 	}
-	*result = go_out(code);
+	*result = leave(code);
 }
 
 void lockstep_mpi_recv(char *buf, word comm, int *bytes, int source, int tag, int *result) {
 	struct lockstep_mpi_status status;
-	int code = come_in();
+	int code = enter();
 	if (code == 0) {
 		code = ((lockstep_mpi_seven *)lib.recv)((word)buf, *bytes, lib.byte, source, tag, comm, (word)&status);
 	}
-	*result = go_out(code ? code : measure(&status));
+	*result = leave(code ? code : measure(&status));
 	*bytes = *result ? 0 : status.bytes;
 }
 
 void lockstep_mpi_allreduce(char *src, char *dst, word type, word op, word comm, int count, int *result) {
-	int code = come_in();
+	int code = enter();
 	if (code == 0) {
 		code = ((lockstep_mpi_six *)lib.allreduce)(src == dst ? lib.in_place : (word)src, (word)dst, count, type, op, comm);
 	}
-	*result = go_out(code);
+	*result = leave(code);
 }

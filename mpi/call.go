@@ -75,7 +75,10 @@ func (k *call) retire(freed *atomic.Bool, refusal error, free func()) {
 	}
 	if freed.Swap(true) {
 		k.err = refusal
-	} else if free(); k.failed() {
+		return
+	}
+	free()
+	if k.failed() {
 		freed.Store(false)
 	}
 }

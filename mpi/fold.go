@@ -61,7 +61,11 @@ func (k *call) fold(how reach, dst, src []byte, by *reducer, root int) {
 		if how <= reachRoot && share > 0 && len(src)*ranks > wholeBytes {
 			n = share * ranks
 			k.foldShares(how, dst[:min(n, len(dst))], src[:n], by, root)
-		} else if rows, count := k.gatherRows(how, src[:n], root); !k.failed() {
+		} else {
+			rows, count := k.gatherRows(how, src[:n], root)
+			if k.failed() {
+				return
+			}
 			copy(dst, by.apply(rows, n, count))
 		}
 		dst, src = dst[min(n, len(dst)):], src[n:]

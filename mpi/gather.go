@@ -142,7 +142,8 @@ func (k *call) allgatherv(dst []byte, layout Layout, src []byte) {
 		// will call MPI_Allgatherv, so receive the blocks packed and spread them.
 		packed := k.scratch(forRows, total)
 		k.allgathervSmall(packed, &tiling{Layout: Layout{Counts: layout.Counts}}, src)
-		if r, size := k.request, k.unit.size; r != nil {
+		size := k.unit.size
+		if r := k.request; r != nil {
 			dst, layout := r.dst, Layout{slices.Clone(layout.Counts), slices.Clone(layout.Offsets)}
 			r.finish = func() { spread(dst, layout, packed, size) }
 		} else if !k.failed() {

@@ -194,7 +194,8 @@ func (g *Group) Compare(other *Group) (Likeness, error) {
 // It is MPI_Group_free.
 func (g *Group) Free() error {
 	k := beginLocal[byte]("Free")
-	if h := handle(k.group(g).word); !k.failed() {
+	h := handle(k.group(g).word)
+	if !k.failed() {
 		k.retire(&g.freed, errFreedGroup, func() {
 			if h != groupEmpty.handle() {
 				k.do(mpiGroupFree, ref(&h))

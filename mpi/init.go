@@ -152,7 +152,7 @@ func start(o options) (err error) {
 		if int(granted) < o.level.constant().value {
 			return fmt.Errorf("%s does not grant %v; ask for less with WithThreadLevel", library.path, o.level)
 		}
-		if err := meetWorld(o.level); err != nil {
+		if err := adoptWorld(o.level); err != nil {
 			return err
 		}
 		return checkWorld(session.job, session.world.size)
@@ -210,10 +210,10 @@ func attach(o options) error {
 	if level == ThreadFunneled {
 		runtime.LockOSThread() // until detach
 	}
-	return meetWorld(level)
+	return adoptWorld(level)
 }
 
-func meetWorld(level ThreadLevel) (err error) {
+func adoptWorld(level ThreadLevel) (err error) {
 	session.level = level
 	if level == ThreadFunneled {
 		funnel()

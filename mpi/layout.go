@@ -58,7 +58,8 @@ func (k *call) fits(role string, buf []byte, l Layout) int {
 	t, room := tiling{Layout: l}, k.count(buf)
 	var c cursor
 	for rank, given := range l.Counts {
-		if offset, count := t.next(&c); given < 0 || offset < 0 || count > room-offset {
+		offset, count := t.next(&c)
+		if given < 0 || offset < 0 || count > room-offset {
 			k.failf("rank %d's block, %d elements at %d, does not lie within the %d of %s", rank, given, offset, room, role)
 			return 0
 		}

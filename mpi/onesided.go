@@ -30,7 +30,8 @@ func (w *Win[T]) access(k *call, target, offset int, start func(lo, hi int, coun
 		return
 	}
 	size := len(buffers[0])
-	if n := size / k.unit.size; offset < 0 || n > w.peers[target].size-offset {
+	n := size / k.unit.size
+	if offset < 0 || n > w.peers[target].size-offset {
 		k.failf("%d elements at %d do not lie within the %d of rank %d's window", n, offset, w.peers[target].size, target)
 	}
 	w.update(func() {

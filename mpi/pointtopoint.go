@@ -16,7 +16,8 @@ var (
 // It is MPI_Send.
 func Send[T any](c *Comm, data []T, dest, tag int) error {
 	// What is shorter than a pointer holds none, and the compiler knows the size.
-	if start, size := extentOf(data); unsafe.Sizeof(data[0]) < 8 || isScalar[T]() {
+	if unsafe.Sizeof(data[0]) < 8 || isScalar[T]() {
+		start, size := extentOf(data)
 		if taken, err := c.sendDirect(start, size, dest, tag); taken {
 			return err
 		}
@@ -64,7 +65,8 @@ func (k *call) send(f forms, data []byte, dest, tag int) {
 // It is MPI_Recv.
 func Recv[T any](c *Comm, buf []T, source, tag int) (Status, error) {
 	// The test is that of Send.
-	if start, size := extentOf(buf); unsafe.Sizeof(buf[0]) < 8 || isScalar[T]() {
+	if unsafe.Sizeof(buf[0]) < 8 || isScalar[T]() {
+		start, size := extentOf(buf)
 		switch got, taken, err := c.recvDirect(start, size, source, tag); {
 		case err != nil:
 			return Status{}, err

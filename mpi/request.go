@@ -178,21 +178,21 @@ func (r *Request) Test() (Status, bool, error) {
 // error that wraps ctx's. The operation is then still under way: wait for it
 // again, or cancel it.
 func (r *Request) WaitContext(ctx context.Context) (Status, error) {
-	for round := 0; ; round++ {
+	for polls := 0; ; polls++ {
 		if status, done, err := r.Test(); done || err != nil {
 			return status, err
 		}
 		if err := ctx.Err(); err != nil {
 			return Status{}, named("waiting for "+r.name, err)
 		}
-		pause(round)
+		pause(polls)
 	}
 }
 
 // pause lets other goroutines and ranks run between polls. It never sleeps,
 // because a transfer moves only while it is polled.
-func pause(round int) {
-	if round >= 32 {
+func pause(polls int) {
+	if polls >= 32 {
 		runtime.Gosched()
 		poll.Yield()
 	}
@@ -260,11 +260,11 @@ func TestAll(requests ...*Request) ([]Status, bool, error) {
 //
 // It is MPI_Waitany.
 func WaitAny(requests ...*Request) (int, Status, error) {
-	for round := 0; ; round++ {
+	for polls := 0; ; polls++ {
 		if index, status, done, err := TestAny(requests...); done || err != nil {
 			return index, status, err
 		}
-		pause(round)
+		pause(polls)
 	}
 }
 

@@ -64,7 +64,7 @@ type Comm struct {
 	latest     string // the latest C function, which an asynchronous error is about
 	grouping   bool
 	unsettled  bool // Start has returned, and Ready has not yet returned true
-	home       *home
+	thread     *commThread
 
 	// What the next launch holds, and the C function of each.
 	operations []C.operation
@@ -92,16 +92,16 @@ func NewComm(ctx context.Context, d *Device, id UniqueID, rank, size int) (*Comm
 	// C memory, since before 2.18 a thread of NCCL's reads it until the init has ended.
 	handle := (*C.ncclComm_t)(C.calloc(1, C.sizeof_ncclComm_t))
 	defer C.free(unsafe.Pointer(handle))
-	c := &Comm{device: d, rank: rank, size: size, home: newHome()}
+	c := &Comm{device: d, rank: rank, size: size, thread: newCommThread()}
 	if err := keepingSignals(func() error {
-		status := c.home.do(func() C.int { return C.init_comm(in, handle, C.int(size), id.c(), C.int(rank)) })
+		status := c.thread.do(func() C.int { return C.init_comm(in, handle, C.int(size), id.c(), C.int(rank)) })
 		c.handle = *handle
 		if status == C.ncclSuccess && os.Getenv("NCCL_COMM_BLOCKING") == "1" {
-			c.leaveHome() // a blocking call leaves nothing in its thread
+			c.endThread() // a blocking call leaves nothing in its thread
 		}
 		return c.settle(ctx, call, status)
 	}); err != nil {
-		c.leaveHome()
+		c.endThread()
 		return nil, err
 	}
 	return c, nil
@@ -174,17 +174,17 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 	handle := (*C.ncclComm_t)(C.calloc(1, C.sizeof_ncclComm_t))
 	defer C.free(unsafe.Pointer(handle))
 	// With no configuration the child inherits c's.
-	status := c.home.do(func() C.int {
+	status := c.thread.do(func() C.int {
 		return C.call_ncclCommSplit(in, c.handle, C.int(max(color, C.NCCL_SPLIT_NOCOLOR)), C.int(key), handle, nil)
 	})
 	if status == C.MISSING {
 		return nil, ncclError(call, status)
 	}
-	needsHome := c.home != nil
+	needsThread := c.thread != nil
 	err = c.settle(ctx, call, status)
 	child := &Comm{device: c.device, handle: *handle}
-	if needsHome && child.handle != 0 {
-		child.home = newHome()
+	if needsThread && child.handle != 0 {
+		child.thread = newCommThread()
 	}
 	if err != nil || child.handle == 0 {
 		return nil, errors.Join(err, child.Abort()) // NCCL hands out a child that failed, too
@@ -221,7 +221,8 @@ func (c *Comm) Ready() (bool, error) {
 // c fails, and then it aborts c.
 func (c *Comm) Wait(ctx context.Context, s Stream) error {
 	_, err := s.current()
-	if _, closed := c.current(); closed != nil || err != nil {
+	_, closed := c.current()
+	if closed != nil || err != nil {
 		return cmp.Or(closed, err)
 	}
 	if c.grouping {
@@ -296,7 +297,7 @@ func (c *Comm) Finalize(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	status := c.home.do(func() C.int { return C.call_ncclCommFinalize(in, c.handle) })
+	status := c.thread.do(func() C.int { return C.call_ncclCommFinalize(in, c.handle) })
 	if err := c.settle(ctx, "ncclCommFinalize", status); err != nil {
 		return err
 	}
@@ -305,9 +306,9 @@ func (c *Comm) Finalize(ctx context.Context) error {
 
 // release makes c's last call.
 func (c *Comm) release(name string, call func() C.int) error {
-	status := c.home.do(call)
+	status := c.thread.do(call)
 	c.handle = 0
-	c.leaveHome()
+	c.endThread()
 	return ncclError(name, status)
 }
 

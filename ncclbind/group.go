@@ -68,10 +68,10 @@ func (c *Comm) flush(in C.CUcontext) C.int {
 	if len(c.operations) == 0 {
 		return C.ncclSuccess
 	}
-	if c.home == nil {
+	if c.thread == nil {
 		return c.launchGroup(in) // with no closure to allocate
 	}
-	return c.home.do(func() C.int { return c.launchGroup(in) })
+	return c.thread.do(func() C.int { return c.launchGroup(in) })
 }
 
 func (c *Comm) launchGroup(in C.CUcontext) C.int {

@@ -20,6 +20,12 @@ func TestDoctor(t *testing.T) {
 	require.NotContains(t, out, "hunter2")
 }
 
+func TestDoctorNotesSettingsWithoutEffect(t *testing.T) {
+	out := ends(t, start(t, []string{"LOCKSTEP_TIMEOT=5s", "LOCKSTEP_SINGLE_COPY=maybe"}, distrun, "doctor"), 0)
+	require.Regexp(t, `(?m)^note +settings +LOCKSTEP_TIMEOT is not .* the nearest is LOCKSTEP_TIMEOUT$`, out)
+	require.Regexp(t, `(?m)^note +settings +LOCKSTEP_SINGLE_COPY=maybe is ignored`, out)
+}
+
 func TestDoctorFindsFaults(t *testing.T) {
 	for env, line := range map[string]string{
 		"RANK=1":                       `launcher .*without LOCAL_RANK and WORLD_SIZE`,

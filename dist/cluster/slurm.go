@@ -40,7 +40,8 @@ func (env *variables) fromSlurm() Placement {
 	}
 	env.need(Slurm, env.stepKey(), k.rank, k.size, k.localRank)
 	p := env.read(Slurm, k)
-	if tasks := env.tasksOnNode(p.NodeRank); p.LocalRank < tasks && tasks <= p.Size {
+	tasks := env.tasksOnNode(p.NodeRank)
+	if p.LocalRank < tasks && tasks <= p.Size {
 		p.LocalSize = tasks
 	}
 	if !env.has("MASTER_ADDR") {

@@ -16,8 +16,8 @@ import (
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
-// An order tells a child which call of Run it is for.
-type order struct {
+// An assignment tells a child which call of Run it is for.
+type assignment struct {
 	Test  []byte // a name need not be UTF-8
 	Call  int
 	Ranks int
@@ -27,21 +27,23 @@ type order struct {
 	Flags map[string]string
 }
 
-func (o order) inputsLog(rank int) string { return filepath.Join(o.Dir, fmt.Sprint("inputs-", rank)) }
+func (o assignment) inputsLog(rank int) string {
+	return filepath.Join(o.Dir, fmt.Sprint("inputs-", rank))
+}
 
 // resultTopic says whether a child's test had failed at its end, after the body's cleanups.
 const resultTopic = "result"
 
 type child struct {
 	*session
-	order
+	assignment
 	reached bool
 	err     error
 }
 
 func newChild(place cluster.Placement) (*child, error) {
 	c := new(child)
-	if err := json.Unmarshal([]byte(env.Disttest.Get()), &c.order); err != nil {
+	if err := json.Unmarshal([]byte(env.Disttest.Get()), &c.assignment); err != nil {
 		return nil, fmt.Errorf("%s is for this package's own use; unset it: %w", env.Disttest, err)
 	}
 	setenv(string(env.Disttest)) // a test may start a test binary of its own
@@ -81,17 +83,17 @@ func (c *child) run(t *testing.T, r request) {
 		c.reached = true
 		t.Cleanup(func() { c.err = c.report(t.Failed()) })
 	}
-	(&play{session: c.session, request: r, t: t, impatient: true}).perform(arrival{Ranks: c.Ranks})
+	(&rankRun{session: c.session, request: r, t: t, lastRun: true}).execute(arrival{Ranks: c.Ranks})
 	t.SkipNow() // the rest of the test is the parent's
 }
 
 func (c *child) report(failed bool) error {
-	b, err := c.table(boardName(string(c.Test), 0, c.Call))
+	b, err := c.table(tableName(string(c.Test), 0, c.Call))
 	if err != nil {
 		return err
 	}
 	defer b.close()
-	return post(b, resultTopic, c.rank, failed)
+	return publish(b, resultTopic, c.rank, failed)
 }
 
 // finish gives 0 after a plain failure, or the ranks that are still writing would be stopped.

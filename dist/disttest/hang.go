@@ -14,7 +14,7 @@ import (
 )
 
 // watch ends the process if the body hangs, since nothing can end a goroutine.
-func (p *play) watch(left <-chan struct{}) {
+func (p *rankRun) watch(left <-chan struct{}) {
 	b, err := p.session.table(p.name)
 	if err != nil {
 		return // the other ranks still report this one

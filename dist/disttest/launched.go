@@ -29,8 +29,8 @@ type launched struct {
 	own     string        // where package testing writes this rank's
 }
 
-// A charter is what rank 0 tells the others before the first test.
-type charter struct {
+// A setup is what rank 0 tells the others before the first test.
+type setup struct {
 	Store netip.AddrPort
 	Root  string
 	Seed  int64
@@ -65,7 +65,7 @@ func newLaunched(place cluster.Placement) (*launched, error) {
 }
 
 // agree runs a short job of all ranks, which is the one way to meet under any launcher.
-func (l *launched) agree() (c charter, err error) {
+func (l *launched) agree() (c setup, err error) {
 	ctx := context.Background()
 	world, err := dist.Init(ctx, dist.WithBackend("auto"))
 	if err != nil {
@@ -83,7 +83,7 @@ func (l *launched) agree() (c charter, err error) {
 	}
 	all, err := dist.AllGatherObjects(ctx, world, seen)
 	if err == nil && l.rank == 0 {
-		c, err = l.found(all)
+		c, err = l.hostStore(all)
 	}
 	if err != nil {
 		return c, err
@@ -91,7 +91,7 @@ func (l *launched) agree() (c charter, err error) {
 	return dist.BroadcastObject(ctx, world, c, 0)
 }
 
-func (l *launched) found(seen []netip.Addr) (c charter, err error) {
+func (l *launched) hostStore(seen []netip.Addr) (c setup, err error) {
 	at := cmp.Or(seen...)
 	if l.nodes == 1 {
 		at = netif.Loopback
@@ -102,7 +102,7 @@ func (l *launched) found(seen []netip.Addr) (c charter, err error) {
 	if l.server, err = store.Listen(netip.AddrPortFrom(at, 0).String(), l.token); err != nil {
 		return c, err
 	}
-	c = charter{Store: l.server.Addr(), Seed: time.Now().UnixNano()}
+	c = setup{Store: l.server.Addr(), Seed: time.Now().UnixNano()}
 	c.Root, err = makeRoot()
 	return c, err
 }
@@ -115,17 +115,17 @@ func (l *launched) run(t *testing.T, r request) {
 	if r.Backend == "mpi" && l.world == nil && mine.Skip == "" {
 		mine.Skip = "backend mpi needs ranks that MPI can start; use mpirun, or plain go test"
 	}
-	(&play{session: l.session, request: r, t: t}).perform(mine)
+	(&rankRun{session: l.session, request: r, t: t}).execute(mine)
 }
 
-// A farewell is a rank's last post.
-type farewell struct {
+// A finalReport is what a rank publishes at the end.
+type finalReport struct {
 	Code     int
 	Coverage string
 }
 
-// farewellLimit is how far one rank may lag behind after the last Run.
-const farewellLimit = 10 * time.Minute
+// finishLimit is how far one rank may lag behind after the last Run.
+const finishLimit = 10 * time.Minute
 
 // finish gives all ranks the worst exit code, and the coverage of all.
 func (l *launched) finish(code int) (_ int, err error) {
@@ -134,7 +134,7 @@ func (l *launched) finish(code int) (_ int, err error) {
 		removeRoot = sync.OnceValue(func() error { return os.RemoveAll(root) })
 		defer func() { err = errors.Join(err, l.server.Close(), removeRoot()) }()
 	}
-	mine := farewell{Code: code}
+	mine := finalReport{Code: code}
 	if text, err := os.ReadFile(l.own); err == nil { // there is none with -list
 		mine.Coverage = string(text)
 		_ = os.Remove(l.own) // it is only a temporary file
@@ -147,14 +147,14 @@ func (l *launched) finish(code int) (_ int, err error) {
 		return code, err
 	}
 	defer b.close()
-	if err := post(b, "farewell", l.rank, mine); err != nil {
+	if err := publish(b, "final", l.rank, mine); err != nil {
 		return code, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), farewellLimit)
+	ctx, cancel := context.WithTimeout(context.Background(), finishLimit)
 	defer cancel()
-	all, missing, err := collect[farewell](ctx, b, "farewell", l.size)
+	all, missing, err := collect[finalReport](ctx, b, "final", l.size)
 	if missing != nil {
-		err = fmt.Errorf("%s did not finish the tests within %v of this rank", control.NameRanks(missing), farewellLimit)
+		err = fmt.Errorf("%s did not finish the tests within %v of this rank", control.NameRanks(missing), finishLimit)
 	}
 	if err != nil {
 		return code, err
@@ -172,12 +172,12 @@ func (l *launched) finish(code int) (_ int, err error) {
 	// Once a rank has exited with a failure, its launcher may end the rest at any moment.
 	if l.rank == 0 {
 		_ = removeRoot() // the deferred call reports it
-		err = errors.Join(err, post(b, "clean", 0, true))
+		err = errors.Join(err, publish(b, "clean", 0, true))
 	} else {
 		_, _ = await[bool](ctx, b, "clean", 0) // if rank 0 is gone, there is no more to wait for
 	}
 	// Rank 0 may take the store away before it has answered this.
-	_ = post(b, "gone", l.rank, true)
+	_ = publish(b, "gone", l.rank, true)
 	if l.rank == 0 {
 		_, _, _ = collect[bool](ctx, b, "gone", l.size) // it only keeps the store up
 	}

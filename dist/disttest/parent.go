@@ -59,21 +59,21 @@ func (p *parent) run(t *testing.T, r request) {
 		command = append([]string{mpirun, "-np", strconv.Itoa(ranks)}, command...)
 	}
 	removeAfter(t)
-	a, err := stage(t, r, ranks, command, underMPI)
+	a, err := runRanks(t, r, ranks, command, underMPI)
 	if err != nil {
 		t.Fatal("disttest:", err)
 	}
-	a.tell(t)
+	a.passTo(t)
 }
 
-// stage runs the ranks of one call, and returns what they did.
-func stage(t *testing.T, r request, ranks int, command []string, underMPI bool) (*account, error) {
+// runRanks runs the ranks of one call, and returns what they did.
+func runRanks(t *testing.T, r request, ranks int, command []string, underMPI bool) (*report, error) {
 	server, err := store.Listen("127.0.0.1:0", env.StoreToken.Get())
 	if err != nil {
 		return nil, err
 	}
 	defer server.Close() //nolint:errcheck // the ranks have ended
-	o := order{Test: []byte(t.Name()), Call: r.call, Ranks: ranks, Store: server.Addr(), Root: root, Flags: childFlags(t)}
+	o := assignment{Test: []byte(t.Name()), Call: r.call, Ranks: ranks, Store: server.Addr(), Root: root, Flags: childFlags(t)}
 	if o.Dir, err = os.MkdirTemp(root, "logs"); err != nil { //nolint:usetesting // t.TempDir would shift the numbers of the test's own
 		return nil, err
 	}
@@ -113,7 +113,7 @@ func stage(t *testing.T, r request, ranks int, command []string, underMPI bool) 
 			ended = fmt.Errorf("mpirun exited with code %d:\n%s", crash.ExitCode, said)
 		}
 	}
-	return readAccount(o, ended)
+	return readReport(o, ended)
 }
 
 // margin is how long before -timeout the ranks give up, so that this process can report them.

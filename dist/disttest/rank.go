@@ -17,14 +17,14 @@ import (
 	"github.com/lockstep/lockstep/mpi"
 )
 
-// In one Run each rank posts that it has arrived. When all have, rank 0 waits until no
-// other Run has dist and posts the decision to begin, so parallel tests take their turns
-// in one order everywhere. Each rank then runs the body and posts its verdict, and all
-// wait for all verdicts.
+// In one Run each rank publishes that it has arrived. When all have, rank 0 waits until no
+// other Run has dist and publishes the decision to begin, so parallel tests take their turns
+// in one order everywhere. Each rank then runs the body and publishes its outcome, and all
+// wait for all outcomes.
 const (
 	arrivalTopic  = "arrival"
 	decisionTopic = "decision" // under rank 0
-	verdictTopic  = "verdict"
+	outcomeTopic  = "outcome"
 	leftTopic     = "left" // under rank 0: some rank has left the body
 )
 
@@ -34,20 +34,20 @@ type arrival struct {
 	Method string
 }
 
-// A play is one rank's part in one Run.
-type play struct {
+// A rankRun is one rank's part in one Run.
+type rankRun struct {
 	*session
 	request
 	t     *testing.T
 	name  string
 	table table
 	ranks int
-	// impatient says that the job ends with this Run, so a failure need not wait for the others.
-	impatient bool
+	// lastRun says that the job ends with this Run, so a failure need not wait for the others.
+	lastRun bool
 }
 
-// perform returns if no rank has failed or skipped.
-func (p *play) perform(mine arrival) {
+// execute returns if no rank has failed or skipped.
+func (p *rankRun) execute(mine arrival) {
 	t := p.t
 	t.Helper()
 	if active := p.active.Load(); active != nil && strings.HasPrefix(t.Name()+"/", *active+"/") {
@@ -56,7 +56,7 @@ func (p *play) perform(mine arrival) {
 	if why := p.broken.Load(); why != nil {
 		t.Fatal("disttest: the ranks cannot run further tests, because", *why)
 	}
-	p.name = boardName(t.Name(), round(t), p.call)
+	p.name = tableName(t.Name(), repetition(t), p.call)
 	var err error
 	if p.table, err = p.session.table(p.name); err != nil {
 		t.Fatal("disttest:", err)
@@ -75,13 +75,13 @@ func (p *play) perform(mine arrival) {
 	p.active.Store(&name)
 	defer p.active.Store(nil)
 	defer restoreEnv(os.Environ())
-	p.act()
+	p.runBody()
 }
 
 // begin is the barrier before the body. Unless it fails, it returns holding the turn.
-func (p *play) begin(mine arrival) (skip string, err error) {
+func (p *rankRun) begin(mine arrival) (skip string, err error) {
 	mine.Method = p.InitMethod
-	if err := post(p.table, arrivalTopic, p.rank, mine); err != nil {
+	if err := publish(p.table, arrivalTopic, p.rank, mine); err != nil {
 		return "", err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), p.InitTimeout)
@@ -126,8 +126,8 @@ func (p *play) begin(mine arrival) (skip string, err error) {
 	return skip, nil
 }
 
-// act runs the body, if this rank is among those that the test needs.
-func (p *play) act() {
+// runBody runs the body, if this rank is among those that the test needs.
+func (p *rankRun) runBody() {
 	t := p.t
 	t.Helper()
 	var comm *mpi.Comm
@@ -140,10 +140,10 @@ func (p *play) act() {
 		} else if !returned && !t.Failed() && !t.Skipped() {
 			t.Error("disttest: the body ended its goroutine without returning")
 		}
-		if t.Failed() && !failedBefore && !p.impatient {
+		if t.Failed() && !failedBefore && !p.lastRun {
 			t.Logf("disttest: that was on rank %d (%s)", p.rank, proc.Hostname())
 		}
-		p.conclude(comm, returned)
+		p.end(comm, returned)
 	}()
 
 	opts := p.opts
@@ -172,7 +172,7 @@ func (p *play) act() {
 	returned = true
 }
 
-func (p *play) color() int {
+func (p *rankRun) color() int {
 	if p.rank < p.ranks {
 		return 0
 	}
@@ -180,7 +180,7 @@ func (p *play) color() int {
 }
 
 // placeByVariables makes it look as if distrun had started just this test's ranks.
-func (p *play) placeByVariables() {
+func (p *rankRun) placeByVariables() {
 	place := launcher.Place{
 		First: p.rank - p.localRank, Count: p.ranks, Size: p.ranks, Nodes: 1,
 		MasterAddr: p.store.Addr().String(), MasterPort: int(p.store.Port()), RunID: p.name,
@@ -191,34 +191,34 @@ func (p *play) placeByVariables() {
 	}
 }
 
-// conclude is the barrier after the body. It ends the test unless all ranks passed.
-func (p *play) conclude(comm *mpi.Comm, returned bool) {
+// end is the barrier after the body. It ends the test unless all ranks passed.
+func (p *rankRun) end(comm *mpi.Comm, returned bool) {
 	t := p.t
 	t.Helper()
-	mine := verdict{Failed: t.Failed(), Skipped: t.Skipped(), Host: proc.Hostname()}
-	err := p.announce(mine)
+	mine := outcome{Failed: t.Failed(), Skipped: t.Skipped(), Host: proc.Hostname()}
+	err := p.publishOutcome(mine)
 	if mine.Failed || mine.Skipped { // at once, to release the ranks that wait in a call
 		_ = finalize() // the test's own failure says more
 	}
-	var verdicts []*verdict
+	var outcomes []*outcome
 	if err == nil {
-		verdicts, err = p.hear(mine)
+		outcomes, err = p.awaitOutcomes(mine)
 	}
 	ended := finalize()
 	if comm != nil && err == nil {
 		ended = errors.Join(ended, comm.Free())
 	}
 
-	failure, skip := summarize(verdicts, p.rank)
+	failure, skip := summarize(outcomes, p.rank)
 	switch {
 	case err != nil:
 		why := fmt.Sprintf("in %s %v", t.Name(), err)
 		p.broken.Store(&why)
-		if p.impatient && mine.Failed {
+		if p.lastRun && mine.Failed {
 			return
 		}
 		t.Error("disttest:", err)
-	case p.impatient: // the parent speaks for all ranks
+	case p.lastRun: // the parent speaks for all ranks
 		if ended != nil && failure == "" {
 			t.Error("disttest:", ended)
 		}
@@ -243,33 +243,33 @@ func finalize() error {
 	return dist.Finalize()
 }
 
-func (p *play) announce(mine verdict) (err error) {
+func (p *rankRun) publishOutcome(mine outcome) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), storeLimit)
 	defer cancel()
 	if mine.Order, err = p.table.client.Add(ctx, p.table.key("count", 0), 1); err == nil && p.rank < p.ranks {
-		err = post(p.table, leftTopic, 0, p.rank)
+		err = publish(p.table, leftTopic, 0, p.rank)
 	}
 	if err != nil {
 		return err
 	}
-	return post(p.table, verdictTopic, p.rank, mine)
+	return publish(p.table, outcomeTopic, p.rank, mine)
 }
 
-// hear waits for the verdicts of all ranks.
-func (p *play) hear(mine verdict) ([]*verdict, error) {
+// awaitOutcomes waits for the outcomes of all ranks.
+func (p *rankRun) awaitOutcomes(mine outcome) ([]*outcome, error) {
 	// A rank that the test does not need has no idea how long the others will take.
 	if _, err := await[int](context.Background(), p.table, leftTopic, 0); err != nil {
 		return nil, err
 	}
 	limit := p.Timeout + 2*slack // a rank that hangs gets to say where first
-	if p.impatient && mine.Failed {
+	if p.lastRun && mine.Failed {
 		limit = slack
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
-	verdicts, missing, err := collect[verdict](ctx, p.table, verdictTopic, p.size)
+	outcomes, missing, err := collect[outcome](ctx, p.table, outcomeTopic, p.size)
 	if missing != nil {
 		err = fmt.Errorf("%s did not leave the body within %v of the first that did", control.NameRanks(missing), limit)
 	}
-	return verdicts, err
+	return outcomes, err
 }

@@ -106,22 +106,22 @@ func gpus() int {
 
 // A record is what this process knows about one run of a test.
 type record struct {
-	round   int // how often a test of this name has run before, under -count
-	calls   int
-	removes bool // a cleanup will remove its folder
+	repetition int // how often a test of this name has run before, under -count
+	calls      int
+	removes    bool // a cleanup will remove its folder
 }
 
 var records = struct {
 	sync.Mutex
-	of     map[*testing.T]*record
-	rounds map[string]int
-}{of: map[*testing.T]*record{}, rounds: map[string]int{}}
+	of          map[*testing.T]*record
+	repetitions map[string]int
+}{of: map[*testing.T]*record{}, repetitions: map[string]int{}}
 
 // recordOf needs the lock. Records stay, because a cleanup may still ask.
 func recordOf(t *testing.T) *record {
 	if records.of[t] == nil {
-		records.of[t] = &record{round: records.rounds[t.Name()]}
-		records.rounds[t.Name()]++
+		records.of[t] = &record{repetition: records.repetitions[t.Name()]}
+		records.repetitions[t.Name()]++
 	}
 	return records.of[t]
 }
@@ -134,8 +134,8 @@ func countCall(t *testing.T) int {
 	return r.calls - 1
 }
 
-func round(t *testing.T) int {
+func repetition(t *testing.T) int {
 	records.Lock()
 	defer records.Unlock()
-	return recordOf(t).round
+	return recordOf(t).repetition
 }

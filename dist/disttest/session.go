@@ -17,7 +17,7 @@ import (
 	"github.com/lockstep/lockstep/mpi"
 )
 
-// A session is a rank's tie to the others, apart from dist: a test may break its
+// A session is a rank's connection to the others, apart from dist: a test may break its
 // groups or finalize, and the ranks must still agree on how it went.
 type session struct {
 	rank, size       int
@@ -67,25 +67,25 @@ type table struct {
 // storeLimit bounds what needs only the store, and no other rank.
 const storeLimit = time.Minute
 
-func boardName(test string, round, call int) string {
+func tableName(test string, repetition, call int) string {
 	hash := sha256.Sum256([]byte(test))
-	return fmt.Sprintf("%x-%d-%d", hash[:16], round, call)
+	return fmt.Sprintf("%x-%d-%d", hash[:16], repetition, call)
 }
 
-func openBoard(address netip.AddrPort, token, name string) (table, error) {
+func openTable(address netip.AddrPort, token, name string) (table, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), storeLimit)
 	defer cancel()
 	client, err := store.Dial(ctx, address.String(), token)
 	return table{client, "disttest/" + name + "/"}, err
 }
 
-func (s *session) table(name string) (table, error) { return openBoard(s.store, s.token, name) }
+func (s *session) table(name string) (table, error) { return openTable(s.store, s.token, name) }
 
 func (b table) close() { _ = b.client.Close() } // all that was sent has been answered
 
 func (b table) key(topic string, rank int) string { return fmt.Sprint(b.prefix, topic, "/", rank) }
 
-func post[T any](b table, topic string, rank int, value T) error {
+func publish[T any](b table, topic string, rank int, value T) error {
 	ctx, cancel := context.WithTimeout(context.Background(), storeLimit)
 	defer cancel()
 	text, err := json.Marshal(value)
@@ -95,13 +95,13 @@ func post[T any](b table, topic string, rank int, value T) error {
 	return b.client.Set(ctx, b.key(topic, rank), text)
 }
 
-// await returns what rank has posted, or nil if that has not come when ctx ends.
+// await returns what rank has published, or nil if that has not come when ctx ends.
 func await[T any](ctx context.Context, b table, topic string, rank int) (*T, error) {
 	text, err := b.client.Get(ctx, b.key(topic, rank))
 	if err != nil && ctx.Err() != nil {
 		late, cancel := context.WithTimeout(context.Background(), storeLimit)
 		defer cancel()
-		if posted, err := b.client.Check(late, b.key(topic, rank)); !posted {
+		if published, err := b.client.Check(late, b.key(topic, rank)); !published {
 			return nil, err
 		}
 		text, err = b.client.Get(late, b.key(topic, rank))
@@ -113,7 +113,7 @@ func await[T any](ctx context.Context, b table, topic string, rank int) (*T, err
 	return value, json.Unmarshal(text, value)
 }
 
-// collect is await for ranks 0 to count-1. It also lists those that have not posted.
+// collect is await for ranks 0 to count-1. It also lists those that have not published.
 func collect[T any](ctx context.Context, b table, topic string, count int) (values []*T, missing []int, err error) {
 	for rank := range count {
 		value, err := await[T](ctx, b, topic, rank)

@@ -113,9 +113,9 @@ type outcome struct {
 	final  bool
 }
 
-// tally reads the reports of one attempt, until all nodes are done. It calls stop
+// awaitOutcome reads the reports of one attempt, until all nodes are done. It calls stop
 // if this node's ranks should not go on.
-func (n *nodes) tally(stop func()) outcome {
+func (n *nodes) awaitOutcome(stop func()) outcome {
 	o, ended := outcome{blamed: -1}, make([]bool, n.place.Nodes)
 	var failures []*RankError
 	var sources []int

@@ -99,8 +99,8 @@ func (l *nodeLauncher) run(ctx context.Context) error {
 func (l *nodeLauncher) attempt(ctx context.Context, n *nodes, place launcher.Place) (final bool, err error) {
 	running, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	tallied := make(chan outcome, 1)
-	go func() { tallied <- n.tally(func() { stop(errElsewhere) }) }()
+	outcomes := make(chan outcome, 1)
+	go func() { outcomes <- n.awaitOutcome(func() { stop(errElsewhere) }) }()
 
 	own := launcher.Run(running, launcher.Job{
 		Command: l.command, Dir: l.dir, First: place.First, Count: place.Count,
@@ -114,12 +114,12 @@ func (l *nodeLauncher) attempt(ctx context.Context, n *nodes, place launcher.Pla
 	}
 	n.done(own, l.ending.Load() || ctx.Err() != nil || place.Restarts == l.MaxRestarts)
 	if l.Nodes == 1 {
-		return (<-tallied).final, own
+		return (<-outcomes).final, own
 	}
 
 	for {
 		select {
-		case o := <-tallied:
+		case o := <-outcomes:
 			if o.blamed == l.NodeRank {
 				return o.final, own // the error itself, of which the others have the text
 			}

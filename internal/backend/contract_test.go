@@ -2,6 +2,7 @@ package backend_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,16 +15,20 @@ import (
 	"syscall"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/backend/gloo"
+	mpibackend "github.com/lockstep/lockstep/internal/backend/mpi"
 	"github.com/lockstep/lockstep/internal/backend/tcp"
 	"github.com/lockstep/lockstep/internal/backend/ucc"
 	"github.com/lockstep/lockstep/internal/net/store"
+	"github.com/lockstep/lockstep/internal/settings/env"
 	"github.com/lockstep/lockstep/internal/testing/testjob"
+	"github.com/lockstep/lockstep/mpi"
 )
 
 // A rank is a process with an open library.
@@ -273,5 +278,125 @@ func TestAPeerThatDiesInMidMessage(t *testing.T) {
 		require.EqualValues(r, 1, data[0], "the message had begun to arrive")
 		require.Error(r, finish(c.Send(data, 1, backend.Messages)))
 		require.NoError(r, c.Close())
+	})
+}
+
+// onMPI runs body on three ranks under every launcher, and on the standard ABI.
+func onMPI(t *testing.T, level mpi.ThreadLevel, body func(r rank)) {
+	onRank := func() {
+		require.NoError(t, mpi.Init(mpi.WithThreadLevel(level)))
+		b, err := mpibackend.Open(nil)
+		require.NoError(t, err)
+		body(rank{t, b, b.Place().Rank})
+		if !mpi.Finalized() {
+			require.NoError(t, errors.Join(b.Close(), mpi.Finalize()))
+		}
+		runtime.GC() // a pin that was lost panics in its finalizer
+	}
+	job := testjob.Self(t, 3, "UCX_NET_DEVICES=lo")
+	job.Timeout = time.Minute
+	testjob.OnRanksOfEach(t, job, onRank)
+	if testjob.IsRank() {
+		return
+	}
+	t.Run("standard-abi", func(t *testing.T) {
+		for _, l := range testjob.Launchers(t) {
+			path := filepath.Join(filepath.Dir(l.Path), "..", "lib", "libmpi_abi.so")
+			if _, err := os.Stat(path); err == nil {
+				job.Env = append(job.Env, env.MPILibrary.Entry(path))
+				l.OnRanks(t, job, onRank)
+				return
+			}
+		}
+		testjob.Unavailable(t, "no launcher comes with libmpi_abi.so, as that of MPICH 5 does")
+	})
+}
+
+// checkExchanges exchanges several messages with every rank, this one included.
+func checkExchanges(r rank, c comm) {
+	sizes := []int{3, 0, 300_000, 1, 5000}
+	content := func(from, to, i int) []byte { return bytes.Repeat([]byte{byte(1 + 64*from + 8*to + i)}, sizes[i]) }
+	exchanger := c.(backend.Exchanger)
+	require.NoError(r, finish(exchanger.Exchange(nil, backend.Rounds)))
+	other := r.started(c.Send([]byte{255}, (r.rank+1)%3, backend.Messages))
+	for range 2 {
+		var messages []backend.Message
+		var got, want [][]byte
+		for peer := range 3 {
+			for i, size := range sizes {
+				spare := i % 2 * 100 // some buffers are longer than their message
+				buf := make([]byte, size+spare)
+				got, want = append(got, buf), append(want, append(content(peer, r.rank, i), make([]byte, spare)...))
+				messages = append(messages, backend.Message{Peer: peer, Send: true, Data: content(r.rank, peer, i)}, backend.Message{Peer: peer, Data: buf})
+			}
+		}
+		op := r.started(exchanger.Exchange(messages, backend.Rounds))
+		clear(messages)
+		runtime.GC() // nothing but the exchange holds what is being sent
+		require.NoError(r, finish(op, nil))
+		require.True(r, slices.EqualFunc(want, got, bytes.Equal))
+	}
+
+	// An exchange matches a plain send, on its own channel only.
+	buf := make([]byte, 1)
+	require.NoError(r, finish(exchanger.Exchange([]backend.Message{{Peer: (r.rank + 2) % 3, Data: buf}}, backend.Messages)))
+	require.NoError(r, finish(other, nil))
+	require.Equal(r, []byte{255}, buf)
+	require.ErrorContains(r, finish(exchanger.Exchange([]backend.Message{{Peer: 3, Send: true}}, backend.Rounds)), "3 is not a rank")
+}
+
+func TestMPIExchange(t *testing.T) {
+	onMPI(t, mpi.ThreadMultiple, func(r rank) {
+		c := r.connect(1, 0, 1, 2)
+		checkExchanges(r, c)
+
+		exchanger, next, previous := c.(backend.Exchanger), (r.rank+1)%3, (r.rank+2)%3
+		src, dst, messages, step := make([]byte, 100), make([]byte, 100), make([]backend.Message, 2), 0
+		var failure error
+		require.Zero(r, testjob.Allocations(20, func() {
+			step = (step + 1) % 90
+			messages[0] = backend.Message{Peer: next, Send: true, Data: src[step : step+8]}
+			messages[1] = backend.Message{Peer: previous, Data: dst[step : step+8]}
+			failure = cmp.Or(failure, finish(exchanger.Exchange(messages, backend.Collectives)))
+		}))
+		require.NoError(r, failure)
+
+		messages[1].Data = dst[:1]
+		_, fromLibrary := errors.AsType[*mpi.Error](finish(exchanger.Exchange(messages, backend.Collectives)))
+		require.True(r, fromLibrary, "the message is longer than the buffer")
+		require.NoError(r, c.Close())
+	})
+}
+
+func TestMPIExchangeOnOneThread(t *testing.T) {
+	onMPI(t, mpi.ThreadFunneled, func(r rank) {
+		c := r.connect(1, 0, 1, 2)
+		checkExchanges(r, c)
+		elsewhere := make(chan error)
+		go func() {
+			elsewhere <- finish(c.(backend.Exchanger).Exchange([]backend.Message{{Peer: 0, Send: true}}, backend.Rounds))
+		}()
+		require.ErrorContains(r, <-elsewhere, "ThreadFunneled")
+		require.NoError(r, c.Close())
+	})
+}
+
+func TestMPIExchangeThatIsAbandoned(t *testing.T) {
+	onMPI(t, mpi.ThreadMultiple, func(r rank) {
+		c, idle := r.connect(1, 0, 1, 2), r.connect(2, 0, 1, 2)
+		buf := make([]byte, 1000)
+		alive := weak.Make(&buf[0])
+		r.started(c.(backend.Exchanger).Exchange([]backend.Message{{Peer: (r.rank + 1) % 3, Data: buf}}, backend.Rounds))
+		_, err := c.(backend.Exchanger).Exchange(nil, backend.Rounds)
+		require.ErrorContains(r, err, "before the last one was done")
+		require.NoError(r, c.Close())
+		runtime.GC()
+		runtime.GC()
+		require.NotNil(r, alive.Value(), "the library may still write to it")
+
+		// MPICH is unloaded by then, so a call into it would crash.
+		require.NoError(r, errors.Join(r.Close(), mpi.Finalize()))
+		_, err = idle.(backend.Exchanger).Exchange([]backend.Message{{Peer: 0, Send: true}}, backend.Rounds)
+		require.ErrorIs(r, err, mpi.ErrFinalized)
 	})
 }

@@ -80,7 +80,7 @@ func (s *supervisor) failure(p *process) *RankError {
 	if state != nil && state.Success() {
 		return nil
 	}
-	said := s.book.Read(p.rank)
+	said := s.reports.Read(p.rank)
 	f := &RankError{Rank: p.rank, Host: proc.Hostname(), ExitCode: 1, Message: said.Text, Lost: said.Lost}
 	if s.LogDir != "" {
 		f.Log = LogPath(s.LogDir, p.rank)

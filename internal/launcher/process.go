@@ -1,6 +1,7 @@
 package launcher
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -8,17 +9,18 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockstep/lockstep/internal/proc/poll"
 )
 
 // A process is one rank, with the process group that it leads.
 type process struct {
-	rank   int
-	cmd    *exec.Cmd
-	tether tether
-	relays []*relay
+	rank        int
+	cmd         *exec.Cmd
+	deathSignal deathSignal
+	relays      []*relay
 
 	// These belong to the goroutine of Run.
 	exited bool
@@ -41,7 +43,7 @@ func LogPath(dir string, rank int) string {
 func (s *supervisor) start(rank int) (*process, error) {
 	p := &process{rank: rank, cmd: exec.Command(s.Command[0], s.Command[1:]...)}
 	p.cmd.Dir = s.Dir
-	p.cmd.Env = append(slices.Clip(s.Env(rank)), s.book.Variable(rank))
+	p.cmd.Env = append(slices.Clip(s.Env(rank)), s.reports.Variable(rank))
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	if rank == 0 && s.Stdin != nil {
 		p.cmd.Stdin = s.Stdin
@@ -59,7 +61,7 @@ func (s *supervisor) start(rank int) (*process, error) {
 		_ = f.Close() // the rank has its own copy
 	}
 	if err == nil {
-		if p.tether, err = tie(p.cmd.Process.Pid); err != nil {
+		if p.deathSignal, err = armDeathSignal(p.cmd.Process.Pid); err != nil {
 			p.signal(syscall.SIGKILL)
 			_ = p.cmd.Wait() // it says that the rank was killed
 		}
@@ -67,7 +69,7 @@ func (s *supervisor) start(rank int) (*process, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot start rank %d: %w%s", rank, err, startRemedy(err))
 	}
-	go p.watch(s.events, s.finished)
+	go p.watch(s.watching, s.events)
 	return p, nil
 }
 
@@ -122,18 +124,14 @@ func (s *supervisor) connectOutput(p *process) (files []*os.File, err error) {
 	return files, nil
 }
 
-func (p *process) watch(events chan<- event, finished <-chan struct{}) {
+func (p *process) watch(ctx context.Context, events chan<- event) {
 	_ = p.cmd.Wait() // ProcessState has the outcome
 	events <- event{process: p}
 	// Nothing tells us when a grandchild ends. Most ranks leave none, and never wait here.
-	for g := (group{id: p.cmd.Process.Pid}); g.lives(); {
-		select {
-		case <-finished:
-			return
-		case <-time.After(10 * time.Millisecond):
-		}
+	g := group{id: p.cmd.Process.Pid}
+	if poll.Until(ctx, func() bool { return !g.lives() }) == nil {
+		events <- event{process: p, gone: true}
 	}
-	events <- event{process: p, gone: true}
 }
 
 func (p *process) signal(sig syscall.Signal) {

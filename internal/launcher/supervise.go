@@ -46,12 +46,13 @@ var ErrKilled = errors.New("the ranks were killed after a second SIGINT")
 
 type supervisor struct {
 	Job
-	book      *exitreport.Book
-	sinks     []*sink
-	relaying  sync.WaitGroup
-	processes []*process
-	events    chan event
-	finished  chan struct{}
+	reports      *exitreport.Collector
+	sinks        []*sink
+	relaying     sync.WaitGroup
+	processes    []*process
+	events       chan event
+	watching     context.Context // ends when the ranks' groups need no more watching
+	stopWatching context.CancelFunc
 
 	failures    []*RankError
 	stopAt      <-chan time.Time
@@ -68,15 +69,16 @@ func Run(ctx context.Context, job Job) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	book, err := exitreport.NewBook()
+	reports, err := exitreport.NewCollector()
 	if err != nil {
 		return err
 	}
-	defer book.Close() //nolint:errcheck // it is only memory
+	defer reports.Close() //nolint:errcheck // it is only memory
 	s := &supervisor{
-		Job: job, book: book, sinks: newSinks(job.Stdout, job.Stderr),
-		events: make(chan event, 2*job.Count), finished: make(chan struct{}),
+		Job: job, reports: reports, sinks: newSinks(job.Stdout, job.Stderr),
+		events: make(chan event, 2*job.Count),
 	}
+	s.watching, s.stopWatching = context.WithCancel(context.Background())
 	runtime.LockOSThread() // see start
 	defer runtime.UnlockOSThread()
 	for rank := job.First; rank < job.First+job.Count; rank++ {
@@ -191,9 +193,9 @@ func (s *supervisor) kill() {
 // finish kills what the ranks have left running, and passes on the last of the output.
 func (s *supervisor) finish() error {
 	s.signal(syscall.SIGKILL)
-	close(s.finished)
+	s.stopWatching()
 	for _, p := range s.processes {
-		_ = p.tether.cut() // closing a pipe does not fail
+		_ = p.deathSignal.close() // closing a pipe does not fail
 		for _, r := range p.relays {
 			r.finish()
 		}

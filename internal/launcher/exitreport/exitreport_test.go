@@ -11,20 +11,20 @@ import (
 
 const variable = "LOCKSTEP_EPITAPH" // released copies of distrun set it
 
-func TestBook(t *testing.T) {
-	book, err := NewBook()
+func TestCollector(t *testing.T) {
+	reports, err := NewCollector()
 	require.NoError(t, err)
-	become := func(rank int) { t.Setenv(variable, strings.TrimPrefix(book.Variable(rank), variable+"=")) }
+	become := func(rank int) { t.Setenv(variable, strings.TrimPrefix(reports.Variable(rank), variable+"=")) }
 	become(3)
-	require.True(t, write(Epitaph{Lost: 0}))
-	require.True(t, write(Epitaph{Lost: 1}))
+	require.True(t, write(Report{Lost: 0}))
+	require.True(t, write(Report{Lost: 1}))
 	require.True(t, Leave("two\nlines"))
 	become(0)
 	require.True(t, Leave(strings.Repeat("x", 2*textLimit)))
-	require.Equal(t, Epitaph{Rank: 3, Text: "two\nlines", Lost: 0}, book.Read(3))
-	require.Equal(t, Epitaph{Rank: 0, Text: strings.Repeat("x", textLimit), Lost: -1}, book.Read(0))
-	require.Equal(t, Epitaph{Rank: 1, Lost: -1}, book.Read(1))
-	require.NoError(t, book.Close())
+	require.Equal(t, Report{Rank: 3, Text: "two\nlines", Lost: 0}, reports.Read(3))
+	require.Equal(t, Report{Rank: 0, Text: strings.Repeat("x", textLimit), Lost: -1}, reports.Read(0))
+	require.Equal(t, Report{Rank: 1, Lost: -1}, reports.Read(1))
+	require.NoError(t, reports.Close())
 	require.False(t, Leave("too late"))
 }
 

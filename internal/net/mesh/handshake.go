@@ -22,7 +22,7 @@ func NewToken() (t Token) {
 // it wants and a random number. The listener answers with a random number and its
 // proof. The caller sends its own proof on the one connection that it keeps.
 
-type greeting struct {
+type hello struct {
 	From, To uint32
 	Service  Service
 	Nonce    Token
@@ -41,17 +41,17 @@ const (
 	listener
 )
 
-func (t Token) prove(side byte, g greeting, nonce Token) proof {
+func (t Token) prove(side byte, g hello, nonce Token) proof {
 	mac := hmac.New(sha256.New, t[:])
 	_ = binary.Write(mac, binary.LittleEndian, g) // a hash takes all that it is given
 	mac.Write(append(nonce[:], side))
 	return proof(mac.Sum(nil))
 }
 
-var errStranger = errors.New("the other end is not that rank of this job")
+var errWrongPeer = errors.New("the other end is not that rank of this job")
 
-// greet makes the caller's first two steps, and returns what to send in the third.
-func (t Token) greet(conn io.ReadWriter, g greeting) (proof, error) {
+// initiate makes the caller's first two steps, and returns what to send in the third.
+func (t Token) initiate(conn io.ReadWriter, g hello) (proof, error) {
 	var a answer
 	if err := binary.Write(conn, binary.LittleEndian, g); err != nil {
 		return proof{}, err
@@ -60,18 +60,18 @@ func (t Token) greet(conn io.ReadWriter, g greeting) (proof, error) {
 		return proof{}, err
 	}
 	if want := t.prove(listener, g, a.Nonce); !hmac.Equal(a.Proof[:], want[:]) {
-		return proof{}, errStranger
+		return proof{}, errWrongPeer
 	}
 	return t.prove(caller, g, a.Nonce), nil
 }
 
-// admit makes the listener's steps.
-func (t Token) admit(conn io.ReadWriter, rank int) (g greeting, err error) {
+// respond makes the listener's steps.
+func (t Token) respond(conn io.ReadWriter, rank int) (g hello, err error) {
 	if err := binary.Read(conn, binary.LittleEndian, &g); err != nil {
 		return g, err
 	}
 	if int(g.To) != rank || g.Service >= services {
-		return g, errStranger
+		return g, errWrongPeer
 	}
 	nonce := NewToken()
 	if err := binary.Write(conn, binary.LittleEndian, answer{nonce, t.prove(listener, g, nonce)}); err != nil {
@@ -82,7 +82,7 @@ func (t Token) admit(conn io.ReadWriter, rank int) (g greeting, err error) {
 		return g, err
 	}
 	if want := t.prove(caller, g, nonce); !hmac.Equal(got[:], want[:]) {
-		return g, errStranger
+		return g, errWrongPeer
 	}
 	return g, nil
 }

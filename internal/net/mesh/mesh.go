@@ -19,13 +19,13 @@ type Service uint8
 
 // The services.
 const (
-	Data    Service = iota // the data of package link
+	Data    Service = iota // the data of package tcp
 	Control                // who is alive, and at which call
 	services
 )
 
 const (
-	// handshakeLimit is how long a stranger may hold a connection.
+	// handshakeLimit is how long an unauthenticated peer may hold a connection.
 	handshakeLimit = time.Minute
 	// headStart is how long one of a rank's addresses is tried before the next is too.
 	headStart = 200 * time.Millisecond
@@ -35,7 +35,7 @@ const (
 type Mesh struct {
 	rank     int
 	token    Token
-	card     Address
+	own      Address
 	listener net.Listener
 
 	open  context.Context // ends with Close
@@ -47,7 +47,7 @@ type Mesh struct {
 		serve func(rank int, conn net.Conn)
 	}
 	mu    sync.Mutex
-	cards map[int]Address
+	peers map[int]Address
 	// routes holds, for the addresses of a host, the index of the endpoint that last led there.
 	routes map[[6][16]byte]int
 }
@@ -63,13 +63,13 @@ func Listen(rank int, token Token, at netip.Addr) (*Mesh, error) {
 	if len(addrs) == 1 {
 		bind = netip.AddrPortFrom(addrs[0], 0).String()
 	}
-	m := &Mesh{rank: rank, token: token, cards: map[int]Address{}, routes: map[[6][16]byte]int{}}
+	m := &Mesh{rank: rank, token: token, peers: map[int]Address{}, routes: map[[6][16]byte]int{}}
 	if m.listener, err = net.Listen("tcp", bind); err != nil {
 		return nil, err
 	}
-	m.card = Address{Port: uint16(m.listener.Addr().(*net.TCPAddr).Port), Count: uint16(len(addrs))}
+	m.own = Address{Port: uint16(m.listener.Addr().(*net.TCPAddr).Port), Count: uint16(len(addrs))}
 	for i, a := range addrs {
-		m.card.Addrs[i] = a.As16()
+		m.own.Addrs[i] = a.As16()
 	}
 	for i := range m.handlers {
 		m.handlers[i].ready = make(chan struct{})
@@ -80,13 +80,13 @@ func Listen(rank int, token Token, at netip.Addr) (*Mesh, error) {
 }
 
 // Address returns what other ranks need to reach this one.
-func (m *Mesh) Address() Address { return m.card }
+func (m *Mesh) Address() Address { return m.own }
 
 // Learn records where a rank listens.
 func (m *Mesh) Learn(rank int, c Address) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.cards[rank] = c
+	m.peers[rank] = c
 }
 
 // Handle has serve called, in a goroutine of its own, with each connection for s,
@@ -100,7 +100,7 @@ func (m *Mesh) serve(conn net.Conn) {
 	ctx, cancel := context.WithTimeout(m.open, handshakeLimit)
 	defer cancel()
 	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	g, err := m.token.admit(conn, m.rank)
+	g, err := m.token.respond(conn, m.rank)
 	if err != nil || !keep() {
 		_ = conn.Close()
 		return
@@ -115,11 +115,11 @@ func (m *Mesh) serve(conn net.Conn) {
 
 // An attempt is a connection that lacks only the last step of the handshake.
 type attempt struct {
-	conn  net.Conn
-	proof proof
-	err   error
-	index int  // of its endpoint
-	mute  bool // the connection was taken, and then nothing was said
+	conn   net.Conn
+	proof  proof
+	err    error
+	index  int  // of its endpoint
+	silent bool // the connection was taken, and then nothing was said
 }
 
 // Dial connects to a rank's service. ctx bounds only that. If the rank's host
@@ -130,10 +130,10 @@ type attempt struct {
 // that any does, unless some address acts as that of a frozen rank would.
 func (m *Mesh) Dial(ctx context.Context, rank int, s Service) (net.Conn, error) {
 	m.mu.Lock()
-	card := m.cards[rank]
-	route, proven := m.routes[card.Addrs]
+	address := m.peers[rank]
+	route, proven := m.routes[address.Addrs]
 	m.mu.Unlock()
-	endpoints := card.endpoints(&m.card)
+	endpoints := address.endpoints(&m.own)
 	if endpoints == nil {
 		return nil, fmt.Errorf("rank %d has no address", rank)
 	}
@@ -143,7 +143,7 @@ func (m *Mesh) Dial(ctx context.Context, rank int, s Service) (net.Conn, error) 
 	for turn := range endpoints {
 		go func() {
 			i := (route + turn) % len(endpoints)
-			a := m.try(ctx, time.Duration(turn)*headStart, endpoints[i], greeting{uint32(m.rank), uint32(rank), s, NewToken()})
+			a := m.try(ctx, time.Duration(turn)*headStart, endpoints[i], hello{uint32(m.rank), uint32(rank), s, NewToken()})
 			a.index = i
 			attempts <- a
 		}()
@@ -158,7 +158,7 @@ func (m *Mesh) Dial(ctx context.Context, rank int, s Service) (net.Conn, error) 
 				conn = a.conn
 				cancel()
 				m.mu.Lock()
-				m.routes[card.Addrs] = a.index
+				m.routes[address.Addrs] = a.index
 				m.mu.Unlock()
 				continue
 			}
@@ -174,7 +174,7 @@ func (m *Mesh) Dial(ctx context.Context, rank int, s Service) (net.Conn, error) 
 	if conn != nil {
 		return conn, nil
 	}
-	frozen := slices.ContainsFunc(failed, func(a attempt) bool { return a.mute })
+	frozen := slices.ContainsFunc(failed, func(a attempt) bool { return a.silent })
 	var errs []error
 	for _, a := range failed {
 		if errors.Is(a.err, syscall.ECONNREFUSED) && (proven && a.index != route || !proven && frozen) {
@@ -185,7 +185,7 @@ func (m *Mesh) Dial(ctx context.Context, rank int, s Service) (net.Conn, error) 
 	return nil, fmt.Errorf("cannot reach rank %d: %w", rank, errors.Join(errs...))
 }
 
-func (m *Mesh) try(ctx context.Context, delay time.Duration, endpoint string, g greeting) (a attempt) {
+func (m *Mesh) try(ctx context.Context, delay time.Duration, endpoint string, g hello) (a attempt) {
 	select {
 	case <-time.After(delay):
 	case <-ctx.Done():
@@ -197,9 +197,9 @@ func (m *Mesh) try(ctx context.Context, delay time.Duration, endpoint string, g 
 	}
 	conn := a.conn
 	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	a.proof, a.err = m.token.greet(conn, g)
+	a.proof, a.err = m.token.initiate(conn, g)
 	if !keep() {
-		a.err, a.mute = ctx.Err(), true
+		a.err, a.silent = ctx.Err(), true
 	}
 	return a
 }

@@ -61,9 +61,9 @@ func TestALaterAddressIsTried(t *testing.T) {
 	a := listen(t, 0, token)
 	b, err := Listen(1, token, netip.MustParseAddr("127.0.0.3"))
 	require.NoError(t, err)
-	card := b.Address()
-	card.Count, card.Addrs[0], card.Addrs[1] = 2, netip.MustParseAddr("127.0.0.2").As16(), card.Addrs[0]
-	a.Learn(1, card)
+	address := b.Address()
+	address.Count, address.Addrs[0], address.Addrs[1] = 2, netip.MustParseAddr("127.0.0.2").As16(), address.Addrs[0]
+	a.Learn(1, address)
 	conn, err := a.Dial(t.Context(), 1, Data)
 	require.NoError(t, err)
 	require.NoError(t, conn.Close())
@@ -71,15 +71,15 @@ func TestALaterAddressIsTried(t *testing.T) {
 }
 
 func TestAnAddressThatBothHostsHaveIsPassedOver(t *testing.T) {
-	card := func(addrs ...string) *Address {
+	address := func(addrs ...string) *Address {
 		c := &Address{Port: 7, Count: uint16(len(addrs))}
 		for i, a := range addrs {
 			c.Addrs[i] = netip.MustParseAddr(a).As16()
 		}
 		return c
 	}
-	own := card("172.17.0.1", "10.0.0.1")
-	require.Equal(t, []string{"10.0.0.2:7", "[fd00::2]:7"}, card("172.17.0.1", "10.0.0.2", "fd00::2").endpoints(own))
+	own := address("172.17.0.1", "10.0.0.1")
+	require.Equal(t, []string{"10.0.0.2:7", "[fd00::2]:7"}, address("172.17.0.1", "10.0.0.2", "fd00::2").endpoints(own))
 	require.Equal(t, []string{"172.17.0.1:7", "10.0.0.1:7"}, own.endpoints(own), "a rank on this host")
 }
 
@@ -98,7 +98,7 @@ func FuzzNoBytesAreAdmittedWithoutTheToken(f *testing.F) {
 	f.Add(make([]byte, 100))
 	f.Add([]byte("GET / HTTP/1.1\r\n\r\n"))
 	f.Fuzz(func(t *testing.T, sent []byte) {
-		_, err := NewToken().admit(struct {
+		_, err := NewToken().respond(struct {
 			io.Reader
 			io.Writer
 		}{bytes.NewReader(sent), io.Discard}, 0)
@@ -106,7 +106,7 @@ func FuzzNoBytesAreAdmittedWithoutTheToken(f *testing.F) {
 	})
 }
 
-// twoAddresses gives the card of a rank that listens on 127.0.0.3 another address before that.
+// twoAddresses gives the address of a rank that listens on 127.0.0.3 another address before that.
 func twoAddresses(port uint16) Address {
 	return Address{Port: port, Count: 2, Addrs: [6][16]byte{netip.MustParseAddr("127.0.0.2").As16(), netip.MustParseAddr("127.0.0.3").As16()}}
 }

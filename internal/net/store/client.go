@@ -37,7 +37,9 @@ func Dial(ctx context.Context, address, token string) (*Client, error) {
 			return c, err
 		}
 		// An attempt that the deadline cut short says less than the one before it.
-		if deadline, ok := ctx.Deadline(); last == nil || ctx.Err() == nil && (!ok || time.Now().Before(deadline)) {
+		deadline, limited := ctx.Deadline()
+		cutShort := ctx.Err() != nil || limited && !time.Now().Before(deadline)
+		if last == nil || !cutShort {
 			last = err
 		}
 		if err := retry.pause(ctx); err != nil {

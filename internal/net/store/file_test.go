@@ -73,7 +73,7 @@ func TestStaleFile(t *testing.T) {
 func TestStaleRoundHasNoRankZero(t *testing.T) {
 	t.Parallel()
 	log, path := lastLog(t), filepath.Join(t.TempDir(), "meet")
-	open, _, found := bytes.Cut(log, []byte(verdictKey))
+	open, _, found := bytes.Cut(log, []byte(outcomeKey))
 	require.True(t, found)
 	require.NoError(t, os.WriteFile(path, open, 0o600))
 	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)

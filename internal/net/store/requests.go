@@ -9,186 +9,189 @@ import (
 	"time"
 )
 
-// greetingTime is how long a stranger may hold a connection.
-const greetingTime = time.Minute
+// handshakeLimit is how long an unauthenticated client may hold a connection.
+const handshakeLimit = time.Minute
 
-// A visitor is a server's end of one connection. Each reply is one Write, which
+// A clientConn is a server's end of one connection. Each reply is one Write, which
 // keeps a wait's late reply apart from the others.
-type visitor struct {
+type clientConn struct {
 	decoder
 	conn    net.Conn
 	table   *table
 	endWait func()
 }
 
-// attend serves one client until it leaves or errs.
-func (s *Server) attend(conn net.Conn) {
-	v := &visitor{decoder: decoder{r: bufio.NewReader(conn)}, conn: conn, table: s.table, endWait: func() {}}
-	v.err = conn.SetDeadline(time.Now().Add(greetingTime))
-	if v.admit(s.tokenKey) {
-		for v.err = conn.SetDeadline(time.Time{}); v.err == nil; {
-			v.answer()
+// serveClient serves one client until it leaves or errs.
+func (s *Server) serveClient(conn net.Conn) {
+	c := &clientConn{decoder: decoder{r: bufio.NewReader(conn)}, conn: conn, table: s.table, endWait: func() {}}
+	c.err = conn.SetDeadline(time.Now().Add(handshakeLimit))
+	if c.authenticate(s.tokenKey) {
+		c.err = conn.SetDeadline(time.Time{})
+		for c.err == nil {
+			c.answer()
 		}
 	}
 	_ = conn.Close() // first, in case the wait is stuck in its Write
-	v.endWait()
+	c.endWait()
 }
 
-// admit reads the magic number and, if there is a token, the check that shows it.
+// authenticate reads the magic number and, if there is a token, the check that shows it.
 // PyTorch's client pings in between.
-func (v *visitor) admit(tokenKey string) bool {
-	if v.byte() != opValidate || v.fixed(4) != magic {
+func (c *clientConn) authenticate(tokenKey string) bool {
+	if c.byte() != opValidate || c.fixed(4) != magic {
 		return false
 	}
 	if tokenKey == "" {
 		return true
 	}
-	op := v.byte()
+	op := c.byte()
 	if op == opPing {
-		v.pong()
-		op = v.byte()
+		c.pong()
+		op = c.byte()
 	}
-	if op != opCheck || v.number() != 1 {
+	if op != opCheck || c.number() != 1 {
 		return false
 	}
-	if subtle.ConstantTimeCompare(v.bytes(len(tokenKey)), []byte(tokenKey)) == 0 {
-		v.reply(message{refused})
+	if subtle.ConstantTimeCompare(c.bytes(len(tokenKey)), []byte(tokenKey)) == 0 {
+		c.reply(message{refused})
 		return false
 	}
-	v.reply(message{ready})
-	return v.err == nil
+	c.reply(message{ready})
+	return c.err == nil
 }
 
-func (v *visitor) reply(m message) {
-	if v.err == nil {
-		_, v.err = v.conn.Write(m)
+func (c *clientConn) reply(m message) {
+	if c.err == nil {
+		_, c.err = c.conn.Write(m)
 	}
 }
 
-func (v *visitor) pong() { v.reply(binary.LittleEndian.AppendUint32(nil, uint32(v.fixed(4)))) }
+func (c *clientConn) pong() { c.reply(binary.LittleEndian.AppendUint32(nil, uint32(c.fixed(4)))) }
 
 // update does nothing for a request that was cut short.
-func (v *visitor) update(key string, f change) (value []byte) {
-	if v.err == nil {
-		value, v.err = v.table.update(key, f)
+func (c *clientConn) update(key string, f change) (value []byte) {
+	if c.err == nil {
+		value, c.err = c.table.update(key, f)
 	}
 	return value
 }
 
-func (v *visitor) add(key string, delta int64) (sum int64) {
-	v.update(key, addTo(delta, &sum))
+func (c *clientConn) add(key string, delta int64) (sum int64) {
+	c.update(key, addTo(delta, &sum))
 	return sum
 }
 
 // answer serves one request.
-func (v *visitor) answer() {
-	switch op := v.byte(); op {
+func (c *clientConn) answer() {
+	switch op := c.byte(); op {
 	case opValidate:
-		if v.fixed(4) != magic {
-			v.failf("a wrong magic number")
+		if c.fixed(4) != magic {
+			c.failf("a wrong magic number")
 		}
 	case opPing:
-		v.pong()
+		c.pong()
 	case opSet:
-		v.update(v.key(), setTo(v.value()))
+		c.update(c.key(), setTo(c.value()))
 	case opMultiSet:
-		for n := v.length(maxKeys); n > 0 && v.err == nil; n-- {
-			v.update(v.key(), setTo(v.value()))
+		for n := c.length(maxKeys); n > 0 && c.err == nil; n-- {
+			c.update(c.key(), setTo(c.value()))
 		}
 	case opAppend:
-		v.update(v.key(), appendTo(v.value()))
+		c.update(c.key(), appendTo(c.value()))
 	case opCompareSet:
-		v.reply(message{}.bytes(v.update(v.key(), swap(v.value(), v.value()))))
+		c.reply(message{}.bytes(c.update(c.key(), swap(c.value(), c.value()))))
 	case opAdd:
-		v.reply(message{}.number(v.add(v.key(), v.number())))
+		c.reply(message{}.number(c.add(c.key(), c.number())))
 	case opGet:
-		v.reply(message{}.bytes(v.table.get(v.key())))
+		c.reply(message{}.bytes(c.table.get(c.key())))
 	case opMultiGet:
-		for _, key := range v.keys() {
-			if v.err == nil {
-				v.reply(message{}.bytes(v.table.get(key)))
+		for _, key := range c.keys() {
+			if c.err == nil {
+				c.reply(message{}.bytes(c.table.get(key)))
 			}
 		}
 	case opDelete:
-		if key := v.key(); v.err == nil {
-			v.reply(message{}.number(v.table.remove(key)))
+		key := c.key()
+		if c.err == nil {
+			c.reply(message{}.number(c.table.remove(key)))
 		}
 	case opCountKeys:
-		v.reply(message{}.number(v.table.count()))
+		c.reply(message{}.number(c.table.count()))
 	case opListKeys:
-		keys := v.table.keys()
-		v.reply(message{}.number(int64(len(keys))))
+		keys := c.table.keys()
+		c.reply(message{}.number(int64(len(keys))))
 		for _, key := range keys {
-			v.reply(message{}.text(key))
+			c.reply(message{}.text(key))
 		}
 	case opCheck:
-		if v.table.has(v.keys()) {
-			v.reply(message{ready})
+		if c.table.has(c.keys()) {
+			c.reply(message{ready})
 		} else {
-			v.reply(message{notReady})
+			c.reply(message{notReady})
 		}
 	case opWait:
-		v.wait(v.keys())
+		c.wait(c.keys())
 	case opCancelWait:
-		v.endWait()
-		v.reply(message{waitCancelled})
+		c.endWait()
+		c.reply(message{waitCancelled})
 	case opBarrier:
-		v.barrier(v.key(), v.number())
+		c.barrier(c.key(), c.number())
 	case opQueuePush, opQueuePop, opQueueLen:
-		v.useQueue(op, v.key())
+		c.useQueue(op, c.key())
 	default:
-		v.failf("operation %d", op)
+		c.failf("operation %d", op)
 	}
 }
 
 // wait replies from another goroutine, so that this one can read a cancellation.
-func (v *visitor) wait(keys []string) {
-	if v.err != nil {
+func (c *clientConn) wait(keys []string) {
+	if c.err != nil {
 		return
 	}
-	v.endWait()
-	if v.table.has(keys) {
-		v.reply(message{ready})
+	c.endWait()
+	if c.table.has(keys) {
+		c.reply(message{ready})
 		return
 	}
 	cancel, done := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(done)
-		if !slices.ContainsFunc(keys, func(key string) bool { return !v.table.await(key, cancel) }) {
-			_, _ = v.conn.Write(message{ready}) // the reader finds a broken connection
+		if !slices.ContainsFunc(keys, func(key string) bool { return !c.table.await(key, cancel) }) {
+			_, _ = c.conn.Write(message{ready}) // the reader finds a broken connection
 		}
 	}()
-	v.endWait = func() {
+	c.endWait = func() {
 		close(cancel)
 		<-done
-		v.endWait = func() {}
+		c.endWait = func() {}
 	}
 }
 
 // barrier waits for a key outside the users' own, which the last to come sets.
-func (v *visitor) barrier(key string, size int64) {
+func (c *clientConn) barrier(key string, size int64) {
 	open := "barrier" + key
-	if v.add(key, 1) >= size {
-		v.update(open, setTo(nil))
+	if c.add(key, 1) >= size {
+		c.update(open, setTo(nil))
 	}
-	v.wait([]string{open})
+	c.wait([]string{open})
 }
 
-func (v *visitor) useQueue(op byte, key string) {
+func (c *clientConn) useQueue(op byte, key string) {
 	switch {
-	case v.err != nil:
+	case c.err != nil:
 	case op == opQueueLen:
-		v.reply(message{}.number(v.table.queueLen(key)))
+		c.reply(message{}.number(c.table.queueLen(key)))
 	case op == opQueuePush:
-		if value := v.value(); v.err == nil {
-			v.err = v.table.push(key, value)
+		value := c.value()
+		if c.err == nil {
+			c.err = c.table.push(key, value)
 		}
 	default:
-		value, length := v.table.pop(key)
+		value, length := c.table.pop(key)
 		m := message{}.number(length)
 		if length > 0 {
 			m = m.bytes(value)
 		}
-		v.reply(m)
+		c.reply(m)
 	}
 }

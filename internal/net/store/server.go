@@ -40,7 +40,7 @@ func serve(listeners []net.Listener, token string) *Server {
 	for _, listener := range listeners {
 		accept.Start(&s.running, listener, func(conn net.Conn) {
 			defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-			s.attend(conn)
+			s.serveClient(conn)
 		})
 	}
 	return s

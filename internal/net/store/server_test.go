@@ -166,7 +166,7 @@ func FuzzServer(f *testing.F) {
 	f.Fuzz(func(t *testing.T, requests []byte) {
 		open, guarded := &Server{table: newTable()}, &Server{table: newTable(), tokenKey: tokenKey("secret")}
 		for _, s := range []*Server{open, guarded} {
-			s.attend(&recording{said: append(validation(), requests...)})
+			s.serveClient(&recording{said: append(validation(), requests...)})
 		}
 		require.Equal(t, maxTable, guarded.table.room)
 		require.Empty(t, open.table.watches)

@@ -16,7 +16,7 @@ import (
 // share. Its calls run one at a time.
 type Session struct {
 	mu sync.Mutex
-	round
+	rendezvous
 	url       string
 	leads     bool
 	zeroLeads bool
@@ -35,7 +35,7 @@ func Join(ctx context.Context, cfg Config) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{round: round{prefix: cfg.prefix(l)}, url: cfg.URL}
+	s := &Session{rendezvous: rendezvous{prefix: cfg.prefix(l)}, url: cfg.URL}
 	s.leads, s.zeroLeads = cfg.leader(l)
 	switch {
 	case l == location{}:
@@ -63,14 +63,14 @@ func (s *Session) join(ctx context.Context, cfg Config, l location) error {
 	}
 	for retry := (backoff{}); ; {
 		me := entry{Rank: cfg.Rank, Size: cfg.Size, Process: fmt.Sprintf("pid %d on %s", os.Getpid(), host)}
-		var v verdict
+		var v outcome
 		err := s.connect(ctx, cfg, l, &me)
 		if err == nil {
 			v, err = part(ctx, late, me)
 		} else if !s.leads {
 			err = s.withoutLeader(ctx, err)
 		}
-		if !errors.Is(err, errNoRound) {
+		if !errors.Is(err, errNoRendezvous) {
 			if s.local.IsLoopback() && v.Outward.IsValid() {
 				s.local = v.Outward
 			}
@@ -86,7 +86,7 @@ func (s *Session) connect(ctx context.Context, cfg Config, l location, me *entry
 	if l.path != "" {
 		f, err := openFile(ctx, l.path, s.leads)
 		if errors.Is(err, errLost) && !s.leads {
-			return errNoRound
+			return errNoRendezvous
 		}
 		if err == nil {
 			s.store = f

@@ -50,7 +50,8 @@ func parseURL(url string) (l location, err error) {
 
 func parseAddress(address string) (location, error) {
 	host, digits, err := net.SplitHostPort(address)
-	if _, notIP := netip.ParseAddr(host); err != nil || host == "" || notIP != nil && strings.ContainsAny(host, ":/@#% \t\r\n\"'") {
+	_, notIP := netip.ParseAddr(host)
+	if err != nil || host == "" || notIP != nil && strings.ContainsAny(host, ":/@#% \t\r\n\"'") {
 		return location{}, errors.New("it needs a host and a port, as in tcp://node1:29500 or tcp://[::1]:29500")
 	}
 	port, err := strconv.ParseUint(digits, 10, 16)

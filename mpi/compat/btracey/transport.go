@@ -18,7 +18,7 @@ import (
 // A transport carries messages over MPI, whose tags have too small a range. So a
 // sender picks an MPI tag that it is not using, a ticket, sends a notice of the
 // caller's tag and the ticket, and sends the payload synchronously under the
-// ticket. Receivers file all notices, and each redeems the one that it wants.
+// ticket. Receivers queue all notices, and each matches the one that it wants.
 //
 // Waiting is by polling, so that many blocked goroutines do not each spin a thread.
 type transport struct {
@@ -28,7 +28,7 @@ type transport struct {
 	sending           map[route]bool
 	receiving         map[route]bool
 	tickets           map[int]bool       // in use by this process
-	filed             map[route][]notice // those that await a Receive, oldest first
+	unmatched         map[route][]notice // those that await a Receive, oldest first
 }
 
 type route struct{ peer, tag int }
@@ -47,7 +47,7 @@ func (t *transport) Init() (err error) {
 		}
 		t.started = true
 	}
-	t.sending, t.receiving, t.tickets, t.filed = map[route]bool{}, map[route]bool{}, map[int]bool{}, map[route][]notice{}
+	t.sending, t.receiving, t.tickets, t.unmatched = map[route]bool{}, map[route]bool{}, map[int]bool{}, map[route][]notice{}
 	if t.notices, err = mpi.World().Dup(); err == nil {
 		t.payloads, err = mpi.World().Dup()
 	}
@@ -152,7 +152,7 @@ func (t *transport) Receive(data any, source, tag int) error {
 	}
 	defer release()
 	for {
-		switch n, found, err := t.redeem(route{source, tag}); {
+		switch n, found, err := t.match(route{source, tag}); {
 		case err != nil:
 			return err
 		case found:
@@ -163,11 +163,11 @@ func (t *transport) Receive(data any, source, tag int) error {
 	}
 }
 
-// redeem files the notices that have come, and takes out the oldest for r.
-func (t *transport) redeem(r route) (n notice, found bool, err error) {
+// match queues the notices that have come, and takes out the oldest for r.
+func (t *transport) match(r route) (n notice, found bool, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for len(t.filed[r]) == 0 {
+	for len(t.unmatched[r]) == 0 {
 		m, err := mpi.Improbe[notice](t.notices, mpi.AnySource, 0)
 		if m == nil {
 			return n, false, err
@@ -177,11 +177,11 @@ func (t *transport) redeem(r route) (n notice, found bool, err error) {
 			return n, false, err
 		}
 		from := route{m.Source, got[0].tag}
-		t.filed[from] = append(t.filed[from], got[0])
+		t.unmatched[from] = append(t.unmatched[from], got[0])
 	}
-	n, t.filed[r] = t.filed[r][0], t.filed[r][1:]
-	if len(t.filed[r]) == 0 {
-		delete(t.filed, r)
+	n, t.unmatched[r] = t.unmatched[r][0], t.unmatched[r][1:]
+	if len(t.unmatched[r]) == 0 {
+		delete(t.unmatched, r)
 	}
 	return n, true, nil
 }

@@ -9,26 +9,27 @@ import (
 	"github.com/lockstep/lockstep/internal/control"
 )
 
-// Ranks meet in a round, which their leader opens by putting a random id under currentKey.
+// Ranks meet in a rendezvous, which their leader opens by putting a random id under currentKey.
 // All other keys lie under that id. Each other rank draws a ticket from a counter and
-// files an entry under it; the leader reads the entries in order and gives one verdict.
+// registers an entry under it; the leader reads the entries in order and decides one outcome.
 //
-// Nothing that an earlier job left can pass for this one's: a rank enters only a round
-// that has no verdict yet, and only a living leader gives one. Whoever opens a round
+// Nothing that an earlier job left can pass for this one's: a rank enters only a rendezvous
+// that has no outcome yet, and only a living leader gives one. Whoever opens a rendezvous
 // declares the one before it superseded, which sends any ranks in it on.
 const (
 	currentKey = "current"
 
-	ticketsKey = "tickets"
-	verdictKey = "verdict"
-	nextKey    = "next"    // a later round is open
-	toldKey    = "told"    // counts the entries whose ranks know of a failure
-	allToldKey = "alltold" // so the leader may take the store away
+	// The values are those that released programs use.
+	ticketsKey     = "tickets"
+	outcomeKey     = "verdict"
+	nextKey        = "next"    // a later rendezvous is open
+	informedKey    = "told"    // counts the entries whose ranks know of a failure
+	allInformedKey = "alltold" // so the leader may take the store away
 )
 
 func entryKey(ticket int64) string { return fmt.Sprint("entry/", ticket) }
 
-// keyValues is what a round needs of a store.
+// keyValues is what a rendezvous needs of a store.
 type keyValues interface {
 	Set(ctx context.Context, key string, value []byte) error
 	Get(ctx context.Context, key string) ([]byte, error)
@@ -43,11 +44,11 @@ type entry struct {
 	Process    string     // for messages
 	Reached    netip.Addr `json:",omitzero"`  // the store's address as this rank dialled it, unless loopback
 	GaveUp     bool       `json:",omitempty"` // the rank's second entry: it can wait no longer
-	Opened     string     `json:",omitempty"` // the round that this rank leads, if that supersedes this one
-	Leads      bool       `json:",omitempty"` // it leads another round, and does not wait for this one's verdict
+	Opened     string     `json:",omitempty"` // the rendezvous that this rank leads, if that supersedes this one
+	Leads      bool       `json:",omitempty"` // it leads another rendezvous, and does not wait for this one's outcome
 }
 
-type verdict struct {
+type outcome struct {
 	Superseded bool  `json:",omitempty"`
 	Entries    int64 // how many ranks wait for it, as far as the leader knows
 	Last       int64 // the last ticket that counted
@@ -73,8 +74,8 @@ func (e *MissingError) Unwrap() error { return e.cause }
 
 var errOtherGaveUp = fmt.Errorf("another rank stopped waiting: %w", context.DeadlineExceeded)
 
-// err is the verdict's error for a rank that has waited with ctx.
-func (v verdict) err(ctx context.Context) error {
+// err is the outcome's error for a rank that has waited with ctx.
+func (v outcome) err(ctx context.Context) error {
 	if v.Conflict != "" {
 		return conflictError(v.Conflict)
 	}
@@ -98,19 +99,19 @@ type conflictError string
 
 func (e conflictError) Error() string { return string(e) }
 
-// A round is one rank's handle on a round.
-type round struct {
+// A rendezvous is one attempt of the ranks to meet: the keys under one id.
+type rendezvous struct {
 	store  keyValues
 	prefix string // the job's
 	id     string
 }
 
-func (r round) key(name string) string { return r.prefix + r.id + "/" + name }
+func (r rendezvous) key(name string) string { return r.prefix + r.id + "/" + name }
 
-func (r round) other(id string) round { return round{r.store, r.prefix, id} }
+func (r rendezvous) other(id string) rendezvous { return rendezvous{r.store, r.prefix, id} }
 
-// file adds an entry and returns its ticket.
-func (r round) file(ctx context.Context, e entry) (int64, error) {
+// register adds an entry and returns its ticket.
+func (r rendezvous) register(ctx context.Context, e entry) (int64, error) {
 	ticket, err := r.store.Add(ctx, r.key(ticketsKey), 1)
 	if err != nil {
 		return 0, err
@@ -118,13 +119,13 @@ func (r round) file(ctx context.Context, e entry) (int64, error) {
 	return ticket, r.store.Set(ctx, r.key(entryKey(ticket)), encode(e))
 }
 
-func encode[T entry | verdict](record T) []byte {
+func encode[T entry | outcome](record T) []byte {
 	text, _ := json.Marshal(record) // these types cannot fail
 	return text
 }
 
 // fetch waits for a record.
-func fetch[T entry | verdict](ctx context.Context, r round, name string) (record T, err error) {
+func fetch[T entry | outcome](ctx context.Context, r rendezvous, name string) (record T, err error) {
 	text, err := r.store.Get(ctx, r.key(name))
 	if err != nil {
 		return record, err

@@ -11,39 +11,39 @@ import (
 )
 
 // lead is the leader's part. ctx bounds the waiting, and late all else.
-func (s *Session) lead(ctx, late context.Context, me entry) (verdict, error) {
+func (s *Session) lead(ctx, late context.Context, me entry) (outcome, error) {
 	if err := s.open(late, me); err != nil {
-		return verdict{}, err
+		return outcome{}, err
 	}
-	r := roll{round: s.round, me: me, present: map[int]string{me.Rank: me.Process}, expected: me.Size}
-	err := r.call(ctx)
+	r := roster{rendezvous: s.rendezvous, me: me, present: map[int]string{me.Rank: me.Process}, expected: me.Size}
+	err := r.collect(ctx)
 	if err == nil && r.successor == "" && len(r.present) < r.expected {
-		err = r.sweep(late)
+		err = r.collectRest(late)
 	}
 	if err != nil {
-		return verdict{}, err
+		return outcome{}, err
 	}
 	if r.successor != "" { // the ranks have gone there, and so the store is the other's to remove
 		s.leads = false
 		me.Leads = true
-		_, err := r.other(r.successor).file(late, me)
-		return verdict{}, errors.Join(conflictError(r.verdict.Conflict), err)
+		_, err := r.other(r.successor).register(late, me)
+		return outcome{}, errors.Join(conflictError(r.outcome.Conflict), err)
 	}
 
-	v := r.close()
-	if err := r.store.Set(late, r.key(verdictKey), encode(v)); err != nil {
-		return verdict{}, err
+	v := r.decide()
+	if err := r.store.Set(late, r.key(outcomeKey), encode(v)); err != nil {
+		return outcome{}, err
 	}
 	failure := v.err(ctx)
 	if failure != nil && v.Entries > 0 {
 		brief, cancel := context.WithTimeout(late, grace)
 		defer cancel()
-		_, _ = r.store.Get(brief, r.key(allToldKey)) // a rank that has died never answers
+		_, _ = r.store.Get(brief, r.key(allInformedKey)) // a rank that has died never answers
 	}
 	return v, failure
 }
 
-// open makes a new round the current one, and ends the one before it.
+// open makes a new rendezvous the current one, and ends the one before it.
 func (s *Session) open(ctx context.Context, me entry) error {
 	s.id = rand.Text()
 	var previous []byte
@@ -65,36 +65,36 @@ func (s *Session) open(ctx context.Context, me entry) error {
 	}
 	old := s.other(string(previous))
 	me.Leads, me.Opened = true, s.id
-	if _, err := old.file(ctx, me); err != nil { // if its leader lives, that will object
+	if _, err := old.register(ctx, me); err != nil { // if its leader lives, that will object
 		return err
 	}
-	if _, err := s.store.CompareSet(ctx, old.key(verdictKey), nil, encode(verdict{Superseded: true})); err != nil {
+	if _, err := s.store.CompareSet(ctx, old.key(outcomeKey), nil, encode(outcome{Superseded: true})); err != nil {
 		return err
 	}
 	return s.store.Set(ctx, old.key(nextKey), nil)
 }
 
-// A roll is what the leader knows of a round.
-type roll struct {
-	round
+// A roster is what the leader knows of a rendezvous.
+type roster struct {
+	rendezvous
 	me        entry
 	present   map[int]string // each rank's process
 	expected  int            // the largest size that any gave
 	read      int64          // the last ticket that was read in order
 	gaveUp    bool
 	successor string
-	verdict   verdict
+	outcome   outcome
 }
 
-// call reads entries until all have come or somebody's time is up. After a conflict
+// collect reads entries until all have come or somebody's time is up. After a conflict
 // it goes on while ranks keep coming, so that they all hear of it.
-func (r *roll) call(ctx context.Context) error {
+func (r *roster) collect(ctx context.Context) error {
 	for len(r.present) < r.expected && !r.gaveUp && r.successor == "" {
 		wait, cancel := ctx, func() {}
-		if r.verdict.Conflict != "" {
+		if r.outcome.Conflict != "" {
 			wait, cancel = context.WithTimeout(ctx, grace)
 		}
-		e, err := fetch[entry](wait, r.round, entryKey(r.read+1))
+		e, err := fetch[entry](wait, r.rendezvous, entryKey(r.read+1))
 		over := wait.Err() != nil
 		cancel()
 		switch {
@@ -102,7 +102,7 @@ func (r *roll) call(ctx context.Context) error {
 			r.read++
 			r.note(e, r.read)
 		case over:
-			return nil //nolint:nilerr // the verdict says who was late
+			return nil //nolint:nilerr // the outcome says who was late
 		default:
 			return err
 		}
@@ -110,15 +110,15 @@ func (r *roll) call(ctx context.Context) error {
 	return nil
 }
 
-// sweep reads the entries that are left, past any ticket whose rank died holding it.
-func (r *roll) sweep(ctx context.Context) error {
+// collectRest reads the entries that are left, past any ticket whose rank died holding it.
+func (r *roster) collectRest(ctx context.Context) error {
 	last, err := r.store.Add(ctx, r.key(ticketsKey), 0)
 	for ticket := r.read + 1; ticket <= last && err == nil; ticket++ {
-		var filed bool
-		filed, err = r.store.Check(ctx, r.key(entryKey(ticket)))
-		if filed {
+		var registered bool
+		registered, err = r.store.Check(ctx, r.key(entryKey(ticket)))
+		if registered {
 			var e entry
-			if e, err = fetch[entry](ctx, r.round, entryKey(ticket)); err == nil {
+			if e, err = fetch[entry](ctx, r.rendezvous, entryKey(ticket)); err == nil {
 				r.note(e, ticket)
 			}
 		}
@@ -126,26 +126,26 @@ func (r *roll) sweep(ctx context.Context) error {
 	return err
 }
 
-func (r *roll) note(e entry, ticket int64) {
-	r.verdict.Last = ticket
+func (r *roster) note(e entry, ticket int64) {
+	r.outcome.Last = ticket
 	if e.GaveUp {
 		r.gaveUp = true
 		return
 	}
 	r.successor = cmp.Or(r.successor, e.Opened)
-	r.verdict.Outward = cmp.Or(r.verdict.Outward, e.Reached)
+	r.outcome.Outward = cmp.Or(r.outcome.Outward, e.Reached)
 	if !e.Leads {
-		r.verdict.Entries++
+		r.outcome.Entries++
 	}
 	first, taken := r.present[e.Rank]
 	switch {
-	case r.verdict.Conflict != "":
+	case r.outcome.Conflict != "":
 	case e.Size != r.me.Size:
-		r.verdict.Conflict = sizeConflict(r.me.Rank, r.me.Size, e)
+		r.outcome.Conflict = sizeConflict(r.me.Rank, r.me.Size, e)
 	case e.Rank < 0 || e.Rank >= e.Size:
-		r.verdict.Conflict = fmt.Sprintf("%s joined as rank %d of %d", e.Process, e.Rank, e.Size)
+		r.outcome.Conflict = fmt.Sprintf("%s joined as rank %d of %d", e.Process, e.Rank, e.Size)
 	case taken:
-		r.verdict.Conflict = duplicateConflict(first, e)
+		r.outcome.Conflict = duplicateConflict(first, e)
 	}
 	r.present[e.Rank], r.expected = e.Process, max(r.expected, e.Size)
 }
@@ -160,8 +160,8 @@ func duplicateConflict(first string, e entry) string {
 		e.Rank, first, e.Process)
 }
 
-func (r *roll) close() verdict {
-	v := r.verdict
+func (r *roster) decide() outcome {
+	v := r.outcome
 	v.Leader, v.Size = r.me.Rank, r.me.Size
 	if v.Conflict != "" {
 		return v

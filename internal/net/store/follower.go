@@ -6,18 +6,18 @@ import (
 	"fmt"
 )
 
-// errNoRound says that the store went away before this rank had entered a round: it
+// errNoRendezvous says that the store went away before this rank had entered a rendezvous: it
 // was that of an earlier session.
-var errNoRound = errors.New("the store closed")
+var errNoRendezvous = errors.New("the store closed")
 
 // follow is the part of all ranks but the leader. ctx bounds the waiting, and late all else.
-func (s *Session) follow(ctx, late context.Context, me entry) (verdict, error) {
+func (s *Session) follow(ctx, late context.Context, me entry) (outcome, error) {
 	for {
-		if err := s.findOpenRound(ctx); err != nil {
+		if err := s.findOpenRendezvous(ctx); err != nil {
 			if errors.Is(err, errLost) {
-				return verdict{}, errNoRound
+				return outcome{}, errNoRendezvous
 			}
-			return verdict{}, s.withoutLeader(ctx, err)
+			return outcome{}, s.withoutLeader(ctx, err)
 		}
 		v, ticket, err := s.enter(ctx, late, me)
 		switch {
@@ -30,8 +30,8 @@ func (s *Session) follow(ctx, late context.Context, me entry) (verdict, error) {
 		}
 		if failure := v.err(ctx); failure != nil {
 			// The leader may be gone already, and the failure is what matters.
-			if told, _ := s.store.Add(late, s.key(toldKey), 1); told == v.Entries {
-				_ = s.store.Set(late, s.key(allToldKey), nil)
+			if informed, _ := s.store.Add(late, s.key(informedKey), 1); informed == v.Entries {
+				_ = s.store.Set(late, s.key(allInformedKey), nil)
 			}
 			return v, failure
 		}
@@ -60,14 +60,14 @@ func (s *Session) withoutLeader(ctx context.Context, err error) error {
 	return &MissingError{Ranks: []int{0}, cause: err}
 }
 
-func (s *Session) findOpenRound(ctx context.Context) error {
+func (s *Session) findOpenRendezvous(ctx context.Context) error {
 	for {
 		id, err := s.store.Get(ctx, s.prefix+currentKey)
 		if err != nil {
 			return err
 		}
 		s.id = string(id)
-		if ended, err := s.store.Check(ctx, s.key(verdictKey)); !ended {
+		if ended, err := s.store.Check(ctx, s.key(outcomeKey)); !ended {
 			return err
 		}
 		if _, err := s.store.Get(ctx, s.key(nextKey)); err != nil {
@@ -79,19 +79,19 @@ func (s *Session) findOpenRound(ctx context.Context) error {
 	}
 }
 
-// enter files an entry and waits for the verdict. When ctx ends it asks for one at once.
-func (s *Session) enter(ctx, late context.Context, me entry) (v verdict, ticket int64, err error) {
-	if ticket, err = s.file(late, me); err != nil {
+// enter registers an entry and waits for the outcome. When ctx ends it asks for one at once.
+func (s *Session) enter(ctx, late context.Context, me entry) (v outcome, ticket int64, err error) {
+	if ticket, err = s.register(late, me); err != nil {
 		return v, 0, err
 	}
-	if v, err = fetch[verdict](ctx, s.round, verdictKey); err == nil || ctx.Err() == nil {
+	if v, err = fetch[outcome](ctx, s.rendezvous, outcomeKey); err == nil || ctx.Err() == nil {
 		return v, ticket, err
 	}
 	brief, cancel := context.WithTimeout(late, grace)
 	defer cancel()
 	me.GaveUp = true
-	if _, err = s.file(brief, me); err == nil {
-		v, err = fetch[verdict](brief, s.round, verdictKey)
+	if _, err = s.register(brief, me); err == nil {
+		v, err = fetch[outcome](brief, s.rendezvous, outcomeKey)
 	}
 	return v, ticket, err
 }

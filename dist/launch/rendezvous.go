@@ -21,25 +21,27 @@ import (
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
-// The launchers meet at a store as ranks would. Each files a profile; node 0 answers
-// with an invitation to connect, and over that connection sends each node its welcome.
+// The launchers meet at a store as ranks would. Each publishes its nodeInfo; node 0 answers
+// with its listenerInfo, and sends each node that connects there its assignment.
 // Node 0 also hosts the store at which the ranks meet, for the whole life of the job.
 
 // keyPrefix carries the version of these records, and of the reports.
 const keyPrefix = "launch/1/"
 
-type profile struct {
+const nodeInfoKey, listenerKey = "profile/", "invitation"
+
+type nodeInfo struct {
 	Host    string
 	Procs   int
 	Network proc.ID
 }
 
-type invitation struct {
-	Token mesh.Token
-	Card  mesh.Address
+type listenerInfo struct {
+	Token   mesh.Token
+	Address mesh.Address `json:"Card"` // the name that released launchers use
 }
 
-type welcome struct {
+type assignment struct {
 	Place launcher.Place
 	Hosts []string
 }
@@ -92,10 +94,10 @@ func (n *nodes) meet(ctx context.Context, cfg Config) error {
 	} else if err != nil {
 		return fmt.Errorf("the nodes could not meet (a rank here is a node rank, and the world size the number of nodes): %w", err)
 	}
-	mine := profile{proc.Hostname(), cfg.ProcsPerNode, proc.Identify().Network}
+	mine := nodeInfo{proc.Hostname(), cfg.ProcsPerNode, proc.Identify().Network}
 	if cfg.NodeRank == 0 {
-		err = n.invite(ctx, session, mine)
-	} else if err = n.attend(ctx, session, mine); err == nil && !inFile {
+		err = n.lead(ctx, session, mine)
+	} else if err = n.follow(ctx, session, mine); err == nil && !inFile {
 		n.place.MasterAddr, _, _ = net.SplitHostPort(address) // the name that has worked from here
 	}
 	if err = errors.Join(err, session.Close()); err != nil {
@@ -115,18 +117,18 @@ func (n *nodes) hostStore(address string) error {
 	return nil
 }
 
-// invite is node 0's part.
-func (n *nodes) invite(ctx context.Context, session *store.Session, mine profile) error {
-	profiles, at := []profile{mine}, mesh.Loopback
+// lead is node 0's part.
+func (n *nodes) lead(ctx context.Context, session *store.Session, mine nodeInfo) error {
+	infos, at := []nodeInfo{mine}, mesh.Loopback
 	for node := 1; node < n.place.Nodes; node++ {
-		p, err := get[profile](ctx, session, fmt.Sprint("profile/", node))
+		p, err := get[nodeInfo](ctx, session, fmt.Sprint(nodeInfoKey, node))
 		if err != nil {
 			return err
 		}
 		if p.Network != mine.Network {
 			at = session.LocalAddr()
 		}
-		profiles, n.hosts, n.place.Size = append(profiles, p), append(n.hosts, p.Host), n.place.Size+p.Procs
+		infos, n.hosts, n.place.Size = append(infos, p), append(n.hosts, p.Host), n.place.Size+p.Procs
 	}
 	conns, err := n.accept(ctx, session, at)
 	if err != nil {
@@ -143,9 +145,9 @@ func (n *nodes) invite(ctx context.Context, session *store.Session, mine profile
 			return err
 		}
 	}
-	w := welcome{n.place, n.hosts}
+	w := assignment{n.place, n.hosts}
 	for node := 1; node < n.place.Nodes; node++ {
-		w.Place.Node, w.Place.First, w.Place.Count = node, w.Place.First+w.Place.Count, profiles[node].Procs
+		w.Place.Node, w.Place.First, w.Place.Count = node, w.Place.First+w.Place.Count, infos[node].Procs
 		if err := json.NewEncoder(conns[node]).Encode(w); err != nil {
 			return err
 		}
@@ -161,18 +163,18 @@ func (n *nodes) invite(ctx context.Context, session *store.Session, mine profile
 // accept returns a connection from each other node, at that node's index.
 func (n *nodes) accept(ctx context.Context, session *store.Session, at netip.Addr) ([]net.Conn, error) {
 	token := mesh.NewToken()
-	door, err := mesh.Listen(0, token, at)
+	m, err := mesh.Listen(0, token, at)
 	if err != nil {
 		return nil, err
 	}
-	defer door.Close() //nolint:errcheck // the connections stay open
+	defer m.Close() //nolint:errcheck // the connections stay open
 	type arrival struct {
 		node int
 		conn net.Conn
 	}
 	arrivals := make(chan arrival, n.place.Nodes)
-	door.Handle(mesh.Control, func(node int, conn net.Conn) { arrivals <- arrival{node, conn} })
-	if err := set(ctx, session, "invitation", invitation{token, door.Address()}); err != nil {
+	m.Handle(mesh.Control, func(node int, conn net.Conn) { arrivals <- arrival{node, conn} })
+	if err := set(ctx, session, listenerKey, listenerInfo{token, m.Address()}); err != nil {
 		return nil, err
 	}
 	conns := make([]net.Conn, n.place.Nodes)
@@ -190,28 +192,28 @@ func (n *nodes) accept(ctx context.Context, session *store.Session, at netip.Add
 	return conns, nil
 }
 
-// attend is the part of the other nodes.
-func (n *nodes) attend(ctx context.Context, session *store.Session, mine profile) error {
-	if err := set(ctx, session, fmt.Sprint("profile/", n.place.Node), mine); err != nil {
+// follow is the part of the other nodes.
+func (n *nodes) follow(ctx context.Context, session *store.Session, mine nodeInfo) error {
+	if err := set(ctx, session, fmt.Sprint(nodeInfoKey, n.place.Node), mine); err != nil {
 		return err
 	}
-	invited, err := get[invitation](ctx, session, "invitation")
+	listener, err := get[listenerInfo](ctx, session, listenerKey)
 	if err != nil {
 		return err
 	}
-	door, err := mesh.Listen(n.place.Node, invited.Token, mesh.Loopback)
+	m, err := mesh.Listen(n.place.Node, listener.Token, mesh.Loopback)
 	if err != nil {
 		return err
 	}
-	defer door.Close() //nolint:errcheck // it only dials
-	door.Learn(0, invited.Card)
-	conn, err := door.Dial(ctx, 0, mesh.Control)
+	defer m.Close() //nolint:errcheck // it only dials
+	m.Learn(0, listener.Address)
+	conn, err := m.Dial(ctx, 0, mesh.Control)
 	if err != nil {
 		return err
 	}
 	n.peers, n.closers = []net.Conn{conn}, append(n.closers, conn)
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	var w welcome
+	var w assignment
 	decoder := json.NewDecoder(conn)
 	if err := decoder.Decode(&w); err != nil {
 		return fmt.Errorf("node 0 gave no answer: %w", firstOf(context.Cause(ctx), err))
@@ -222,12 +224,12 @@ func (n *nodes) attend(ctx context.Context, session *store.Session, mine profile
 	return nil
 }
 
-func set[T profile | invitation](ctx context.Context, session *store.Session, key string, record T) error {
+func set[T nodeInfo | listenerInfo](ctx context.Context, session *store.Session, key string, record T) error {
 	text, _ := json.Marshal(record) // these types cannot fail
 	return session.Set(ctx, keyPrefix+key, text)
 }
 
-func get[T profile | invitation](ctx context.Context, session *store.Session, key string) (record T, err error) {
+func get[T nodeInfo | listenerInfo](ctx context.Context, session *store.Session, key string) (record T, err error) {
 	text, err := session.Get(ctx, keyPrefix+key)
 	if err == nil {
 		err = json.Unmarshal(text, &record)

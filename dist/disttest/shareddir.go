@@ -28,8 +28,8 @@ func SharedDir(t *testing.T) string {
 	switch current.(type) {
 	case *parent:
 		removeAfter(t)
-	case *launched: // no rank knows when the others are done with the last round's
-		name = strconv.Itoa(round(t))
+	case *launched: // no rank knows when the others are done with the last repetition's
+		name = strconv.Itoa(repetition(t))
 	}
 	dir := filepath.Join(folderOf(t), name)
 	if err := os.MkdirAll(dir, 0o777); err != nil {

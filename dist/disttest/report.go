@@ -16,24 +16,24 @@ import (
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
-// An account is what the children of one Run have left to their parent.
-type account struct {
+// A report is what the children of one Run have left to their parent.
+type report struct {
 	ended    error      // how the processes ended
-	verdicts []*verdict // nil for a rank that never left the body
+	outcomes []*outcome // nil for a rank that never left the body
 	results  []*bool    // nil for a rank whose test never ended
 	output   []string
 }
 
-func readAccount(o order, ended error) (*account, error) {
-	a := &account{ended: ended}
+func readReport(o assignment, ended error) (*report, error) {
+	a := &report{ended: ended}
 	now, cancel := context.WithCancel(context.Background())
 	cancel()
-	b, err := openBoard(o.Store, env.StoreToken.Get(), boardName(string(o.Test), 0, o.Call))
+	b, err := openTable(o.Store, env.StoreToken.Get(), tableName(string(o.Test), 0, o.Call))
 	if err != nil {
 		return nil, err
 	}
 	defer b.close()
-	if a.verdicts, _, err = collect[verdict](now, b, verdictTopic, o.Ranks); err != nil {
+	if a.outcomes, _, err = collect[outcome](now, b, outcomeTopic, o.Ranks); err != nil {
 		return nil, err
 	}
 	if a.results, _, err = collect[bool](now, b, resultTopic, o.Ranks); err != nil {
@@ -41,22 +41,22 @@ func readAccount(o order, ended error) (*account, error) {
 	}
 	for rank := range o.Ranks {
 		log, _ := os.ReadFile(launcher.LogPath(o.Dir, rank)) // a rank that never started has none
-		a.output = append(a.output, tidy(string(log), string(o.Test)))
+		a.output = append(a.output, stripFraming(string(log), string(o.Test)))
 		showInputs(o.inputsLog(rank))
 	}
 	return a, nil
 }
 
 var (
-	framing = regexp.MustCompile(`^(=== (RUN|PAUSE|CONT|NAME) |(PASS|FAIL)\n$|coverage: )`)
-	outcome = regexp.MustCompile(`^ *--- (?:PASS|FAIL|SKIP): (\S+) \(`)
+	framing    = regexp.MustCompile(`^(=== (RUN|PAUSE|CONT|NAME) |(PASS|FAIL)\n$|coverage: )`)
+	resultLine = regexp.MustCompile(`^ *--- (?:PASS|FAIL|SKIP): (\S+) \(`)
 )
 
-// tidy drops the lines in which a child's package testing speaks of the test itself.
-func tidy(output, test string) string {
+// stripFraming drops the lines in which a child's package testing speaks of the test itself.
+func stripFraming(output, test string) string {
 	var kept strings.Builder
 	for line := range strings.Lines(output) {
-		m := outcome.FindStringSubmatch(line)
+		m := resultLine.FindStringSubmatch(line)
 		if !framing.MatchString(line) && (m == nil || strings.HasPrefix(m[1], test+"/")) {
 			kept.WriteString(line)
 		}
@@ -64,11 +64,11 @@ func tidy(output, test string) string {
 	return kept.String()
 }
 
-// tell passes the account on to t, and ends the test unless all ranks passed.
-func (a *account) tell(t *testing.T) {
+// passTo gives the report to t, and ends the test unless all ranks passed.
+func (a *report) passTo(t *testing.T) {
 	t.Helper()
 	suspects, failure := a.blame()
-	_, skip := summarize(a.verdicts, -1)
+	_, skip := summarize(a.outcomes, -1)
 	if failure != "" {
 		t.Error("disttest:", failure)
 	}
@@ -83,10 +83,10 @@ func (a *account) tell(t *testing.T) {
 
 // blame says what went wrong, if anything did, and lists the ranks that failed with
 // the likeliest cause first.
-func (a *account) blame() (suspects []int, failure string) {
+func (a *report) blame() (suspects []int, failure string) {
 	var lines []string
-	suspects = byOrder(a.verdicts, failed)
-	if summary, _ := summarize(a.verdicts, -1); summary != "" {
+	suspects = byOrder(a.outcomes, failed)
+	if summary, _ := summarize(a.outcomes, -1); summary != "" {
 		lines = append(lines, summary)
 	}
 	var late, silent []int
@@ -115,7 +115,7 @@ func (a *account) blame() (suspects []int, failure string) {
 }
 
 // show writes the ranks' output, the suspects' first, and each text once.
-func (a *account) show(w io.Writer, suspects []int) {
+func (a *report) show(w io.Writer, suspects []int) {
 	shown := map[string]bool{"": true}
 	for rank := range a.output {
 		suspects = append(suspects, rank)

@@ -5,7 +5,7 @@ import "C"
 
 import "runtime"
 
-// A home is an OS thread that makes all the calls of one Comm, and no others.
+// A commThread is an OS thread that makes all the calls of one Comm, and no others.
 //
 // Before 2.27, NCCL keeps the work of a nonblocking call in the variables of the thread
 // that made it, until a later call clears them. Meanwhile another communicator's call
@@ -13,43 +13,43 @@ import "runtime"
 // Before 2.19 an abort stops the calling thread's work, whoever's it is, and frees the
 // communicator under any other. Only a query of the state is safe from everywhere.
 //
-// The nil home makes its calls in place.
-type home struct {
+// The nil commThread makes its calls in place.
+type commThread struct {
 	calls    chan func() C.int
 	statuses chan C.int
 }
 
-// newHome returns nil if this NCCL needs none.
-func newHome() *home {
+// newCommThread returns nil if this NCCL needs none.
+func newCommThread() *commThread {
 	if ncclVersion >= 22700 {
 		return nil
 	}
-	h := &home{make(chan func() C.int), make(chan C.int)}
+	t := &commThread{make(chan func() C.int), make(chan C.int)}
 	go func() {
 		runtime.LockOSThread() // for good, so that what NCCL leaves in it ends with it
-		for call := range h.calls {
-			h.statuses <- call()
+		for call := range t.calls {
+			t.statuses <- call()
 		}
 		if ncclVersion < 21900 {
 			// Only the start of a group joins NCCL's last thread, which writes to this one's variables.
 			C.launch_group(0, 0, nil, 0)
 		}
 	}()
-	return h
+	return t
 }
 
-func (h *home) do(call func() C.int) C.int {
-	if h == nil {
+func (t *commThread) do(call func() C.int) C.int {
+	if t == nil {
 		return call()
 	}
-	h.calls <- call
-	return <-h.statuses
+	t.calls <- call
+	return <-t.statuses
 }
 
-// leaveHome ends c's thread, if it has one.
-func (c *Comm) leaveHome() {
-	if c.home != nil {
-		close(c.home.calls)
-		c.home = nil
+// endThread ends c's thread, if it has one.
+func (c *Comm) endThread() {
+	if c.thread != nil {
+		close(c.thread.calls)
+		c.thread = nil
 	}
 }
