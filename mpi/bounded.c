@@ -10,7 +10,7 @@
 #include <string.h>
 
 typedef uintptr_t word;
-enum { SHORT = LOCKSTEP_MPI_SHORT, GAPPED_COUNT = LOCKSTEP_MPI_GAPPED_COUNT, LANDING = LOCKSTEP_MPI_LANDING };
+enum { SHORT = LOCKSTEP_MPI_SHORT, GAPPED_COUNT = LOCKSTEP_MPI_GAPPED_COUNT, BOUNCE = LOCKSTEP_MPI_BOUNCE };
 
 static struct lockstep_mpi_bounds lib; // written before the first call is let in
 
@@ -30,16 +30,16 @@ static int finish(word *request, struct lockstep_mpi_status *status) {
 }
 
 static int recv_short(char *buf, int room, int source, int tag, word comm, struct lockstep_mpi_status *status) {
-	char landing[LANDING];
+	char bounce[BOUNCE];
 	word request = 0;
-	int code = ((lockstep_mpi_seven *)lib.irecv)((word)landing, GAPPED_COUNT, lib.gapped, source, tag, comm, (word)&request);
+	int code = ((lockstep_mpi_seven *)lib.irecv)((word)bounce, GAPPED_COUNT, lib.gapped, source, tag, comm, (word)&request);
 	if (code || (code = finish(&request, status)) || (code = lockstep_mpi_measure(status))) {
 		return code;
 	}
 	if (status->bytes > room) {
 		return lib.truncated;
 	}
-	memcpy(buf, landing, status->bytes);
+	memcpy(buf, bounce, status->bytes);
 	return 0;
 }
 
@@ -61,8 +61,8 @@ int lockstep_mpi_bounded_recv(char *buf, int count, word type, int source, int t
 	if (status->bytes <= size * count) {
 		return mrecv((word)buf, count, type, (word)&message, (word)status);
 	}
-	char landing[LANDING];
-	code = mrecv((word)landing, GAPPED_COUNT, lib.gapped, (word)&message, (word)status);
+	char bounce[BOUNCE];
+	code = mrecv((word)bounce, GAPPED_COUNT, lib.gapped, (word)&message, (word)status);
 	return code ? code : lib.truncated;
 }
 

@@ -13,14 +13,14 @@ var (
 	mpiTypeResized = declare("MPI_Type_create_resized")
 )
 
-// A landing is the memory of gappedCount elements of the datatype gapped. See bounded.c.
-type landing [C.LOCKSTEP_MPI_LANDING]byte
+// A bounceBuffer is the memory of gappedCount elements of the datatype gapped. See bounded.c.
+type bounceBuffer [C.LOCKSTEP_MPI_BOUNCE]byte
 
 const gappedCount = C.LOCKSTEP_MPI_GAPPED_COUNT
 
 var (
-	gapped   handle // 0 unless the library is Open MPI
-	landings = sync.Pool{New: func() any { return new(landing) }}
+	gapped        handle // 0 unless the library is Open MPI
+	bounceBuffers = sync.Pool{New: func() any { return new(bounceBuffer) }}
 )
 
 // boundReceives puts the functions of bounded.c in the place of Open MPI's blocking receives.
@@ -47,23 +47,23 @@ func boundReceives() error {
 	return nil
 }
 
-// land gives a short Irecv a landing, and reports whether it did. A longer one has
+// bounce gives a short Irecv a bounce buffer, and reports whether it did. A longer one has
 // to go without: it cannot probe, and a gap would double the copying of every message.
-func (k *call) land() bool {
+func (k *call) bounce() bool {
 	r := k.request
 	if k.failed() || gapped == 0 || len(r.dst) > C.LOCKSTEP_MPI_SHORT {
 		return false
 	}
-	r.landing = landings.Get().(*landing)
-	r.pin(r.landing[:])
+	r.bounce = bounceBuffers.Get().(*bounceBuffer)
+	r.pin(r.bounce[:])
 	return true
 }
 
-// unload moves a message of the given size from r's landing to its buffer.
+// unload moves a message of the given size from r's bounce buffer to its buffer.
 func (r *Request) unload(size int) error {
 	if size > len(r.dst) {
 		return ErrTruncated
 	}
-	copy(r.dst, r.landing[:size])
+	copy(r.dst, r.bounce[:size])
 	return nil
 }

@@ -61,11 +61,11 @@ typedef int lockstep_mpi_seven(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintp
 
 // What bounded.c needs of the library. The datatype gapped is LOCKSTEP_MPI_SHORT
 // bytes and a gap of one. The library heeds the gap only between two elements, which
-// make a landing.
+// make a bounce buffer.
 enum {
 	LOCKSTEP_MPI_SHORT = 4096,
 	LOCKSTEP_MPI_GAPPED_COUNT = 2,
-	LOCKSTEP_MPI_LANDING = LOCKSTEP_MPI_GAPPED_COUNT * (LOCKSTEP_MPI_SHORT + 1),
+	LOCKSTEP_MPI_BOUNCE = LOCKSTEP_MPI_GAPPED_COUNT * (LOCKSTEP_MPI_SHORT + 1),
 };
 struct lockstep_mpi_bounds {
 	uintptr_t irecv, mprobe, mrecv, isend, test, wait, replace, type_size, get_elements, byte, gapped;

@@ -67,6 +67,12 @@ func (k *call) do(f *function, args ...arg) {
 	}
 }
 
+// create calls f, whose last argument receives the handle of a new object.
+func (k *call) create(f *function, args ...arg) (h handle) {
+	k.do(f, append(args, ref(&h))...)
+	return h
+}
+
 // retire marks an object as freed and runs free, for only one of several goroutines
 // that try at once. The others get refusal. If free fails, the object stays usable.
 func (k *call) retire(freed *atomic.Bool, refusal error, free func()) {

@@ -120,9 +120,7 @@ func (c *Comm) Size() int {
 // It is MPI_Comm_dup.
 func (c *Comm) Dup() (*Comm, error) {
 	k := begin[byte](c, "Dup")
-	var h handle
-	k.do(mpiCommDup, k.on(), ref(&h))
-	return k.endComm(h)
+	return k.endComm(k.create(mpiCommDup, k.on()))
 }
 
 // Split returns a communicator of the ranks that give the same color, ordered by
@@ -140,9 +138,7 @@ func (c *Comm) Split(color, key int) (*Comm, error) {
 	if color == Undefined && !k.failed() {
 		color = undefined.value
 	}
-	var h handle
-	k.do(mpiCommSplit, k.on(), word(color), word(key), ref(&h))
-	return k.endComm(h)
+	return k.endComm(k.create(mpiCommSplit, k.on(), word(color), word(key)))
 }
 
 // SplitShared returns a communicator of the ranks that can share memory with this
@@ -151,9 +147,7 @@ func (c *Comm) Split(color, key int) (*Comm, error) {
 // It is MPI_Comm_split_type with MPI_COMM_TYPE_SHARED.
 func (c *Comm) SplitShared() (*Comm, error) {
 	k := begin[byte](c, "SplitShared")
-	var h handle
-	k.do(mpiCommSplitType, k.on(), commTypeShared.arg(), word(k.comm.rank), infoNull.arg(), ref(&h))
-	return k.endComm(h)
+	return k.endComm(k.create(mpiCommSplitType, k.on(), commTypeShared.arg(), word(k.comm.rank), infoNull.arg()))
 }
 
 // Create returns a communicator of g's members, which must be in c, or nil on
@@ -162,9 +156,7 @@ func (c *Comm) SplitShared() (*Comm, error) {
 // It is MPI_Comm_create.
 func (c *Comm) Create(g *Group) (*Comm, error) {
 	k := begin[byte](c, "Create")
-	var h handle
-	k.do(mpiCommCreate, k.on(), k.subgroup(g), ref(&h))
-	return k.endComm(h)
+	return k.endComm(k.create(mpiCommCreate, k.on(), k.subgroup(g)))
 }
 
 // CreateGroup is like [Comm.Create], but only g's members need call it. The tag
@@ -177,9 +169,7 @@ func (c *Comm) CreateGroup(g *Group, tag int) (*Comm, error) {
 	if g.Rank() == Undefined {
 		return nil, k.end()
 	}
-	var h handle
-	k.do(mpiCommCreateGroup, k.on(), group, checkedTag, ref(&h))
-	return k.endComm(h)
+	return k.endComm(k.create(mpiCommCreateGroup, k.on(), group, checkedTag))
 }
 
 // A Likeness is how two communicators or groups compare.
@@ -231,13 +221,13 @@ func (c *Comm) Free() error {
 	if c.borrowed {
 		k.failf("World, Self and communicators from CommFromHandle are not the caller's to free")
 	}
-	k.retire(&c.freed, errFreedComm, func() { k.check(c.letGo()) })
+	k.retire(&c.freed, errFreedComm, func() { k.check(c.dropReference()) })
 	return k.end()
 }
 
-// letGo is called by Free and by each request that completes, and the last of them
+// dropReference is called by Free and by each request that completes, and the last of them
 // frees the handle. Open MPI 4 and 5 crash if it goes before a nonblocking collective.
-func (c *Comm) letGo() error {
+func (c *Comm) dropReference() error {
 	if c.requests.Add(-1) >= 0 {
 		return nil
 	}

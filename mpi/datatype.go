@@ -35,8 +35,7 @@ func Vector[T any](count, length, stride int) (*Datatype[T], error) {
 		k.failf("cannot pick %d blocks of %d at a stride of %d; count and length go from 1 to %d, and stride from length",
 			count, length, stride, math.MaxInt32)
 	}
-	var h handle
-	k.do(mpiTypeCreateHvector, word(count), word(length), word(stride*k.unit.size), k.datatype(), ref(&h))
+	h := k.create(mpiTypeCreateHvector, word(count), word(length), word(stride*k.unit.size), k.datatype())
 	return endDatatype[T](&k, h, count*length, (count-1)*stride+length)
 }
 
@@ -65,8 +64,7 @@ func Subarray[T any](sizes, subsizes, starts []int) (*Datatype[T], error) {
 		raw[i], raw[n+i], raw[2*n+i] = int32(size), int32(subsizes[i]), int32(starts[i])
 		count, span = count*subsizes[i], span*size
 	}
-	var h handle
-	k.do(mpiTypeCreateSubarray, word(n), in(raw), in(raw[n:]), in(raw[2*n:]), orderC.arg(), k.datatype(), ref(&h))
+	h := k.create(mpiTypeCreateSubarray, word(n), in(raw), in(raw[n:]), in(raw[2*n:]), orderC.arg(), k.datatype())
 	return endDatatype[T](&k, h, count, span)
 }
 

@@ -33,9 +33,7 @@ var (
 // It is MPI_Comm_group.
 func (c *Comm) Group() (*Group, error) {
 	k := begin[byte](c, "Group")
-	var h handle
-	k.do(mpiCommGroup, k.on(), ref(&h))
-	return k.endGroup(h)
+	return k.endGroup(k.create(mpiCommGroup, k.on()))
 }
 
 // beginLocal starts a call that has no communicator.
@@ -74,11 +72,11 @@ func (k *call) subgroup(g *Group) arg {
 		return group
 	}
 	k.do(mpiGroupDifference, group, word(all), ref(&h))
-	if strangers, err := k.endGroup(h); err == nil {
-		if strangers.size > 0 {
-			k.failf("%d of the group's members are not in the communicator", strangers.size)
+	if outsiders, err := k.endGroup(h); err == nil {
+		if outsiders.size > 0 {
+			k.failf("%d of the group's members are not in the communicator", outsiders.size)
 		}
-		k.check(strangers.Free())
+		k.check(outsiders.Free())
 	}
 	k.check(mpiGroupFree.call(ref(&all)))
 	return group
@@ -127,9 +125,7 @@ func (g *Group) Excl(ranks []int) (*Group, error) { return g.pick("Excl", mpiGro
 
 func (g *Group) pick(name string, f *function, ranks []int) (*Group, error) {
 	k := beginLocal[byte](name)
-	var h handle
-	k.do(f, k.group(g), word(len(ranks)), in(k.members(g, ranks, true)), ref(&h))
-	return k.endGroup(h)
+	return k.endGroup(k.create(f, k.group(g), word(len(ranks)), in(k.members(g, ranks, true))))
 }
 
 // Union returns the members of g, followed by the rest of other.
@@ -153,9 +149,7 @@ func (g *Group) Difference(other *Group) (*Group, error) {
 
 func (g *Group) combine(name string, f *function, other *Group) (*Group, error) {
 	k := beginLocal[byte](name)
-	var h handle
-	k.do(f, k.group(g), k.group(other), ref(&h))
-	return k.endGroup(h)
+	return k.endGroup(k.create(f, k.group(g), k.group(other)))
 }
 
 // TranslateRanks returns the rank in other of each of the given ranks of g, or

@@ -31,8 +31,7 @@ func (k *call) newInfo(info Info) handle {
 	if len(info) == 0 {
 		return infoNull.handle()
 	}
-	var h handle
-	k.do(mpiInfoCreate, ref(&h))
+	h := k.create(mpiInfoCreate)
 	for _, key := range slices.Sorted(maps.Keys(info)) {
 		value := info[key]
 		if key == "" || value == "" || len(key) >= maxInfoKey.value || len(value) >= maxInfoValue.value || strings.Contains(key+value, "\x00") {

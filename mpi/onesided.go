@@ -121,11 +121,11 @@ func GetAccumulate[T Number](w *Win[T], dst, src []T, target, offset int, op Op)
 // It is MPI_Fetch_and_op and MPI_Win_flush.
 func FetchAndOp[T Number](w *Win[T], x T, target, offset int, op Op) (T, error) {
 	k, win := w.begin("FetchAndOp")
-	by, cells := k.atomic(elem.TypeOf[T](), op), []T{x, x}
-	w.accessNow(&k, win, target, offset, memory(cells[:1]), func(at arg) {
-		k.do(mpiFetchAndOp, ref(&cells[0]), ref(&cells[1]), k.datatype(), word(target), at, by, win)
+	by, operands := k.atomic(elem.TypeOf[T](), op), []T{x, x}
+	w.accessNow(&k, win, target, offset, memory(operands[:1]), func(at arg) {
+		k.do(mpiFetchAndOp, ref(&operands[0]), ref(&operands[1]), k.datatype(), word(target), at, by, win)
 	})
-	return cells[1], k.end()
+	return operands[1], k.end()
 }
 
 // Integer is every type that [CompareAndSwap] takes.
@@ -145,15 +145,15 @@ func CompareAndSwap[T Integer](w *Win[T], expected, x T, target, offset int) (T,
 		k.failf("%s crashes when it swaps 64 bits within a node in this kind of window; "+
 			"use 32-bit elements, WinAllocate on one node, mpirun --mca osc sm,ucx, or Open MPI 5", libraryName())
 	}
-	cells := []T{x, expected, 0}
-	w.accessNow(&k, win, target, offset, memory(cells[:1]), func(at arg) {
-		k.do(mpiCompareAndSwap, ref(&cells[0]), ref(&cells[1]), ref(&cells[2]), k.datatype(), word(target), at, win)
+	operands := []T{x, expected, 0}
+	w.accessNow(&k, win, target, offset, memory(operands[:1]), func(at arg) {
+		k.do(mpiCompareAndSwap, ref(&operands[0]), ref(&operands[1]), ref(&operands[2]), k.datatype(), word(target), at, win)
 	})
-	return cells[2], k.end()
+	return operands[2], k.end()
 }
 
-// accessNow completes an access to one element. Pinning cell pins its whole array.
-func (w *Win[T]) accessNow(k *call, win arg, target, offset int, cell []byte, start func(at arg)) {
+// accessNow completes an access to one element. Pinning operand pins its whole array.
+func (w *Win[T]) accessNow(k *call, win arg, target, offset int, operand []byte, start func(at arg)) {
 	k.rank("target", target)
 	if k.failed() {
 		return
@@ -163,7 +163,7 @@ func (w *Win[T]) accessNow(k *call, win arg, target, offset int, cell []byte, st
 			k.failf("%s", holdRule)
 		}
 	})
-	w.access(k, target, offset, func(_, _ int, _, at arg) { start(at) }, cell)
+	w.access(k, target, offset, func(_, _ int, _, at arg) { start(at) }, operand)
 	w.flush(k, win, target)
 }
 
@@ -188,13 +188,13 @@ func (k *call) atomic(t elem.Type, op Op) arg {
 	return ops[op].handle.arg()
 }
 
-// verdicts maps an elem.Reduction to whether the library gets it right.
-var verdicts sync.Map
+// agreements maps an elem.Reduction to whether the library gets it right.
+var agreements sync.Map
 
 // libraryAgrees tries op on vectors that overflow and that have sign bits set.
 func (k *call) libraryAgrees(kernel elem.Reduction, op *constant) bool {
-	if verdict, ok := verdicts.Load(kernel); ok {
-		return verdict.(bool)
+	if agrees, ok := agreements.Load(kernel); ok {
+		return agrees.(bool)
 	}
 	const size = 1024 + 8
 	rows, want := memory(make([]uint64, 2*size/8)), make([]byte, size)
@@ -206,7 +206,7 @@ func (k *call) libraryAgrees(kernel elem.Reduction, op *constant) bool {
 	if k.failed() {
 		return false
 	}
-	verdict := bytes.Equal(want, rows[size:])
-	verdicts.Store(kernel, verdict)
-	return verdict
+	agrees := bytes.Equal(want, rows[size:])
+	agreements.Store(kernel, agrees)
+	return agrees
 }

@@ -98,8 +98,8 @@ func (k *call) recv(buf, count, datatype arg, source, tag int) (Status, error) {
 // It is MPI_Irecv.
 func Irecv[T any](c *Comm, buf []T, source, tag int) (*Request, error) {
 	k := beginStarted(c, "Irecv", buf, nil)
-	if k.land() {
-		return k.irecv(ref(k.request.landing), word(gappedCount), word(gapped), source, tag)
+	if k.bounce() {
+		return k.irecv(ref(k.request.bounce), word(gappedCount), word(gapped), source, tag)
 	}
 	count, datatype := k.extent(memory(buf))
 	return k.irecv(out(buf), count, datatype, source, tag)

@@ -29,8 +29,8 @@ type Request struct {
 	types     []handle
 	comm      *Comm // if it could be freed
 	dst       []byte
-	landing   *landing // if not nil, the library receives here in place of dst
-	finish    func()   // our own work, after the library's
+	bounce    *bounceBuffer // if not nil, the library receives here in place of dst
+	finish    func()        // our own work, after the library's
 	cancelled bool
 	done      bool
 	status    Status
@@ -53,13 +53,13 @@ func (r *Request) pin(b []byte) {
 func (r *Request) release() {
 	r.err = errors.Join(r.err, freeTypes(r.types))
 	if r.comm != nil {
-		r.err = errors.Join(r.err, r.comm.letGo())
+		r.err = errors.Join(r.err, r.comm.dropReference())
 	}
 	r.pins.Unpin()
-	if r.landing != nil {
-		landings.Put(r.landing)
+	if r.bounce != nil {
+		bounceBuffers.Put(r.bounce)
 	}
-	r.types, r.comm, r.dst, r.landing, r.finish = nil, nil, nil, nil, nil
+	r.types, r.comm, r.dst, r.bounce, r.finish = nil, nil, nil, nil, nil
 }
 
 // advance completes as many parts as it can, or all if block is set. Its error is
@@ -100,7 +100,7 @@ func (r *Request) readStatus(raw *rawStatus) (err error) {
 		r.status.Cancelled = err == nil
 		return err
 	}
-	if r.landing != nil {
+	if r.bounce != nil {
 		if err := r.unload(raw.size()); err != nil {
 			return err
 		}

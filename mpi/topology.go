@@ -100,8 +100,7 @@ func (c *Comm) CartCreate(dims []int, periodic []bool, reorder bool) (*Cart, err
 	if len(dims) == 0 || len(periodic) != len(dims) {
 		k.failf("dims has %d entries and periodic %d; they need the same number, at least 1", len(dims), len(periodic))
 	}
-	var h handle
-	k.do(mpiCartCreate, k.on(), word(len(raw)), in(raw), in(truths(periodic)), word(truth(reorder)), ref(&h))
+	h := k.create(mpiCartCreate, k.on(), word(len(raw)), in(raw), in(truths(periodic)), word(truth(reorder)))
 	return k.endCart(h, slices.Clone(dims), slices.Clone(periodic))
 }
 
@@ -234,8 +233,7 @@ func (c *Cart) Sub(keep []bool) (*Cart, error) {
 	if !k.failed() && (len(keep) != len(c.dims) || !slices.Contains(keep, true)) {
 		k.failf("keep needs an entry for each of the %d dimensions, and at least one true", len(c.dims))
 	}
-	var h handle
-	k.do(mpiCartSub, k.on(), in(truths(keep)), ref(&h))
+	h := k.create(mpiCartSub, k.on(), in(truths(keep)))
 	if k.failed() {
 		return nil, k.end()
 	}

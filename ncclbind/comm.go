@@ -253,26 +253,24 @@ const spinFor = 5 * time.Millisecond
 
 // await waits for ready. If that fails or ctx ends, it aborts c.
 func (c *Comm) await(ctx context.Context, ready func() (bool, error)) error {
-	var done bool
 	var err error
-	over := func() bool {
-		if done || err != nil {
-			return true
-		}
+	over := func() (done bool) {
 		done, err = ready()
 		if !done {
 			err = cmp.Or(err, contextError(ctx))
 		}
 		return done || err != nil
 	}
-	for start := time.Now(); !over() && time.Since(start) < spinFor; {
-		runtime.Gosched()
+	for start := time.Now(); !over(); runtime.Gosched() {
+		if time.Since(start) > spinFor {
+			_ = poll.Until(context.Background(), over) // over watches ctx, which may be nil
+			break
+		}
 	}
-	_ = poll.Until(context.Background(), over) // over watches ctx, which may be nil
-	if done {
-		return nil
+	if err != nil {
+		return errors.Join(err, c.Abort())
 	}
-	return errors.Join(err, c.Abort())
+	return nil
 }
 
 func contextError(ctx context.Context) error {

@@ -118,9 +118,9 @@ func (d *Device) current() (C.CUcontext, error) {
 	return 0, errClosed("Device")
 }
 
-// do makes a call of the driver in d's context.
-func (d *Device) do(name string, call func(C.CUcontext) C.int) error {
-	context, err := d.current()
+// callIn makes a call of the driver in the context of a device, a stream or an event.
+func callIn[T interface{ current() (C.CUcontext, error) }](owner T, name string, call func(C.CUcontext) C.int) error {
+	context, err := owner.current()
 	if err != nil {
 		return err
 	}

@@ -50,7 +50,7 @@ func Alloc[T Element](d *Device, n int) (Buffer[T], error) {
 		return Buffer[T]{}, err
 	}
 	var address C.CUdeviceptr
-	if err := d.do("cuMemAlloc", func(in C.CUcontext) C.int { return C.call_cuMemAlloc_v2(in, &address, C.size_t(size)) }); err != nil {
+	if err := callIn(d, "cuMemAlloc", func(in C.CUcontext) C.int { return C.call_cuMemAlloc_v2(in, &address, C.size_t(size)) }); err != nil {
 		return Buffer[T]{}, fmt.Errorf("%w, for %d bytes", err, size)
 	}
 	a := &allocation{device: d, address: uintptr(address), size: size}
@@ -68,7 +68,7 @@ func AllocPinned[T Element](d *Device, n int) ([]T, Buffer[T], error) {
 		return nil, Buffer[T]{}, err
 	}
 	var host unsafe.Pointer // C memory, which has the same address on the device
-	if err := d.do("cuMemHostAlloc", func(in C.CUcontext) C.int {
+	if err := callIn(d, "cuMemHostAlloc", func(in C.CUcontext) C.int {
 		return C.call_cuMemHostAlloc(in, &host, C.size_t(size), C.CU_MEMHOSTALLOC_PORTABLE)
 	}); err != nil {
 		return nil, Buffer[T]{}, fmt.Errorf("%w, for %d bytes", err, size)
@@ -137,9 +137,9 @@ func (s span) free() error {
 	}
 	a.freed = true
 	if a.host != nil {
-		return a.device.do("cuMemFreeHost", func(in C.CUcontext) C.int { return C.call_cuMemFreeHost(in, a.host) })
+		return callIn(a.device, "cuMemFreeHost", func(in C.CUcontext) C.int { return C.call_cuMemFreeHost(in, a.host) })
 	}
-	return a.device.do("cuMemFree", func(in C.CUcontext) C.int { return C.call_cuMemFree_v2(in, C.CUdeviceptr(a.address)) })
+	return callIn(a.device, "cuMemFree", func(in C.CUcontext) C.int { return C.call_cuMemFree_v2(in, C.CUdeviceptr(a.address)) })
 }
 
 func (s span) check() error {

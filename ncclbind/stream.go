@@ -22,7 +22,7 @@ type Stream struct {
 // It is cuStreamCreate with CU_STREAM_NON_BLOCKING.
 func (d *Device) NewStream() (Stream, error) {
 	var handle C.CUstream
-	err := d.do("cuStreamCreate", func(in C.CUcontext) C.int { return C.call_cuStreamCreate(in, &handle, C.CU_STREAM_NON_BLOCKING) })
+	err := callIn(d, "cuStreamCreate", func(in C.CUcontext) C.int { return C.call_cuStreamCreate(in, &handle, C.CU_STREAM_NON_BLOCKING) })
 	if err != nil {
 		return Stream{}, err
 	}
@@ -70,11 +70,7 @@ func (s Stream) Done() (bool, error) {
 //
 // It is cuStreamSynchronize.
 func (s Stream) Synchronize() error {
-	in, err := s.current()
-	if err != nil {
-		return err
-	}
-	return cudaError("cuStreamSynchronize", C.call_cuStreamSynchronize(in, s.handle))
+	return callIn(s, "cuStreamSynchronize", func(in C.CUcontext) C.int { return C.call_cuStreamSynchronize(in, s.handle) })
 }
 
 // WaitEvent makes later work on the stream follow what e last recorded. It does not
@@ -96,7 +92,7 @@ func (s Stream) Close() error {
 		return nil
 	}
 	*s.closed = true
-	return s.device.do("cuStreamDestroy", func(in C.CUcontext) C.int { return C.call_cuStreamDestroy_v2(in, s.handle) })
+	return callIn(s.device, "cuStreamDestroy", func(in C.CUcontext) C.int { return C.call_cuStreamDestroy_v2(in, s.handle) })
 }
 
 // An Event marks a point in a stream's work, and the time when it was reached.
@@ -115,7 +111,7 @@ func (d *Device) NewUntimedEvent() (*Event, error) { return d.newEvent(C.CU_EVEN
 
 func (d *Device) newEvent(flags C.unsigned) (*Event, error) {
 	var handle C.CUevent
-	if err := d.do("cuEventCreate", func(in C.CUcontext) C.int { return C.call_cuEventCreate(in, &handle, flags) }); err != nil {
+	if err := callIn(d, "cuEventCreate", func(in C.CUcontext) C.int { return C.call_cuEventCreate(in, &handle, flags) }); err != nil {
 		return nil, err
 	}
 	return &Event{d, handle}, nil
@@ -161,11 +157,7 @@ func (e *Event) Done() (bool, error) {
 //
 // It is cuEventSynchronize.
 func (e *Event) Synchronize() error {
-	in, err := e.current()
-	if err != nil {
-		return err
-	}
-	return cudaError("cuEventSynchronize", C.call_cuEventSynchronize(in, e.handle))
+	return callIn(e, "cuEventSynchronize", func(in C.CUcontext) C.int { return C.call_cuEventSynchronize(in, e.handle) })
 }
 
 // Since returns the device's time from start to e. Both must have been reached.
@@ -188,5 +180,5 @@ func (e *Event) Close() error {
 	}
 	handle := e.handle
 	e.handle = 0
-	return e.device.do("cuEventDestroy", func(in C.CUcontext) C.int { return C.call_cuEventDestroy_v2(in, handle) })
+	return callIn(e.device, "cuEventDestroy", func(in C.CUcontext) C.int { return C.call_cuEventDestroy_v2(in, handle) })
 }

@@ -63,12 +63,7 @@ func (c Config) complete(opts []dist.Option) (Config, error) {
 	if strings.EqualFold(c.InitMethod, envMethod) {
 		c.InitMethod = ""
 	}
-	if c.Stdout == nil {
-		c.Stdout = os.Stdout
-	}
-	if c.Stderr == nil {
-		c.Stderr = os.Stderr
-	}
+	c.Stdout, c.Stderr = cmp.Or[io.Writer](c.Stdout, os.Stdout), cmp.Or[io.Writer](c.Stderr, os.Stderr)
 	switch {
 	case c.ProcsPerNode < 0 || c.ProcsPerNode > maxRanks:
 		return c, fmt.Errorf("the number of ranks per node is %d; give 1 to %d", c.ProcsPerNode, maxRanks)

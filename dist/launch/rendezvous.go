@@ -216,7 +216,7 @@ func (n *nodes) follow(ctx context.Context, session *store.Session, mine nodeInf
 	var w assignment
 	decoder := json.NewDecoder(conn)
 	if err := decoder.Decode(&w); err != nil {
-		return fmt.Errorf("node 0 gave no answer: %w", firstOf(context.Cause(ctx), err))
+		return fmt.Errorf("node 0 gave no answer: %w", cmp.Or(context.Cause(ctx), err))
 	}
 	n.place, n.hosts = w.Place, w.Hosts
 	limitSilence(conn)

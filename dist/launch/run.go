@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -125,23 +126,16 @@ func (l *nodeLauncher) attempt(ctx context.Context, n *nodes, place launcher.Pla
 			}
 			return o.final, o.err
 		case <-ctx.Done():
-			return true, firstOf(own, context.Cause(ctx))
+			return true, cmp.Or(own, context.Cause(ctx))
 		case sig := <-l.signals:
 			if launcher.Ends(sig) {
-				return true, firstOf(own, fmt.Errorf("%v while waiting for the other nodes to finish", sig))
+				return true, cmp.Or(own, fmt.Errorf("%v while waiting for the other nodes to finish", sig))
 			}
 		}
 	}
 }
 
 var errElsewhere = errors.New("the job has failed on another node")
-
-func firstOf(err, otherwise error) error {
-	if err != nil {
-		return err
-	}
-	return otherwise
-}
 
 // catchSignals feeds l.signals until the function that it returns is called.
 func (l *nodeLauncher) catchSignals() (release func()) {
