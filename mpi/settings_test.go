@@ -13,7 +13,7 @@ import (
 
 func TestJobOneRankWarnsOfAnUnknownVariable(t *testing.T) {
 	body := func() { require.NoError(t, errors.Join(mpi.Init(), mpi.Finalize())) }
-	job := testjob.Self(t, 2, "LOCKSTEP_MPI_LIBARY=x")
+	job := testjob.Self(t, 2, "LOCKSTEP_MPI_LIB_PATH=x")
 	if testjob.IsRank() {
 		testjob.Launcher{}.OnRanks(t, job, body)
 		return

@@ -3,6 +3,7 @@
 package gloo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,23 +22,20 @@ const interfaceVariable = "GLOO_SOCKET_IFNAME"
 // listeningAddress returns where the members of a group are to reach this rank. Gloo's
 // own choice, the address of the host's name, is 127.0.1.1 on many Debian machines.
 func listeningAddress(oneNetwork bool) (netip.Addr, error) {
-	value := os.Getenv(interfaceVariable)
-	name, _, _ := strings.Cut(value, ",")
-	if value == "" && oneNetwork {
+	chosen, err := chosenAddress()
+	switch {
+	case chosen.IsLoopback() && !oneNetwork:
+		return chosen, fmt.Errorf("%s names the loopback interface, which other hosts cannot reach; name another, or unset it", interfaceVariable)
+	case chosen.IsValid() || err != nil:
+		return chosen, err
+	case oneNetwork:
 		return netif.Loopback, nil
 	}
-	own, names, err := netif.Pick(netif.Query{Name: name, Running: true, LinkLocal: true})
-	switch {
-	case err != nil:
-		return netip.Addr{}, err
-	case value != "" && !slices.Contains(names, name):
-		return netip.Addr{}, fmt.Errorf("%s=%s names no interface that is up and has an address; set it to one of %s, or unset it",
-			interfaceVariable, value, strings.Join(names, ", "))
-	case len(own) == 0:
-		return netip.Addr{}, errors.New("the group spans hosts, but this one has no network besides loopback")
-	case own[0].IsLoopback() && !oneNetwork:
-		return netip.Addr{}, fmt.Errorf("%s names the loopback interface, which other hosts cannot reach; name another, or unset it", interfaceVariable)
-	case value != "" || len(own) == 1:
+	own, _, err := netif.Pick(netif.Query{Running: true, LinkLocal: true})
+	if len(own) == 0 {
+		return netip.Addr{}, cmp.Or(err, errors.New("the group spans hosts, but this one has no network besides loopback"))
+	}
+	if len(own) == 1 {
 		return own[0], nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
@@ -47,6 +45,21 @@ func listeningAddress(oneNetwork bool) (netip.Addr, error) {
 		if slices.Contains(named, addr) {
 			return addr, nil
 		}
+	}
+	return own[0], nil
+}
+
+// chosenAddress returns the address of the first interface that the user has named.
+func chosenAddress() (netip.Addr, error) {
+	value := os.Getenv(interfaceVariable)
+	if value == "" {
+		return netip.Addr{}, nil
+	}
+	name, _, _ := strings.Cut(value, ",")
+	own, names, err := netif.Pick(netif.Query{Name: name, Running: true, LinkLocal: true})
+	if !slices.Contains(names, name) {
+		return netip.Addr{}, cmp.Or(err, fmt.Errorf("%s=%s names no interface that is up and has an address; set it to one of %s, or unset it",
+			interfaceVariable, value, strings.Join(names, ", ")))
 	}
 	return own[0], nil
 }
