@@ -20,7 +20,8 @@ const (
 
 func input(op dist.Op, rank, ranks, i int) float32 {
 	random := control.Mix(uint64(rank*period + i + 1))
-	contributes := (rank+i)%((ranks+contributors-1)/contributors) == 0
+	stride := (ranks + contributors - 1) / contributors
+	contributes := (rank+i)%stride == 0
 	switch {
 	case op == dist.Prod && contributes:
 		return float32(1 + random%2)
@@ -37,7 +38,8 @@ func input(op dist.Op, rank, ranks, i int) float32 {
 func reduced(op dist.Op, ranks, i int) float32 {
 	x := input(op, 0, ranks, i)
 	for rank := 1; rank < ranks; rank++ {
-		switch y := input(op, rank, ranks, i); op {
+		y := input(op, rank, ranks, i)
+		switch op {
 		case dist.Prod:
 			x *= y
 		case dist.Min:
@@ -56,13 +58,14 @@ func reduced(op dist.Op, ranks, i int) float32 {
 
 // pattern returns one period of a rank's input, or of everyone's reduction, from
 // element first on.
-func (t *trial[T]) pattern(rank, first int) []T {
+func (m *measurement[T]) pattern(rank, first int) []T {
 	p := make([]T, period)
 	for i := range p {
-		if at := (first + i) % period; rank == everyone {
-			p[i] = t.codec.encode(reduced(t.op.dist, t.ranks, at))
+		at := (first + i) % period
+		if rank == everyone {
+			p[i] = m.codec.encode(reduced(m.op.dist, m.ranks, at))
 		} else {
-			p[i] = t.codec.encode(input(t.op.dist, rank, t.ranks, at))
+			p[i] = m.codec.encode(input(m.op.dist, rank, m.ranks, at))
 		}
 	}
 	return p
@@ -70,14 +73,14 @@ func (t *trial[T]) pattern(rank, first int) []T {
 
 // check makes one call on known data, and returns the number of wrong elements on
 // this rank.
-func (t *trial[T]) check(call call[T]) (wrong int, err error) {
-	s, at := t.advance()
+func (m *measurement[T]) check(call call[T]) (wrong int, err error) {
+	s, at := m.advance()
 	in := s.dst.host
-	if t.src != absent {
+	if m.src != absent {
 		clear(s.dst.host) // no right result is zero
 		in = s.src.host
 	}
-	mine := t.pattern(t.rank, 0)
+	mine := m.pattern(m.rank, 0)
 	for part := range slices.Chunk(in, period) {
 		copy(part, mine)
 	}
@@ -86,18 +89,19 @@ func (t *trial[T]) check(call call[T]) (wrong int, err error) {
 			return 0, err
 		}
 	}
-	for b := range t.dst.blocks(t.ranks) {
-		if o := t.from(at, b); o.rank != nobody {
-			wrong += t.differences(s.dst.host[b*t.count:][:t.count], t.pattern(o.rank, o.block*t.count))
+	for b := range m.dst.blocks(m.ranks) {
+		if o := m.from(at, b); o.rank != nobody {
+			block := s.dst.host[b*m.count:][:m.count]
+			wrong += m.differences(block, m.pattern(o.rank, o.block*m.count))
 		}
 	}
 	return wrong, nil
 }
 
-func (t *trial[T]) differences(block, want []T) (wrong int) {
+func (m *measurement[T]) differences(block, want []T) (wrong int) {
 	for part := range slices.Chunk(block, period) {
 		for i, got := range part {
-			if got != want[i] && !t.nearAverage(got, want[i]) {
+			if got != want[i] && !m.nearAverage(got, want[i]) {
 				wrong++
 			}
 		}
@@ -106,10 +110,10 @@ func (t *trial[T]) differences(block, want []T) (wrong int) {
 }
 
 // nearAverage allows for the rounding of a quotient, which NCCL does in each operand.
-func (t *trial[T]) nearAverage(got, want T) bool {
+func (m *measurement[T]) nearAverage(got, want T) bool {
 	tolerance := 1e-5
-	if t.datatype.Widens() {
+	if m.datatype.Widens() {
 		tolerance = 1. / 64
 	}
-	return t.op.dist == dist.Avg && math.Abs(float64(t.codec.decode(got)/t.codec.decode(want))-1) <= tolerance
+	return m.op.dist == dist.Avg && math.Abs(float64(m.codec.decode(got)/m.codec.decode(want))-1) <= tolerance
 }

@@ -50,10 +50,11 @@ func main() {
 }
 
 // explain prints help or a mistake in the arguments, and returns the exit code.
-// Every rank has the same arguments, so rank 0 speaks for all. The others exit
-// with 0, or the launcher could end rank 0 before it has spoken.
+// Every rank has the same arguments, so only rank 0 prints. The others exit
+// with 0, or the launcher could end rank 0 before it has printed.
 func explain(err error) int {
-	if job, _ := cluster.Detect(os.Environ()); err == nil || job.Rank > 0 {
+	job, _ := cluster.Detect(os.Environ()) // a process that cannot tell its rank prints too
+	if err == nil || job.Rank > 0 {
 		return 0
 	}
 	if errors.Is(err, flag.ErrHelp) {

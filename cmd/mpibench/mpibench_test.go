@@ -109,11 +109,11 @@ func TestAlone(t *testing.T) {
 		m, err := allocate[float32](ctx, s, 1024)
 		require.NoError(t, err)
 		same := func(x float32) float32 { return x }
-		faulty := &trial[float32]{
+		faulty := &measurement[float32]{
 			benchmark: benchmarks[0], position: position{ranks: 1}, datatype: s.datatypes[0], codec: codec[float32]{same, same}, op: operations[0], count: 1024,
 		}
 		faulty.divide(m, m, 0)
-		require.NoError(t, faulty.measure(ctx, s, func(s *slot[float32], _ int) error {
+		require.NoError(t, faulty.measure(ctx, s, func(s *bufferSet[float32], _ int) error {
 			s.dst.host[1023]++
 			return nil
 		}, 0))

@@ -25,8 +25,9 @@ type agreedError struct{ error }
 func bench(ctx context.Context, world *dist.Group, cfg config) error {
 	s := &session{config: cfg, world: world}
 	err := s.measure(ctx)
-	if _, agreed := errors.AsType[agreedError](err); err == nil || agreed && world.Rank() != 0 {
-		return nil // rank 0 speaks for all, and its exit code is the job's
+	_, agreed := errors.AsType[agreedError](err)
+	if err == nil || agreed && world.Rank() != 0 {
+		return nil // rank 0 reports it, and its exit code is the job's
 	}
 	return fmt.Errorf("mpibench: %w", err)
 }
@@ -62,11 +63,11 @@ func (s *session) measure(ctx context.Context) (err error) {
 	return s.conclude()
 }
 
-// agree returns the objection of the lowest rank that has one.
-func (s *session) agree(ctx context.Context, objection error) error {
+// agree returns the error of the lowest rank that has one.
+func (s *session) agree(ctx context.Context, local error) error {
 	var mine string
-	if objection != nil {
-		mine = objection.Error()
+	if local != nil {
+		mine = local.Error()
 	}
 	all, err := dist.AllGatherObjects(ctx, s.world, mine)
 	if i := slices.IndexFunc(all, func(text string) bool { return text != "" }); i >= 0 {
@@ -106,7 +107,7 @@ func (s *session) checkMemory() error {
 	return nil
 }
 
-// lengths returns the elements that all trials of a type need in dst and in src.
+// lengths returns the elements that all measurements of a type need in dst and in src.
 func (s *session) lengths(d *datatype) (dst, src int) {
 	ranks := s.world.Size()
 	length := func(e extent, count int) int {

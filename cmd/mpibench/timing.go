@@ -10,7 +10,7 @@ import (
 )
 
 // A batch is a barrier and then calls with nothing between them. The clock is read
-// only after each lap of calls, which lasts long enough to hide the reading. After a
+// only after each lap, a run of calls that lasts long enough to hide the reading. After a
 // batch of one call and the warm-up, batches grow until one lasts half the budget, and
 // that one counts.
 //
