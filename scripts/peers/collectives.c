@@ -34,10 +34,16 @@ static void broadcast(void) {
 	if (++root == ranks) root = 0;
 	MPI_Bcast(dst, count, MPI_FLOAT, root, WORLD);
 }
+// A round trip between ranks 0 and 1, of which half is reported.
+static void latency(void) {
+	if (rank == 0) MPI_Send(src, count, MPI_FLOAT, 1, 0, WORLD);
+	if (rank <= 1) MPI_Recv(dst, count, MPI_FLOAT, 1 - rank, 0, WORLD, MPI_STATUS_IGNORE);
+	if (rank == 1) MPI_Send(src, count, MPI_FLOAT, 0, 0, WORLD);
+}
 
 // Where block b of dst comes from: the sum of all ranks' inputs, or the input of rank b,
-// of the root, or of this rank.
-enum origin { SUM, RANK_B, ROOT, SELF };
+// of the root, of this rank, or of the other one of ranks 0 and 1.
+enum origin { SUM, RANK_B, ROOT, SELF, PARTNER };
 
 // A buffer's length is in blocks of count elements. Without a src, the call is in place.
 enum { PER_RANK = -1 };
@@ -54,6 +60,7 @@ static const struct benchmark {
 	{"reducescatter", reducescatter, 1, PER_RANK, SUM},
 	{"alltoall", alltoall, PER_RANK, PER_RANK, RANK_B},
 	{"barrier", barrier, 0, 0, SELF},
+	{"latency", latency, 1, 1, PARTNER},
 	{"copy", copy, 1, 1, SELF},
 };
 
@@ -84,10 +91,11 @@ static void verify(const struct benchmark *b) {
 	long length = blocks(b->src ? b->src : b->dst) * count;
 	for (long i = 0; i < length; i += PERIOD) memcpy(in + i, pattern, bytes_up_to_a_period(length - i));
 	b->call();
+	if (b->origin == PARTNER && rank > 1) return;
 
 	long first = b->src == PER_RANK ? (long)rank * count : 0;
 	for (int block = 0; block < blocks(b->dst); block++) {
-		int from = b->origin == RANK_B ? block : b->origin == ROOT ? root : rank;
+		int from = b->origin == RANK_B ? block : b->origin == ROOT ? root : b->origin == PARTNER ? 1 - rank : rank;
 		memset(pattern, 0, sizeof pattern);
 		for (int r = 0; r < ranks; r++)
 			for (int i = 0; i < PERIOD && (b->origin == SUM || r == from); i++) pattern[i] += value(r, first + i);
@@ -146,7 +154,8 @@ static void measure(const char *word, double budget) {
 	qsort(laps, n, sizeof *laps, ascending);
 	double figures[] = {laps[(n * 50 + 99) / 100 - 1], laps[(n * 99 + 99) / 100 - 1]};
 	MPI_Allreduce(MPI_IN_PLACE, figures, 2, MPI_DOUBLE, MPI_MAX, WORLD);
-	if (rank == 0) printf("time %s %.5f %.5f %.5f\n", word, 1e6 * mean, 1e6 * figures[0], 1e6 * figures[1]);
+	double micro = b->call == latency ? 1e6 / 2 : 1e6;
+	if (rank == 0) printf("time %s %.5f %.5f %.5f\n", word, micro * mean, micro * figures[0], micro * figures[1]);
 	fflush(stdout);
 }
 

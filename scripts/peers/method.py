@@ -40,9 +40,11 @@ def verify(library: Library, name: str, run: Run, dst: memoryview, src: memoryvi
     dst[:] = bytes(len(dst))
     given[:] = tiled(range(rank, rank + 1), 0, len(given) // 4)
     run(1)
+    if name == "latency" and rank > 1:
+        return
     first = rank * count if name in ("reducescatter", "alltoall") else 0
     for block in range(len(dst) // 4 // count):
-        sender = library.root if name == "broadcast" else block
+        sender = {"broadcast": library.root, "latency": 1 - rank}.get(name, block)
         senders = range(ranks) if "reduce" in name else range(sender, sender + 1)
         if dst[4 * count * block :][: 4 * count].tobytes() != tiled(senders, first, count):
             raise SystemExit(f"{name}: a result is wrong")
@@ -76,12 +78,12 @@ def time_calls(library: Library, run: Run, budget: float) -> list[float]:
 
 def measure(library: Library, args: list[str]) -> None:
     """args are SECONDS NAME:BYTES..."""
-    ranks, cells = library.ranks, [(name, int(size)) for name, size in (word.split(":") for word in args[1:])]
-    room = max(4 * ranks, *(size for _, size in cells))
+    ranks, workloads = library.ranks, [(name, int(size)) for name, size in (word.split(":") for word in args[1:])]
+    room = max(4 * ranks, *(size for _, size in workloads))
     dst, src = (memoryview(mmap.mmap(-1, room, flags=mmap.MAP_PRIVATE)) for _ in range(2))
     if library.rank == 0:
         print("ready", ranks, flush=True)
-    for name, size in cells:
+    for name, size in workloads:
         dst_blocks = ranks if name in ("allgather", "alltoall") else 1
         src_blocks = ranks if name in ("reducescatter", "alltoall") else 1
         count = max(size // 4 // max(dst_blocks, src_blocks), 1)
@@ -90,14 +92,27 @@ def measure(library: Library, args: list[str]) -> None:
         if name != "barrier":
             verify(library, name, run, *buffers, count)
         figures = time_calls(library, run, float(args[0]))
+        micro = 1e6 / 2 if name == "latency" else 1e6
         if library.rank == 0:
-            print(f"time {name}:{size} " + " ".join(f"{1e6 * x:.5f}" for x in figures), flush=True)
+            print(f"time {name}:{size} " + " ".join(f"{micro * x:.5f}" for x in figures), flush=True)
 
 
 def repeated(call: Callable[..., object], *args: object) -> Run:
     def run(calls: int) -> None:
         for _ in range(calls):
             call(*args)
+
+    return run
+
+
+def round_trips(rank: int, send: Callable[..., object], src: object, recv: Callable[..., object], dst: object) -> Run:
+    def run(calls: int) -> None:
+        for _ in range(calls if rank <= 1 else 0):
+            if rank == 0:
+                send(src, 1)
+            recv(dst, 1 - rank)
+            if rank == 1:
+                send(src, 0)
 
     return run
 

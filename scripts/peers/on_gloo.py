@@ -31,6 +31,7 @@ class Gloo:
             "reducescatter": method.repeated(dist.reduce_scatter_tensor, into, out),
             "alltoall": method.repeated(dist.all_to_all_single, into, out),
             "barrier": method.repeated(dist.barrier),
+            "latency": method.round_trips(self.rank, dist.send, out, dist.recv, into),
         }[name]
 
     def barrier(self) -> None:

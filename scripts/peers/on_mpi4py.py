@@ -24,6 +24,7 @@ class Mpi4py:
             "reducescatter": method.repeated(world.Reduce_scatter_block, out, into, MPI.SUM),
             "alltoall": method.repeated(world.Alltoall, out, into),
             "barrier": method.repeated(world.Barrier),
+            "latency": method.round_trips(self.rank, world.Send, out, world.Recv, into),
         }[name]
 
     def barrier(self) -> None:

@@ -36,12 +36,12 @@ func TestOptions(t *testing.T) {
 }
 
 // invented returns a comparison of two libraries, with more ranks than CPUs.
-func invented(t *testing.T, args string) (c *comparison, l *layout, give func(p *peer, at cell, micros ...float64)) {
+func invented(t *testing.T, args string) (c *comparison, l *layout, give func(p *peer, at workload, micros ...float64)) {
 	o := parsed(t, args+" "+strconv.Itoa(runtime.NumCPU()+1))
 	c = &comparison{options: o, layouts: o.layouts(), peers: []*peer{
-		{name: "ours", title: "Ours"}, {name: "a", title: "A", library: &library{open: true}}, {name: "b", title: "B", library: &library{}},
+		{name: "ours", title: "Ours"}, {name: "a", title: "A", library: &library{openMPI: true}}, {name: "b", title: "B", library: &library{}},
 	}}
-	return c, c.layouts[0], func(p *peer, at cell, micros ...float64) {
+	return c, c.layouts[0], func(p *peer, at workload, micros ...float64) {
 		for round, x := range micros {
 			l.record(p, at, round, x)
 		}
@@ -49,9 +49,9 @@ func invented(t *testing.T, args string) (c *comparison, l *layout, give func(p 
 }
 
 func TestReport(t *testing.T) {
-	c, l, give := invented(t, "-p 3 -c allreduce -sizes 8,1k,1M")
+	c, _, give := invented(t, "-p 3 -c allreduce -sizes 8,1k,1M")
 	ours, a, b := c.peers[0], c.peers[1], c.peers[2]
-	small, middle, large := cell{"allreduce", "", 8}, cell{"allreduce", "", 1 << 10}, cell{"allreduce", "", 1 << 20}
+	small, middle, large := workload{"allreduce", "", 8}, workload{"allreduce", "", 1 << 10}, workload{"allreduce", "", 1 << 20}
 	// The ratios are 2, 0.5 and 3. That of the medians would be 2.5.
 	give(ours, small, 1, 10, 2)
 	give(a, small, 2, 5, 6)
@@ -61,24 +61,15 @@ func TestReport(t *testing.T) {
 	give(b, middle.as(separate), 40)
 	give(ours, large, 1234, 1234, 1234)
 	give(a, large, 1234, 1234, 1234)
-	l.stuck[entry{b, large}] = true
 	for _, line := range []string{
-		"| All-reduce: geometric mean | 2.00 |",
-		"| All-reduce: worst size | 1.00 |",
-		"| All-reduce | 8 B | 2.00 | **2.00** | 0.50–3.00 | **5.00** | no time |",
-		"| All-reduce | 1 KiB | 10.0 | **4.00** | 4.00–4.00 | 90.0 | **40.0 (1)** |",
-		"| All-reduce | 1 MiB | 1,230 | **1.00** | 1.00–1.00 | **1,230** | too slow |",
-		"each of its jobs there had 3s",
+		"| All-reduce | 2.00 | 1.00 | 1 MiB |",
+		"| All-reduce | 8 B | **2.00** | 0.50–3.00 | 1.00 | 2.00 | A |",
+		"| All-reduce | 1 KiB | **4.00** | 4.00–4.00 (1 of 3 rounds) | 10.0 | 40.0 | B |",
+		"| All-reduce | 1 MiB | **1.00** | 1.00–1.00 | 1,230 | 1,230 | A |",
 	} {
 		require.Contains(t, c.report(), line)
 	}
 	require.NotContains(t, c.report(), "Broadcast")
-
-	for value, want := range map[float64][]string{1.4: {"≥ 1.5, **missed**", "≤ 1.5"}, 1.5: {"≥ 1.5", "≤ 1.5"}, 1.6: {"≥ 1.5", "≤ 1.5, **missed**"}} {
-		for i, atMost := range []bool{false, true} {
-			require.Equal(t, want[i], c.judge(figure{of: func(*layout) float64 { return value }, goals: goals{"": 1.5}, atMost: atMost}, l)[1])
-		}
-	}
 
 	c.table = filepath.Join(t.TempDir(), "page.md")
 	require.NoError(t, os.WriteFile(c.table, []byte("# Title\n"), 0o600))
@@ -91,28 +82,28 @@ func TestReport(t *testing.T) {
 
 func TestTimeLimit(t *testing.T) {
 	c, l, give := invented(t, "-c broadcast -sizes 8,16,32,64 -limit 1s")
-	a, b, cells := c.peers[1], c.peers[2], l.cells("broadcast", "", 0)
-	give(a, cells[0], 10)
-	give(b, cells[0], 15)
-	give(a, cells[1], 10)
-	give(b, cells[1], 25)
-	require.Equal(t, cells, c.cellsFor(a, l, 1))
-	require.Equal(t, []cell{cells[2], cells[3], cells[0]}, c.cellsFor(b, l, 1), "new sizes come first, and hopeless ones not again")
+	a, b, workloads := c.peers[1], c.peers[2], l.workloads("broadcast", "", 0)
+	give(a, workloads[0], 10)
+	give(b, workloads[0], 15)
+	give(a, workloads[1], 10)
+	give(b, workloads[1], 25)
+	require.Equal(t, workloads, c.workloadsFor(a, l))
+	require.Equal(t, []workload{workloads[2], workloads[3], workloads[0]}, c.workloadsFor(b, l), "new sizes come first, and hopeless ones not again")
 
 	script := filepath.Join(t.TempDir(), "mpirun")
 	require.NoError(t, os.WriteFile(script, []byte("#!/bin/sh\necho ready $2; echo time broadcast:32 7 8 9; exec sleep 100\n"), 0o700))
 	start := time.Now()
-	times, err := c.underMPI(b, &library{mpirun: script}).run(t.Context(), l, cells[2:])
+	times, err := c.underMPI(b, &library{mpirun: script}).run(t.Context(), l, workloads[2:])
 	require.NoError(t, err)
 	require.Less(t, time.Since(start), time.Minute)
-	require.Equal(t, map[cell]float64{cells[2]: 7}, times)
-	require.Equal(t, map[entry]bool{{b, cells[3]}: true}, l.stuck)
+	require.Equal(t, map[workload]float64{workloads[2]: 7}, times)
+	require.Equal(t, map[entry]bool{{b, workloads[3]}: true}, l.timedOut)
 
-	_, err = c.underMPI(b, &library{mpirun: "true"}).run(t.Context(), l, cells)
+	_, err = c.underMPI(b, &library{mpirun: "true"}).run(t.Context(), l, workloads)
 	require.ErrorContains(t, err, "it gave 0 of 4 times", "a job that ends early was not cut off")
 
 	require.NoError(t, os.WriteFile(script, []byte("#!/bin/sh\necho ready 1; echo time broadcast:32 7 8 9\n"), 0o700))
-	_, err = c.underMPI(b, &library{mpirun: script}).run(t.Context(), l, cells[2:3])
+	_, err = c.underMPI(b, &library{mpirun: script}).run(t.Context(), l, workloads[2:3])
 	require.ErrorContains(t, err, "built for another MPI")
 }
 
@@ -132,11 +123,14 @@ func TestRealPeers(t *testing.T) {
 		require.NoError(t, err)
 		return string(text)
 	}
-	report := run("-c " + strings.Join(collectives, ",") + ",pieces -peers openmpi4,limit,mpi4py,gloo -sizes 8,5k 3")
+	report := run("-c " + strings.Join(collectives, ",") + ",pieces -peers openmpi4,limit,mpi4py,gloo -sizes 8,5k,1M 3")
 	for _, title := range titles {
-		require.Regexp(t, `\| `+title+` \| (5 KiB)? \|( [\d.,*–]+ \|){4} [\d.,]* \|( [\d.,]+ \|){2}\n`, report)
+		for _, baseline := range []string{"Open MPI", "mpi4py", "PyTorch"} {
+			require.Regexp(t, `\| `+title+`[^|]* \| (5 KiB|–) \|( [\d.,*–]+ \|){4} `+baseline, report)
+		}
 	}
-	require.Regexp(t, `Time of 1,000 buffers.* \| \d+\.\d\d \|`, report)
+	require.Regexp(t, `1,000 buffers.* \| \d+\.\d\d \|`, report)
+	require.Regexp(t, `\| 1 MiB \|( [\d.,*–]+ \|){4} memcpy`, report)
 	plot, err := os.ReadFile(page + ".svg")
 	require.NoError(t, err)
 	require.Contains(t, string(plot), "mpi4py")
@@ -144,5 +138,5 @@ func TestRealPeers(t *testing.T) {
 	if os.Geteuid() != 0 {
 		testjob.Unavailable(t, "only root can make separate hosts")
 	}
-	require.Regexp(t, `2 hosts × 1 rank(?s).*All-reduce: 8 B \| \d+\.\d\d \|`, run("-hosts -peers openmpi4 -sizes 8 single"))
+	require.Regexp(t, `2 hosts × 1 rank \| All-reduce.* \| \d+\.\d\d \| 8 B`, run("-hosts -peers openmpi4 -sizes 8 single"))
 }

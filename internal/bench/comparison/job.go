@@ -49,35 +49,35 @@ func output(ctx context.Context, words ...string) (string, error) {
 
 // underMPI makes p run a program that takes the arguments of collectives.c.
 func (c *comparison) underMPI(p *peer, lib *library, program ...string) *peer {
-	p.run = func(ctx context.Context, l *layout, cells []cell) (map[cell]float64, error) {
+	p.run = func(ctx context.Context, l *layout, workloads []workload) (map[workload]float64, error) {
 		limit := longestJob
 		if p.limited(l) {
 			limit = c.limit
 		}
-		times, cutAfter, err := c.follow(ctx, l, slices.Concat(c.launch(lib, l), program, c.arguments(cells)), cells, limit)
+		times, cutAfter, err := c.follow(ctx, l, slices.Concat(c.launch(lib, l), program, c.arguments(workloads)), workloads, limit)
 		switch {
-		case err != nil || len(times) == len(cells):
+		case err != nil || len(times) == len(workloads):
 		case !p.limited(l):
-			err = fmt.Errorf("it gave %d of %d times", len(times), len(cells))
+			err = fmt.Errorf("it gave %d of %d times", len(times), len(workloads))
 		case cutAfter >= limit/2:
-			l.stuck[entry{p, cells[len(times)]}] = true
+			l.timedOut[entry{p, workloads[len(times)]}] = true
 		}
 		return times, err
 	}
 	return p
 }
 
-func (c *comparison) arguments(cells []cell) []string {
+func (c *comparison) arguments(workloads []workload) []string {
 	args := []string{strconv.FormatFloat(c.budget.Seconds(), 'f', -1, 64)}
-	for _, at := range cells {
+	for _, at := range workloads {
 		args = append(args, at.String())
 	}
 	return args
 }
 
 // follow collects a peer's times as they come, and ends the job once limit has passed
-// since it was ready. cutAfter is how long it had then spent on its current cell.
-func (c *comparison) follow(ctx context.Context, l *layout, words []string, cells []cell, limit time.Duration) (times map[cell]float64, cutAfter time.Duration, err error) {
+// since it was ready. cutAfter is how long it had then spent on its current workload.
+func (c *comparison) follow(ctx context.Context, l *layout, words []string, workloads []workload, limit time.Duration) (times map[workload]float64, cutAfter time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, longestJob)
 	defer cancel()
 	var messages bytes.Buffer
@@ -86,7 +86,7 @@ func (c *comparison) follow(ctx context.Context, l *layout, words []string, cell
 	cmd.Stdout, cmd.Stderr = into, &messages
 	go func() { into.CloseWithError(cmd.Run()) }()
 
-	times = map[cell]float64{}
+	times = map[workload]float64{}
 	var latest, deadline time.Time
 	scanner := bufio.NewScanner(lines)
 	for scanner.Scan() {
@@ -96,9 +96,9 @@ func (c *comparison) follow(ctx context.Context, l *layout, words []string, cell
 		} else if ready {
 			latest, deadline = time.Now(), time.Now().Add(limit)
 			time.AfterFunc(limit, cancel)
-		} else if len(times) < len(cells) && ctx.Err() == nil {
-			if micros, ok := parseTime(scanner.Text(), cells[len(times)], c.by); ok {
-				times[cells[len(times)]], latest = micros, time.Now()
+		} else if len(times) < len(workloads) && ctx.Err() == nil {
+			if micros, ok := parseTime(scanner.Text(), workloads[len(times)], c.by); ok {
+				times[workloads[len(times)]], latest = micros, time.Now()
 			}
 		}
 	}
@@ -109,14 +109,14 @@ func (c *comparison) follow(ctx context.Context, l *layout, words []string, cell
 		return times, deadline.Sub(latest), nil
 	case scanner.Err() != nil:
 		return times, 0, fmt.Errorf("%w\n%s", scanner.Err(), &messages)
-	case len(times) < len(cells):
-		return times, 0, fmt.Errorf("it gave %d of %d times\n%s", len(times), len(cells), &messages)
+	case len(times) < len(workloads):
+		return times, 0, fmt.Errorf("it gave %d of %d times\n%s", len(times), len(workloads), &messages)
 	}
 	return times, 0, nil
 }
 
-// parseTime reads "time NAME:BYTES MEAN MEDIAN P99", if it is about the cell.
-func parseTime(line string, at cell, by string) (micros float64, ok bool) {
+// parseTime reads "time NAME:BYTES MEAN MEDIAN P99", if it is about the workload.
+func parseTime(line string, at workload, by string) (micros float64, ok bool) {
 	words := strings.Fields(line)
 	if len(words) != 2+len(statistics) || words[0] != "time" || words[1] != at.String() {
 		return 0, false
@@ -126,21 +126,21 @@ func parseTime(line string, at cell, by string) (micros float64, ok bool) {
 }
 
 // runGloo starts PyTorch's ranks with one process for each host.
-func (c *comparison) runGloo(ctx context.Context, python string, l *layout, cells []cell) (map[cell]float64, error) {
+func (c *comparison) runGloo(ctx context.Context, python string, l *layout, workloads []workload) (map[workload]float64, error) {
 	folder, err := os.MkdirTemp(c.work, "store")
 	if err != nil {
 		return nil, err
 	}
 	words := func(device string, ranks []int) []string {
 		return slices.Concat([]string{"env", "GLOO_SOCKET_IFNAME=" + device, python, "-B", "scripts/peers/on_gloo.py",
-			filepath.Join(folder, "file"), strconv.Itoa(l.ranks), joinInts(ranks)}, c.arguments(cells))
+			filepath.Join(folder, "file"), strconv.Itoa(l.ranks), joinInts(ranks)}, c.arguments(workloads))
 	}
 	if l.hosts == nil {
 		ranks := make([]int, l.ranks)
 		for i := range ranks {
 			ranks[i] = i
 		}
-		times, _, err := c.follow(ctx, l, words("lo", ranks), cells, longestJob)
+		times, _, err := c.follow(ctx, l, words("lo", ranks), workloads, longestJob)
 		return times, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -153,7 +153,7 @@ func (c *comparison) runGloo(ctx context.Context, python string, l *layout, cell
 			cancel()
 		}
 	})
-	times, _, err := c.follow(ctx, l, slices.Concat(c.testbed("on", "node1"), words("eth0", l.hosts[0])), cells, longestJob)
+	times, _, err := c.follow(ctx, l, slices.Concat(c.testbed("on", "node1"), words("eth0", l.hosts[0])), workloads, longestJob)
 	if err != nil {
 		cancel()
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -13,33 +12,31 @@ import (
 // A layout is a placement of ranks, and what was measured on it.
 type layout struct {
 	name, title string
+	collectives []string // and extras
 	ranks       int
 	hosts       [][]int // the ranks of each host; nil on this machine
 	sizes       []int
 
-	times   map[entry]rounds
-	stuck   map[entry]bool // it took most of a time limit by itself
-	extra   map[int]rounds // by size: the MiB that a rank held beyond its buffers
-	traffic float64        // the most that a host sent in an all-reduce, over its size
+	times    map[entry]map[int]float64 // µs, by round
+	timedOut map[entry]bool            // it took most of a time limit by itself
+	extra    map[int]int               // by size: the most bytes that a rank held beyond its buffers
 }
 
-// A cell is a call at a size. A variant is another way to make it.
-type cell struct {
+// A workload is a call at a size. A variant is another way to make it.
+type workload struct {
 	collective, variant string
 	size                int
 }
 
+// An entry is a workload as one program runs it.
 type entry struct {
 	peer *peer
-	cell
+	workload
 }
-
-// rounds has a figure for some of the rounds.
-type rounds map[int]float64
 
 func (o *options) layouts() (all []*layout) {
 	for _, shape := range o.shapes {
-		l := &layout{name: shape, ranks: 8, sizes: o.sizes, traffic: math.NaN(), times: map[entry]rounds{}, stuck: map[entry]bool{}, extra: map[int]rounds{growthFrom: {}, growthTo: {}}}
+		l := &layout{name: shape, ranks: 8, collectives: o.collectives, sizes: o.sizes, times: map[entry]map[int]float64{}, timedOut: map[entry]bool{}, extra: map[int]int{}}
 		switch shape {
 		case "block":
 			l.title, l.hosts = "2 hosts × 4 ranks", [][]int{{0, 1, 2, 3}, {4, 5, 6, 7}}
@@ -62,86 +59,45 @@ func (o *options) layouts() (all []*layout) {
 	return all
 }
 
-func (l *layout) crowded() bool { return l.ranks > runtime.NumCPU() }
+func (l *layout) wants(collective string) bool { return slices.Contains(l.collectives, collective) }
 
-// cells returns those of a collective from a size up.
-func (l *layout) cells(collective, variant string, from int) (cells []cell) {
+func (l *layout) oversubscribed() bool { return l.ranks > runtime.NumCPU() }
+
+// workloads returns those of a collective from a size up.
+func (l *layout) workloads(collective, variant string, from int) (workloads []workload) {
 	if collective == "barrier" {
-		return []cell{{collective, variant, 0}}
+		return []workload{{collective, variant, 0}}
 	}
 	for _, size := range l.sizes {
 		if size >= from {
-			cells = append(cells, cell{collective, variant, size})
+			workloads = append(workloads, workload{collective, variant, size})
 		}
 	}
-	return cells
+	return workloads
 }
 
-// String is the cell as the peers take it.
-func (c cell) String() string {
+// String is the workload as the peers take it.
+func (c workload) String() string {
 	if c.variant != "" {
 		return fmt.Sprintf("%s/%s:%d", c.collective, c.variant, c.size)
 	}
 	return fmt.Sprintf("%s:%d", c.collective, c.size)
 }
 
-func (c cell) as(variant string) cell { return cell{c.collective, variant, c.size} }
+func (c workload) as(variant string) workload { return workload{c.collective, variant, c.size} }
 
-func (l *layout) record(p *peer, at cell, round int, micros float64) {
+func (l *layout) record(p *peer, at workload, round int, micros float64) {
 	e := entry{p, at}
 	if l.times[e] == nil {
-		l.times[e] = rounds{}
+		l.times[e] = map[int]float64{}
 	}
 	l.times[e][round] = micros
 }
 
-// ratios divides the times of a by those of b, in the rounds that have both.
-func (l *layout) ratios(a, b entry) rounds {
-	r := rounds{}
-	for round, over := range l.times[a] {
-		if under, ok := l.times[b][round]; ok {
-			r[round] = over / under
-		}
-	}
-	return r
-}
-
-// fastest returns the peers' entry, in any form, that has the lowest median ratio to
-// ours, and its ratios. To choose in each round instead would pick the peers' luck.
-func (l *layout) fastest(peers []*peer, ours entry) (best entry, ratios rounds) {
-	for _, p := range peers {
-		for _, form := range []string{"", separate} {
-			e := entry{p, ours.as(form)}
-			if r := l.ratios(e, ours); len(r) > 0 && (ratios == nil || r.median() < ratios.median()) {
-				best, ratios = e, r
-			}
-		}
-	}
-	return best, ratios
-}
-
-func (r rounds) sorted() []float64 { return slices.SortedFunc(maps.Values(r), cmp.Compare) }
-
-// median is NaN if there are no figures, and so is all that is computed from it.
-func (r rounds) median() float64 {
-	s := r.sorted()
-	if len(s) == 0 {
+// medianTime is NaN for an entry that was not timed.
+func (l *layout) medianTime(e entry) float64 {
+	if len(l.times[e]) == 0 {
 		return math.NaN()
 	}
-	return (s[(len(s)-1)/2] + s[len(s)/2]) / 2
-}
-
-func geometricMean(values []float64) float64 {
-	var logs float64
-	for _, x := range values {
-		logs += math.Log(x)
-	}
-	return math.Exp(logs / float64(len(values)))
-}
-
-func least(values []float64) float64 {
-	if len(values) == 0 {
-		return math.NaN()
-	}
-	return slices.Min(values)
+	return middle(slices.Sorted(maps.Values(l.times[e])))
 }

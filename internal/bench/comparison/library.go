@@ -17,7 +17,7 @@ import (
 // A library is an installed MPI.
 type library struct {
 	name, title   string
-	open          bool // it is Open MPI, and otherwise MPICH
+	openMPI       bool // it is Open MPI, and otherwise MPICH
 	mpirun, mpicc string
 	program       string // scripts/peers/collectives.c
 }
@@ -44,9 +44,9 @@ func findLibraries(ctx context.Context, work string) (all []*library, err error)
 		}
 		version := regexp.MustCompile(`\d+\.\d+(\.\d+)?`).FindString(text)
 		major, _, _ := strings.Cut(version, ".")
-		lib := &library{name: "openmpi" + major, title: "Open MPI " + version, open: true, mpirun: path}
+		lib := &library{name: "openmpi" + major, title: "Open MPI " + version, openMPI: true, mpirun: path}
 		if strings.Contains(text, "HYDRA") {
-			lib.name, lib.title, lib.open = "mpich"+major, "MPICH "+version, false
+			lib.name, lib.title, lib.openMPI = "mpich"+major, "MPICH "+version, false
 		}
 		lib.mpicc = filepath.Join(filepath.Dir(path), strings.NewReplacer("mpirun", "mpicc", "mpiexec", "mpicc").Replace(filepath.Base(path)))
 		if len(all) == 0 {
@@ -78,11 +78,11 @@ func (lib *library) build(ctx context.Context) error {
 func (c *comparison) launch(lib *library, l *layout) []string {
 	words := []string{lib.mpirun, "-np", strconv.Itoa(l.ranks)}
 	switch {
-	case !lib.open && l.crowded():
+	case !lib.openMPI && l.oversubscribed():
 		return words
-	case !lib.open:
+	case !lib.openMPI:
 		return append(words, "-bind-to", "core")
-	case l.hosts == nil && !l.crowded():
+	case l.hosts == nil && !l.oversubscribed():
 		return append(words, "--oversubscribe", "--bind-to", "core:overload-allowed")
 	}
 	words = append(words, "--oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", "1")

@@ -1,6 +1,6 @@
 // Comparison is the program behind scripts/compare. It runs mpibench and the peers
 // under scripts/peers in turn, from the root of the checkout, and reports the
-// medians of the rounds' ratios.
+// ratios of their times.
 package main
 
 import (
@@ -13,6 +13,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/lockstep/lockstep/internal/bench/results"
 )
 
 func main() {
@@ -37,12 +39,16 @@ func say(format string, args ...any) { fmt.Fprintf(os.Stderr, "compare: "+format
 // A comparison is one run of the script.
 type comparison struct {
 	options
-	work    string // a temporary folder
-	home    *library
+	work    string   // a temporary folder
+	ourMPI  *library // ours runs under its launcher
 	peers   []*peer
 	layouts []*layout
 	notes   []string // for the report
 	failed  []error
+}
+
+func (c *comparison) notef(format string, args ...any) {
+	c.notes = append(c.notes, fmt.Sprintf(format, args...))
 }
 
 func compare(ctx context.Context, opts options) (err error) {
@@ -75,23 +81,23 @@ func compare(ctx context.Context, opts options) (err error) {
 // measure runs all rounds of a layout. A peer that fails is left out from then on,
 // and the report and the exit code say so.
 func (c *comparison) measure(ctx context.Context, l *layout) error {
-	turns, broken := slices.Clone(c.peers), map[*peer]bool{}
+	order, failed := slices.Clone(c.peers), map[*peer]bool{}
 	for round := range c.rounds {
 		took := ""
-		for _, p := range turns {
-			cells := c.cellsFor(p, l, round)
-			if len(cells) == 0 || broken[p] {
+		for _, p := range order {
+			workloads := c.workloadsFor(p, l)
+			if len(workloads) == 0 || failed[p] {
 				continue
 			}
 			start := time.Now()
-			times, err := p.run(ctx, l, cells)
+			times, err := p.run(ctx, l, workloads)
 			if ctx.Err() != nil {
 				return errors.New("interrupted")
 			}
 			if err != nil {
-				broken[p] = true
+				failed[p] = true
 				c.failed = append(c.failed, fmt.Errorf("%s failed with %s: %w", p.title, l.title, err))
-				c.notes = append(c.notes, fmt.Sprintf("**%s failed** with %s in round %d.", p.title, l.title, round+1))
+				c.notef("**%s failed** with %s in round %d.", p.title, l.title, round+1)
 			}
 			for at, micros := range times {
 				l.record(p, at, round, micros)
@@ -99,9 +105,16 @@ func (c *comparison) measure(ctx context.Context, l *layout) error {
 			took += fmt.Sprintf(", %s %.1f s", p.name, time.Since(start).Seconds())
 		}
 		say("%s, round %d of %d%s", l.title, round+1, c.rounds, took)
-		slices.Reverse(turns) // so that a drift of the machine favours nobody
+		slices.Reverse(order) // so that a drift of the machine favours nobody
 	}
-	if l.hosts != nil && l.ranks > 2 && slices.Contains(c.collectives, "allreduce") {
+	if slices.ContainsFunc(c.peers, func(p *peer) bool { return p.limited(l) }) {
+		c.notef("MPICH busy-waits with %s, so each of its jobs had %v, and it counts at the sizes that it finished.", l.title, c.limit)
+	}
+	if len(l.extra) > 0 {
+		c.notef("With %s, a process held beyond its buffer at most %.1f MiB at %s and %.1f MiB at %s.", l.title,
+			float64(l.extra[growthFrom])/(1<<20), results.FormatSize(growthFrom), float64(l.extra[growthTo])/(1<<20), results.FormatSize(growthTo))
+	}
+	if l.hosts != nil && l.ranks > 2 && l.wants("allreduce") {
 		return c.measureTraffic(ctx, l)
 	}
 	return nil

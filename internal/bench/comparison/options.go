@@ -20,12 +20,13 @@ import (
 const usage = `Usage: scripts/compare [flags] [RANKS...]       default: 2 16
        scripts/compare -hosts [flags] [block|round-robin|single...]
 
-Times dist and its peers in turn, and prints the medians of each round's ratios as
-Markdown. Run nothing else meanwhile.
+Times dist or mpi and its peers in turn, and prints the ratios of their times as Markdown.
+Run nothing else meanwhile.
 
   -p ROUNDS     default 5
   -c LIST       what to time (default all; with -hosts, allreduce):
                   allreduce broadcast allgather reducescatter alltoall barrier
+                  latency (half a round trip between ranks 0 and 1; with -a mpi or if named)
                   shared (buffers), types (16-bit floats), pieces (1,000 of 1 KiB),
                   growth (64 to 640 MiB)
   -peers LIST   openmpi4 openmpi5 mpich4 mpich5 (or c for all four), mpi4py gloo limit
@@ -45,7 +46,7 @@ prefix with PyTorch.
 `
 
 var (
-	collectives = []string{"allreduce", "broadcast", "allgather", "reducescatter", "alltoall", "barrier"}
+	collectives = []string{"allreduce", "broadcast", "allgather", "reducescatter", "alltoall", "barrier", "latency"}
 	extras      = []string{"shared", "types", "pieces", "growth"}
 	cPeers      = []string{"openmpi4", "openmpi5", "mpich4", "mpich5"}
 	statistics  = []string{"mean", "median", "p99"}
@@ -105,7 +106,7 @@ func parseOptions(args []string) (o options, err error) {
 		}
 	}
 
-	all, shapes := slices.Concat(collectives, extras), []string{"2", "16"}
+	all, shapes := slices.Concat(without(collectives, "latency"), extras), []string{"2", "16"}
 	if o.hosts {
 		all, shapes = collectives[:1], placements
 	} else if o.api == "mpi" {
@@ -151,6 +152,10 @@ func (o *options) validate() error {
 }
 
 func (o *options) wants(collective string) bool { return slices.Contains(o.collectives, collective) }
+
+func without(list []string, word string) []string {
+	return slices.DeleteFunc(slices.Clone(list), func(w string) bool { return w == word })
+}
 
 func isCount(text string) bool {
 	n, err := strconv.Atoi(text)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -13,26 +14,20 @@ import (
 
 // ours returns the peer that runs mpibench with these flags.
 func (c *comparison) ours(name, title string, flags ...string) *peer {
-	run := func(ctx context.Context, l *layout, cells []cell) (map[cell]float64, error) {
+	run := func(ctx context.Context, l *layout, workloads []workload) (map[workload]float64, error) {
 		var names []string
-		sizes := l.sizes[:1] // which a barrier ignores
-		for _, at := range cells {
+		var sizes []int
+		for _, at := range workloads {
 			names = append(names, at.collective)
+			sizes = append(sizes, cmp.Or(at.size, workloads[0].size, 1)) // a barrier ignores its size
 		}
-		if cells[0].size > 0 {
-			sizes = nil
-			for _, at := range cells {
-				if at.size > 0 && !slices.Contains(sizes, at.size) {
-					sizes = append(sizes, at.size)
-				}
-			}
-		}
-		run, err := c.mpibench(ctx, l, strings.Join(slices.Compact(names), ","), sizes, append([]string{"-time", c.budget.String()}, flags...))
+		slices.Sort(sizes)
+		run, err := c.mpibench(ctx, l, strings.Join(slices.Compact(names), ","), slices.Compact(sizes), append([]string{"-time", c.budget.String()}, flags...))
 		if err != nil {
 			return nil, err
 		}
-		times := map[cell]float64{}
-		for _, at := range cells {
+		times := map[workload]float64{}
+		for _, at := range workloads {
 			i := slices.IndexFunc(run.Rows, func(row results.Row) bool { return at.matches(row, l.ranks) })
 			if i < 0 {
 				return nil, fmt.Errorf("mpibench gave no row for %v", at)
@@ -40,7 +35,7 @@ func (c *comparison) ours(name, title string, flags ...string) *peer {
 			row := run.Rows[i]
 			times[at] = []float64{row.Time, row.Median, row.P99}[slices.Index(statistics, c.by)]
 			if name == "growth" {
-				l.extra[at.size][len(l.extra[at.size])] = float64(row.Extra) / (1 << 20)
+				l.extra[at.size] = max(l.extra[at.size], row.Extra)
 			}
 		}
 		return times, nil
@@ -52,7 +47,7 @@ func (c *comparison) mpibench(ctx context.Context, l *layout, benchmarks string,
 	saved := filepath.Join(c.work, "run.json")
 	// Like the peers, it checks each size once, before it is timed.
 	args := []string{filepath.Join(c.work, "mpibench"), benchmarks, "-sizes", joinInts(sizes), "-c", "0", "-json", saved}
-	if _, err := output(ctx, slices.Concat(c.launch(c.home, l), args, flags)...); err != nil {
+	if _, err := output(ctx, slices.Concat(c.launch(c.ourMPI, l), args, flags)...); err != nil {
 		return nil, err
 	}
 	run, err := results.Read(saved)
@@ -72,19 +67,20 @@ func (c *comparison) mpibench(ctx context.Context, l *layout, benchmarks string,
 	return run, nil
 }
 
-// matches reports whether the row is that of the cell, whose size mpibench rounds to
+// matches reports whether the row is that of the workload, whose size mpibench rounds to
 // whole elements for each rank.
-func (c cell) matches(row results.Row, ranks int) bool {
+func (c workload) matches(row results.Row, ranks int) bool {
 	unit, datatype := 4, "float"
 	switch {
 	case c.collective == "barrier":
 		return row.Benchmark == c.collective
 	case c.variant != "" && c.variant != inPieces:
 		unit, datatype = 2, c.variant
-	case c.collective != "allreduce" && c.collective != "broadcast":
+	case slices.Contains([]string{"allgather", "reducescatter", "alltoall"}, c.collective):
 		unit *= ranks
 	}
-	return row.Benchmark == c.collective && row.Type == datatype && row.Size == max(c.size/unit, 1)*unit && (row.Pieces > 1) == (c.variant == inPieces)
+	rounded := max(c.size/unit, 1) * unit
+	return row.Benchmark == c.collective && row.Type == datatype && row.Size == rounded && (row.Pieces > 1) == (c.variant == inPieces)
 }
 
 // measureTraffic finds what a host sends in the largest all-reduce. Two jobs differ only
@@ -109,10 +105,11 @@ func (c *comparison) measureTraffic(ctx context.Context, l *layout) error {
 			}
 		}
 	}
-	l.traffic = 0
+	most := 0
 	for host := range 2 {
 		first, second := sent[1][host]-sent[0][host], sent[2][host]-sent[1][host]
-		l.traffic = max(l.traffic, float64(second-first)/float64((more-few)*size))
+		most = max(most, second-first)
 	}
+	c.notef("With %s, a host sends %.2f times the buffer in an all-reduce of %s.", l.title, float64(most)/float64((more-few)*size), results.FormatSize(size))
 	return nil
 }

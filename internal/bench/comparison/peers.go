@@ -11,12 +11,11 @@ import (
 	"strings"
 )
 
-// A peer is a program that times cells. Ours are peers too.
+// A peer is a program that times workloads. Ours are peers too.
 type peer struct {
-	name, title  string
-	library      *library // if it is C on an MPI
-	python, gloo bool
-	run          func(ctx context.Context, l *layout, cells []cell) (micros map[cell]float64, err error)
+	name, title string
+	library     *library // if it is C on an MPI
+	run         func(ctx context.Context, l *layout, workloads []workload) (micros map[workload]float64, err error)
 }
 
 func (c *comparison) peer(name string) *peer {
@@ -36,94 +35,91 @@ func (c *comparison) findPeers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.home = libraries[0]
-	if err := c.home.build(ctx); err != nil {
+	c.ourMPI = libraries[0]
+	if err := c.ourMPI.build(ctx); err != nil {
 		return err
 	}
 	names := cPeers
-	if os.Getenv("MPIRUN") != "" && c.peerNames == nil || !slices.Contains(cPeers, c.home.name) {
-		names = []string{c.home.name}
+	if os.Getenv("MPIRUN") != "" && c.peerNames == nil || !slices.Contains(cPeers, c.ourMPI.name) {
+		names = []string{c.ourMPI.name}
 	}
 	var found []*peer
 	for _, name := range slices.Concat(names, []string{"limit", "mpi4py", "gloo"}) {
 		asked := slices.Contains(c.peerNames, name) || slices.Contains(names, name) && slices.Contains(c.peerNames, "c")
-		if !asked && (c.peerNames != nil || c.hosts && name != c.home.name && name != "gloo") {
+		if !asked && (c.peerNames != nil || c.hosts && name != c.ourMPI.name && name != "gloo") {
 			continue
 		}
-		switch p, err := c.newPeer(ctx, name, libraries); {
+		p, err := c.newPeer(ctx, name, libraries)
+		switch {
 		case err == nil:
 			found = append(found, p)
 		case asked:
 			return fmt.Errorf("%s: %w", name, err)
 		default:
 			say("leaving out %s: %v", name, err)
-			c.notes = append(c.notes, name+" is not installed, and was left out.")
+			c.notef("%s is not installed, and was left out.", name)
 		}
 	}
 
-	tags := ""
-	ours := []*peer{c.ours("ours", "`"+c.api+"`", "-api", c.api)}
-	if c.hosts {
-		if c.api == "dist" {
-			ours[0] = c.ours("ours", "`dist`", "-backend", "mpi")
-		}
-		if slices.ContainsFunc(found, func(p *peer) bool { return p.gloo }) {
-			tags = "gloo"
-			found = append(found, c.ours("ours-gloo", "`dist` on `gloo`", "-backend", "gloo"))
-			found[len(found)-1].gloo = true
-		}
-	}
-	for _, p := range []*peer{
-		c.ours("shared", "`dist` on shared buffers", "-shared"),
-		c.ours("types", "`dist` on 16-bit floats", "-d", "float,bfloat16,half"),
-		c.ours("pieces", "`dist` on many buffers", "-pieces", fmt.Sprint("1,", pieces)),
-		c.ours("growth", "`dist` on large buffers"),
-	} {
-		if c.wants(p.name) && p.name == "shared" {
-			ours = append(ours, p)
-		} else if c.wants(p.name) {
-			found = append(found, p)
-		}
-	}
+	c.peers = found
 	// Ours run in the midst of the C libraries, close in time to each.
-	c.peers = found // for libraries
-	c.peers = slices.Insert(found, (len(c.libraries())+1)/2, ours...)
+	c.peers = slices.Insert(c.peers, (len(c.libraries())+1)/2, c.ourPeers()...)
+	tags := ""
+	if c.hosts && c.peer("gloo") != nil {
+		tags = "gloo"
+	}
 	_, err = output(ctx, "go", "build", "-tags", tags, "-o", filepath.Join(c.work, "mpibench"), "./cmd/mpibench")
 	return err
+}
+
+// ourPeers returns the ways to run mpibench. Only those that a series names get a turn.
+func (c *comparison) ourPeers() []*peer {
+	plain := []string{"-api", c.api}
+	if c.hosts {
+		plain = append(plain, "-backend", "mpi")
+	}
+	return []*peer{
+		c.ours("ours", "`"+c.api+"`", plain...),
+		c.ours("ours-gloo", "`dist` on `gloo`", "-backend", "gloo"),
+		c.ours("shared", "`dist`", "-shared"),
+		c.ours("types", "`dist`", "-d", "float,bfloat16,half"),
+		c.ours("pieces", "`dist`", "-pieces", fmt.Sprint("1,", pieces)),
+		c.ours("growth", "`dist`"),
+	}
 }
 
 func (c *comparison) newPeer(ctx context.Context, name string, libraries []*library) (*peer, error) {
 	switch name {
 	case "limit":
-		return c.underMPI(&peer{name: name, title: "Copy"}, c.home, c.home.program), nil
+		return c.underMPI(&peer{name: name, title: "memcpy"}, c.ourMPI, c.ourMPI.program), nil
 	case "mpi4py":
 		// The system's Python comes first: python3-mpi4py is built for the system's Open MPI.
 		python, version, err := findPython(ctx, "mpi4py", cmp.Or(os.Getenv("PYTHON"), "/usr/bin/python3"), cmp.Or(os.Getenv("PYTHON"), "python3"))
 		if err != nil {
 			return nil, fmt.Errorf("%w; install python3-mpi4py, or set PYTHON", err)
 		}
-		lib := c.home
+		lib := c.ourMPI
 		if i := slices.IndexFunc(libraries, func(lib *library) bool { return strings.HasSuffix(lib.mpirun, ".openmpi") }); i >= 0 && os.Getenv("PYTHON") == "" {
 			lib = libraries[i]
 		}
-		return c.underMPI(&peer{name: name, title: "mpi4py " + version, python: true}, lib, python, "-B", "scripts/peers/on_mpi4py.py"), nil
+		return c.underMPI(&peer{name: name, title: "mpi4py " + version}, lib, python, "-B", "scripts/peers/on_mpi4py.py"), nil
 	case "gloo":
 		prefix := cmp.Or(os.Getenv("LOCKSTEP_TEST_TORCH"), filepath.Join(tools(), "torch"))
 		python, version, err := findPython(ctx, "torch", filepath.Join(prefix, "bin", "python"), "python3")
 		if err != nil {
 			return nil, fmt.Errorf("%w; set LOCKSTEP_TEST_TORCH to a prefix with PyTorch", err)
 		}
-		run := func(ctx context.Context, l *layout, cells []cell) (map[cell]float64, error) {
-			return c.runGloo(ctx, python, l, cells)
+		run := func(ctx context.Context, l *layout, workloads []workload) (map[workload]float64, error) {
+			return c.runGloo(ctx, python, l, workloads)
 		}
-		return &peer{name: name, title: "PyTorch " + version + " Gloo", python: true, gloo: true, run: run}, nil
+		return &peer{name: name, title: "PyTorch " + version + " Gloo", run: run}, nil
 	}
 	i := slices.IndexFunc(libraries, func(lib *library) bool { return lib.name == name })
 	if i < 0 {
 		return nil, errors.New("its mpirun was not found; .ci/run installs it")
 	}
 	lib := libraries[i]
-	if c.hosts && !lib.open {
+	if c.hosts && !lib.openMPI {
 		return nil, errors.New("it cannot yield when idle, which hosts that share CPUs need")
 	}
 	return c.underMPI(&peer{name: name, title: lib.title, library: lib}, lib, lib.program), lib.build(ctx)

@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/lockstep/lockstep/internal/bench/chart"
 	"github.com/lockstep/lockstep/internal/bench/results"
 )
 
@@ -26,117 +25,64 @@ func hardware() string {
 }
 
 func (c *comparison) report() string {
-	var text strings.Builder
-	fmt.Fprintf(&text, "`%s` on %s.\n\nEach figure is the median over %d rounds. Unless its line says otherwise, it is the time of the fastest\n"+
-		"C library at each size over that of `%s`, on float32. A time is the %s of a call on the slowest rank.\n\n%s",
-		c.command, hardware(), c.rounds, c.api, c.by, c.summary())
-	for _, l := range c.layouts {
-		if details := c.details(l); details != "" {
-			fmt.Fprintf(&text, "\n### %s: times in µs\n\n%s", l.title, details)
-		}
+	var summary, details strings.Builder
+	var libraries []string
+	for _, p := range c.libraries() {
+		libraries = append(libraries, p.title)
 	}
-	text.WriteString("\nA number in brackets is that of the rounds behind a time, where it is not all of them. C's all-reduce runs\n" +
-		"in place and with separate buffers, and the faster form counts.\n")
+	fmt.Fprintf(&summary, "`%s`: %s time of a call, %d rounds, on %s.\n", c.command, c.by, c.rounds, hardware())
+	if libraries != nil {
+		fmt.Fprintf(&summary, "C runs on %s.\n", strings.Join(libraries, ", "))
+	}
+	summary.WriteString(tableHead("Ranks", "Work", "Geometric mean", "Worst", "At size"))
 	for _, l := range c.layouts {
-		if slices.ContainsFunc(c.peers, func(p *peer) bool { return p.limited(l) }) {
-			fmt.Fprintf(&text, "\nMPICH busy-waits with %s, so each of its jobs there had %v, and went on where the last one stopped. A size\n"+
-				"at which it took over %d× the best time was not repeated. \"Too slow\" used up half a job's time or more without a\n"+
-				"result, and \"no time\" was not reached.\n", l.title, c.limit, contender)
+		fmt.Fprintf(&details, "\n### %s\n", l.title)
+		details.WriteString(tableHead("Work", "Size", "Ratio", "Range", "Ours, µs", "Baseline, µs", "Baseline"))
+		for _, s := range c.series(l) {
+			outcomes := l.outcomes(s)
+			if outcomes == nil {
+				continue
+			}
+			worst := slices.MinFunc(outcomes, byRatio)
+			summary.WriteString(tableRow(l.title, s.title, formatRatio(geometricMean(outcomes)), formatRatio(worst.ratio()), worst.ours.formatSize()))
+			for _, o := range outcomes {
+				details.WriteString(c.detailRow(s.title, o))
+			}
 		}
 	}
 	for _, note := range c.notes {
-		text.WriteString("\n" + note + "\n")
+		summary.WriteString("\n" + note + "\n")
 	}
-	return text.String()
+	return summary.String() + details.String()
 }
 
-// others returns the peers that have a column beside ours.
-func (c *comparison) others() []*peer {
-	return slices.DeleteFunc(slices.Clone(c.peers), func(p *peer) bool { return p.name == "ours" || slices.Contains(extras, p.name) })
+func (c *comparison) detailRow(title string, o outcome) string {
+	lowest, median, highest := o.pairs[0], middle(o.pairs), o.pairs[len(o.pairs)-1]
+	spread := formatRatio(lowest.ratio()) + "–" + formatRatio(highest.ratio())
+	if len(o.pairs) < c.rounds {
+		spread += fmt.Sprintf(" (%d of %d rounds)", len(o.pairs), c.rounds)
+	}
+	baseline := o.baseline.peer.title
+	if o.baseline.size != o.ours.size {
+		baseline += " at " + o.baseline.formatSize()
+	}
+	return tableRow(title, o.ours.formatSize(), "**"+formatRatio(o.ratio())+"**", spread, formatTime(median.ours), formatTime(median.baseline), baseline)
 }
 
-func (c *comparison) details(l *layout) string {
-	header := []string{"Call", "Size", c.peer("ours").title, "Ratio", "Range"}
-	for _, p := range c.others() {
-		header = append(header, p.title)
-	}
-	var rows [][]string
-	add := func(title string, ours entry, peers []*peer) {
-		if len(l.times[ours]) == 0 {
-			return
-		}
-		row := []string{title, results.FormatSize(ours.size), c.timeOf(l, ours), "", ""}
-		if ours.size == 0 {
-			row[1] = ""
-		}
-		best, ratios := l.fastest(c.libraries(), ours)
-		if s := ratios.sorted(); len(s) > 0 && peers != nil {
-			row[3], row[4] = fmt.Sprintf("**%.2f**", ratios.median()), fmt.Sprintf("%.2f–%.2f", s[0], s[len(s)-1])
-		}
-		for _, p := range c.others() {
-			word := ""
-			if slices.Contains(peers, p) {
-				word = c.timeOf(l, l.counterpart(p, ours))
-			}
-			if p == best.peer && word != "" {
-				word = "**" + word + "**"
-			}
-			row = append(row, word)
-		}
-		rows = append(rows, row)
-	}
-	for _, name := range collectives {
-		for _, at := range l.cells(name, "", 0) {
-			add(titles[name], entry{c.peer("ours"), at}, c.others())
-		}
-	}
-	for _, name := range extras {
-		p, peers := c.peer(name), []*peer(nil)
-		if p == nil {
-			continue
-		}
-		if name == "shared" {
-			peers = c.libraries()
-		}
-		for _, at := range c.cellsFor(p, l, 0) {
-			title := map[string]string{"": "float32", "half": "float16", "bfloat16": "bfloat16", inPieces: "in 1,000 buffers"}[at.variant]
-			if name == "shared" {
-				title = "shared buffers"
-			}
-			add("All-reduce, "+title, entry{p, at}, peers)
-		}
-	}
-	if rows == nil {
-		return ""
-	}
-	return table(header, rows)
+func tableRow(words ...string) string { return "| " + strings.Join(words, " | ") + " |\n" }
+
+func tableHead(words ...string) string {
+	return "\n" + tableRow(words...) + tableRow(slices.Repeat([]string{"---"}, len(words))...)
 }
 
-// counterpart returns what a peer timed beside one of ours.
-func (l *layout) counterpart(p *peer, ours entry) entry {
-	if p.name == "limit" && ours.collective == "allreduce" {
-		return entry{p, cell{"copy", "", ours.size}}
+func (c workload) formatSize() string {
+	if c.size == 0 {
+		return "–"
 	}
-	if best, ratios := l.fastest([]*peer{p}, ours); ratios != nil {
-		return best
-	}
-	return entry{p, ours.cell}
+	return results.FormatSize(c.size)
 }
 
-func (c *comparison) timeOf(l *layout, e entry) string {
-	times := l.times[e]
-	switch {
-	case len(times) == c.rounds:
-		return formatTime(times.median())
-	case len(times) > 0:
-		return fmt.Sprintf("%s (%d)", formatTime(times.median()), len(times))
-	case l.stuck[e]:
-		return "too slow"
-	case e.peer.limited(l):
-		return "no time"
-	}
-	return ""
-}
+func formatRatio(ratio float64) string { return strconv.FormatFloat(ratio, 'f', 2, 64) }
 
 // formatTime keeps three digits.
 func formatTime(micros float64) string {
@@ -148,7 +94,8 @@ func formatTime(micros float64) string {
 	return text
 }
 
-// saveTable puts the report between two marks, which it adds to a file that lacks them.
+// saveTable puts the report between two comments, which it adds to a file that lacks them.
+// Each kind of comparison has its own.
 func (c *comparison) saveTable() error {
 	if c.table == "" {
 		return nil
@@ -160,6 +107,9 @@ func (c *comparison) saveTable() error {
 	name := "scripts/compare"
 	if c.hosts {
 		name += " -hosts"
+	}
+	if c.api == "mpi" {
+		name += " -a mpi"
 	}
 	begin, end := "<!-- "+name+" -->", "<!-- end of "+name+" -->"
 	before, rest, begun := strings.Cut(string(old), begin)
@@ -173,33 +123,4 @@ func (c *comparison) saveTable() error {
 		after = "\n"
 	}
 	return os.WriteFile(c.table, []byte(before+begin+"\n"+c.report()+end+after), 0o666)
-}
-
-// savePlot draws, for each layout, the times of the first collective and the ratios of all.
-func (c *comparison) savePlot() error {
-	if c.plot == "" {
-		return nil
-	}
-	var panels [][]chart.Panel
-	for _, l := range c.layouts {
-		first := collectives[max(slices.IndexFunc(collectives, c.wants), 0)]
-		times := chart.Panel{Title: titles[first] + ", " + l.title + ": time of a call", Unit: "µs", Log: true}
-		for _, p := range slices.Insert(c.others(), 0, c.peer("ours")) {
-			curve := chart.Curve{Name: strings.ReplaceAll(p.title, "`", "")}
-			for _, at := range l.cells(first, "", 0) {
-				curve.Points = append(curve.Points, chart.Point{Size: at.size, Value: l.times[l.counterpart(p, entry{c.peer("ours"), at})].median()})
-			}
-			times.Curves = append(times.Curves, curve)
-		}
-		gains := chart.Panel{Title: l.title + ": speed of " + c.api + " over the fastest C library's", Unit: "ratio", Mark: 1}
-		for _, name := range collectives[:len(collectives)-1] { // a barrier has no size
-			curve := chart.Curve{Name: titles[name]}
-			for i, ratio := range c.speedups(l, "ours", c.libraries(), name, 0) {
-				curve.Points = append(curve.Points, chart.Point{Size: l.sizes[i], Value: ratio})
-			}
-			gains.Curves = append(gains.Curves, curve)
-		}
-		panels = append(panels, []chart.Panel{times, gains})
-	}
-	return chart.Save(c.plot, fmt.Sprintf("%s\n%s; float32; medians of %d rounds", c.command, hardware(), c.rounds), panels)
 }
