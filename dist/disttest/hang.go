@@ -32,7 +32,7 @@ func (p *rankRun) watch(left <-chan struct{}) {
 	case <-time.After(p.Timeout + slack):
 		message := fmt.Sprintf("%s hangs on rank %d (%s), %v after rank %d left the body; if it is only slow, raise dist.WithTimeout",
 			p.t.Name(), p.rank, proc.Hostname(), p.Timeout+slack, *first)
-		exitreport.Leave(message)
+		exitreport.Write(message)
 		fmt.Fprintf(os.Stderr, "disttest: %s\n\n%s\n", message, stacks())
 		os.Exit(1)
 	}

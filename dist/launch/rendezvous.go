@@ -16,6 +16,7 @@ import (
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/launcher"
 	"github.com/lockstep/lockstep/internal/net/mesh"
+	"github.com/lockstep/lockstep/internal/net/netif"
 	"github.com/lockstep/lockstep/internal/net/store"
 	"github.com/lockstep/lockstep/internal/proc"
 	"github.com/lockstep/lockstep/internal/settings/env"
@@ -119,7 +120,7 @@ func (n *nodes) hostStore(address string) error {
 
 // lead is node 0's part.
 func (n *nodes) lead(ctx context.Context, session *store.Session, mine nodeInfo) error {
-	infos, at := []nodeInfo{mine}, mesh.Loopback
+	infos, at := []nodeInfo{mine}, netif.Loopback
 	for node := 1; node < n.place.Nodes; node++ {
 		p, err := get[nodeInfo](ctx, session, fmt.Sprint(nodeInfoKey, node))
 		if err != nil {
@@ -135,7 +136,7 @@ func (n *nodes) lead(ctx context.Context, session *store.Session, mine nodeInfo)
 		return err
 	}
 	if n.place.MasterPort == 0 { // they met in a file
-		reached := mesh.Loopback
+		reached := netif.Loopback
 		for _, conn := range conns[1:] {
 			if addr := conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap(); !addr.IsLoopback() {
 				reached = addr
@@ -201,7 +202,7 @@ func (n *nodes) follow(ctx context.Context, session *store.Session, mine nodeInf
 	if err != nil {
 		return err
 	}
-	m, err := mesh.Listen(n.place.Node, listener.Token, mesh.Loopback)
+	m, err := mesh.Listen(n.place.Node, listener.Token, netif.Loopback)
 	if err != nil {
 		return err
 	}

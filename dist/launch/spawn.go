@@ -128,7 +128,7 @@ func serve(ctx context.Context, run body, opts []dist.Option) {
 			defer syscall.Exit(0)
 			os.Exit(0)
 		}
-		if !exitreport.Leave(err.Error()) {
+		if !exitreport.Write(err.Error()) {
 			fmt.Fprintf(os.Stderr, "rank %s: %v\n", os.Getenv("RANK"), err)
 		}
 		os.Exit(1)

@@ -37,7 +37,7 @@ func (j *Job) Abort(cause error) {
 		j.abortJob(cause)
 	}
 	// This rank can no longer ask who is first.
-	exitreport.Leave(cause.Error())
+	exitreport.Write(cause.Error())
 	if _, secondary := errors.AsType[*control.PeerLostError](cause); secondary {
 		time.Sleep(3 * secondaryDelay)
 	}
@@ -46,7 +46,7 @@ func (j *Job) Abort(cause error) {
 }
 
 func (j *Job) abortJob(cause error) {
-	exitreport.Leave(cause.Error())
+	exitreport.Write(cause.Error())
 	if lost, secondary := errors.AsType[*control.PeerLostError](cause); secondary {
 		j.awaitReportOf(lost.Rank)
 	}

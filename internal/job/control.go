@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/control/remote"
 	"github.com/lockstep/lockstep/internal/net/mesh"
+	"github.com/lockstep/lockstep/internal/net/netif"
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
@@ -68,7 +69,7 @@ func (j *Job) openMesh() (noListener, err error) {
 	}
 	var at netip.Addr
 	if j.topology.oneNetwork {
-		at = mesh.Loopback
+		at = netif.Loopback
 	}
 	var mine mesh.Address
 	j.mesh, noListener = mesh.Listen(j.service.Rank, token, at)

@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep/lockstep/internal/backend/pairwise"
 	"github.com/lockstep/lockstep/internal/mem/record"
 	"github.com/lockstep/lockstep/internal/net/mesh"
+	"github.com/lockstep/lockstep/internal/net/netif"
 	"github.com/lockstep/lockstep/internal/net/store"
 	"github.com/lockstep/lockstep/internal/proc"
 )
@@ -58,7 +59,7 @@ func listenAt(ctx context.Context, dir *store.Session, rank, size int) (netip.Ad
 	if at := dir.LocalAddr(); at.IsValid() {
 		return at, nil
 	}
-	mine, at := proc.Identify().Network, mesh.Loopback
+	mine, at := proc.Identify().Network, netif.Loopback
 	if err := dir.Set(ctx, "network/"+strconv.Itoa(rank), mine[:]); err != nil {
 		return at, err
 	}

@@ -26,9 +26,9 @@ type Report struct {
 	Lost int // the first rank that it lost, or -1
 }
 
-// Leave tells the launcher why this rank is about to exit with a failure. Under
+// Write tells the launcher why this rank is about to exit with a failure. Under
 // any other launcher than ours it does nothing, and reports false.
-func Leave(text string) bool { return write(Report{Text: text[:min(len(text), textLimit)], Lost: -1}) }
+func Write(text string) bool { return write(Report{Text: text[:min(len(text), textLimit)], Lost: -1}) }
 
 var lost sync.Once
 

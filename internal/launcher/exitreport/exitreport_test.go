@@ -18,14 +18,14 @@ func TestCollector(t *testing.T) {
 	become(3)
 	require.True(t, write(Report{Lost: 0}))
 	require.True(t, write(Report{Lost: 1}))
-	require.True(t, Leave("two\nlines"))
+	require.True(t, Write("two\nlines"))
 	become(0)
-	require.True(t, Leave(strings.Repeat("x", 2*textLimit)))
+	require.True(t, Write(strings.Repeat("x", 2*textLimit)))
 	require.Equal(t, Report{Rank: 3, Text: "two\nlines", Lost: 0}, reports.Read(3))
 	require.Equal(t, Report{Rank: 0, Text: strings.Repeat("x", textLimit), Lost: -1}, reports.Read(0))
 	require.Equal(t, Report{Rank: 1, Lost: -1}, reports.Read(1))
 	require.NoError(t, reports.Close())
-	require.False(t, Leave("too late"))
+	require.False(t, Write("too late"))
 }
 
 func TestOtherFilesAreLeftAlone(t *testing.T) {
@@ -33,7 +33,7 @@ func TestOtherFilesAreLeftAlone(t *testing.T) {
 	require.NoError(t, os.WriteFile(path, nil, 0o600))
 	for _, value := range []string{"", "x", "0 name " + path} {
 		t.Setenv(variable, value)
-		require.False(t, Leave("text"))
+		require.False(t, Write("text"))
 	}
 	text, err := os.ReadFile(path)
 	require.NoError(t, err)

@@ -33,9 +33,6 @@ func (a *Address) endpoints(own *Address) (all []string) {
 	return all
 }
 
-// Loopback is where to listen when all ranks have the same network stack.
-var Loopback = netif.Loopback
-
 // addresses returns those on which peers may reach this host. at is as for Listen.
 func addresses(at netip.Addr) ([]netip.Addr, error) {
 	name := env.SocketIfname.Get()

@@ -12,12 +12,13 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/lockstep/lockstep/internal/net/netif"
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 func listen(t *testing.T, rank int, token Token) *Mesh {
 	t.Helper()
-	m, err := Listen(rank, token, Loopback)
+	m, err := Listen(rank, token, netif.Loopback)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = m.Close() })
 	return m
@@ -87,7 +88,7 @@ func TestTheInterfaceCanBeNamed(t *testing.T) {
 	t.Setenv(string(env.SocketIfname), "lo")
 	addrs, err := addresses(netip.Addr{})
 	require.NoError(t, err)
-	require.Equal(t, Loopback, addrs[0])
+	require.Equal(t, netif.Loopback, addrs[0])
 
 	t.Setenv(string(env.SocketIfname), "nosuch0")
 	_, err = addresses(netip.Addr{})
