@@ -11,26 +11,26 @@ type PairBatch struct {
 	count, size int
 }
 
-// Add is FoldPair, except that the work may wait for Flush. out, slot and in are the
-// relay, in parts because copying the struct would cost as much as a short run. They
+// Add is FoldPair, except that the work may wait for Flush. out, buffer and in are the
+// refill, in parts because copying the struct would cost as much as a short run. They
 // are nil, or all have the length of own. Until Flush the caller must keep all the
 // memory reachable from the heap: then it is on no stack, and so does not move.
-func (b *PairBatch) Add(own, shared, out, slot, in []byte) {
+func (b *PairBatch) Add(own, shared, out, buffer, in []byte) {
 	r, whole := b.Reduction.byParts(), len(own)&^(widest-1)
 	if best == nil || r.Type.isComplex() {
 		whole = 0
 	}
 	if whole < len(own) {
-		var tail Relay
-		if len(slot) > 0 {
-			tail = Relay{out[whole:], slot[whole:], in[whole:]}
+		var tail Refill
+		if len(buffer) > 0 {
+			tail = Refill{out[whole:], buffer[whole:], in[whole:]}
 		}
 		r.pairWith(nil, own[whole:], shared[whole:], tail)
 	}
 	if whole == 0 {
 		return
 	}
-	setRun(&b.runs[b.count], whole, own, shared[:whole], out, slot, in)
+	setRun(&b.runs[b.count], whole, own, shared[:whole], out, buffer, in)
 	b.count, b.size = b.count+1, b.size+whole
 	if b.count == len(b.runs) {
 		b.Flush()

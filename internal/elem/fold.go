@@ -48,23 +48,23 @@ func (r *Rows) check(size int) {
 
 const (
 	// minVectorWork is the number of elements, over all rows, from which the vector
-	// kernel repays the cost of a cgo call, against the portable one.
+	// kernel is worth the cost of a cgo call, against the portable one.
 	minVectorWork = 32
-	// maxSmallSum is the number of bytes, over all rows, up to which it does not
+	// maxSmallSum is the number of bytes, over all rows, up to which it is not,
 	// against package smallsum.
 	maxSmallSum = 16 << 10
 )
 
 // Fold combines the rows element by element, strictly from the first row to the
-// last, and writes the result to dst, and to echo unless that is nil. The length
-// of dst decides how much is read. dst and echo may each be one of the rows, but
+// last, and writes the result to dst, and to dst2 unless that is nil. The length
+// of dst decides how much is read. dst and dst2 may each be one of the rows, but
 // must not overlap one in any other way.
 //
 // The bits of a result depend only on its operands: not on the kernel, the
 // length or the alignment. For that, every NaN result is the same quiet NaN.
-func (r Reduction) Fold(dst, echo []byte, rows *Rows) {
+func (r Reduction) Fold(dst, dst2 []byte, rows *Rows) {
 	work := len(dst) * rows.Count
-	if r.Op == Sum && (r.Type == Float32 || r.Type == Float64) && 0 < work && work <= maxSmallSum && echo == nil && smallsum.Available {
+	if r.Op == Sum && (r.Type == Float32 || r.Type == Float64) && 0 < work && work <= maxSmallSum && dst2 == nil && smallsum.Available {
 		rows.check(len(dst))
 		a := smallsum.Args{
 			Dst: &dst[0], Data: unsafe.SliceData(rows.Data), Own: unsafe.SliceData(rows.Own),
@@ -84,7 +84,7 @@ func (r Reduction) Fold(dst, echo []byte, rows *Rows) {
 	if work < minVectorWork*r.Type.Size() {
 		k = nil
 	}
-	r.foldWith(k, dst, echo, rows)
+	r.foldWith(k, dst, dst2, rows)
 }
 
 // byParts treats complex numbers as pairs of floats where op allows. What remains
@@ -98,7 +98,7 @@ func (r Reduction) byParts() Reduction {
 
 // foldWith gives whole vectors to k, unless that is nil, and the rest to the
 // portable kernel.
-func (r Reduction) foldWith(k *kernel, dst, echo []byte, rows *Rows) {
+func (r Reduction) foldWith(k *kernel, dst, dst2 []byte, rows *Rows) {
 	if len(dst) == 0 {
 		return
 	}
@@ -107,12 +107,12 @@ func (r Reduction) foldWith(k *kernel, dst, echo []byte, rows *Rows) {
 
 	done := 0
 	if k != nil && !r.Type.isComplex() {
-		done = k.fold(r, dst, echo, rows)
+		done = k.fold(r, dst, dst2, rows)
 	}
 	if done < len(dst) {
 		r.foldPortable(dst, rows, done)
-		if echo != nil {
-			copy(echo[done:len(dst)], dst[done:])
+		if dst2 != nil {
+			copy(dst2[done:len(dst)], dst[done:])
 		}
 	}
 }

@@ -78,7 +78,7 @@ func matchPortable(t *testing.T, rng *rand.Rand, k *kernel, typ Type, op Op) {
 			r.Fold(chosen.Own, nil, &chosen)
 			require.Equal(t, want, chosen.Own, where)
 
-			// In place, with an echo whose neighbours must stay untouched.
+			// In place, with a dst2 whose neighbours must stay untouched.
 			guarded := bytes.Repeat([]byte{0xaa}, size+2)
 			r.foldWith(k, rows.Own, guarded[1:size+1], &rows)
 			require.Equal(t, want, rows.Own, where)
@@ -95,18 +95,18 @@ func matchPortablePair(t *testing.T, rng *rand.Rand, k *kernel, typ Type, op Op)
 	r := Reduction{typ, op, 2}
 	for _, n := range []int{1, 64, 1001} {
 		size := n * typ.Size()
-		for _, relayed := range []int{0, size - 1, size} {
-			where := fmt.Sprintf("%v of %v×%d, %d bytes relayed", op, typ, n, relayed)
+		for _, refilled := range []int{0, size - 1, size} {
+			where := fmt.Sprintf("%v of %v×%d, %d bytes refilled", op, typ, n, refilled)
 			own, shared, want := awkward(rng, typ, size), awkward(rng, typ, size), make([]byte, size)
 			r.foldWith(nil, want, nil, &Rows{Data: shared, Count: 2, Own: own, OwnIndex: rng.IntN(2)})
-			slot, in := awkward(rng, Uint8, size), awkward(rng, Uint8, relayed)
-			relay := Relay{Out: make([]byte, relayed), Slot: slices.Clone(slot), In: in}
+			buffer, in := awkward(rng, Uint8, size), awkward(rng, Uint8, refilled)
+			refill := Refill{Out: make([]byte, refilled), Buffer: slices.Clone(buffer), In: in}
 
-			r.pairWith(k, own, shared, relay)
+			r.pairWith(k, own, shared, refill)
 			require.Equal(t, want, own, where)
 			require.Equal(t, want, shared, where)
-			require.Equal(t, slot[:relayed], relay.Out, where)
-			require.Equal(t, slices.Concat(in, slot[relayed:]), relay.Slot, where)
+			require.Equal(t, buffer[:refilled], refill.Out, where)
+			require.Equal(t, slices.Concat(in, buffer[refilled:]), refill.Buffer, where)
 		}
 	}
 }

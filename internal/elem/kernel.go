@@ -15,6 +15,7 @@ import "C"
 import (
 	"unsafe"
 
+	"github.com/lockstep/lockstep/internal/elem/smallsum"
 	"github.com/lockstep/lockstep/internal/native/pace"
 )
 
@@ -45,30 +46,30 @@ func findKernels() (all []*kernel, first *kernel) {
 }
 
 // fold folds the whole vectors of dst, and returns their size in bytes.
-func (k *kernel) fold(r Reduction, dst, echo []byte, rows *Rows) int {
-	if echo != nil {
-		echo = echo[:len(dst)]
+func (k *kernel) fold(r Reduction, dst, dst2 []byte, rows *Rows) int {
+	if dst2 != nil {
+		dst2 = dst2[:len(dst)]
 	}
 	pace.Call(len(dst) * rows.Count)
-	return int(C.lockstep_fold(k.isa, C.int(r.Type), C.int(r.Op), C.int(r.Ranks), start(dst), start(echo), C.size_t(len(dst)),
+	return int(C.lockstep_fold(k.isa, C.int(r.Type), C.int(r.Op), C.int(r.Ranks), start(dst), start(dst2), C.size_t(len(dst)),
 		start(rows.Data), C.size_t(rows.Stride), C.int(rows.Count), start(rows.Own), C.int(rows.OwnIndex)))
 }
 
 // pair is fold for FoldPair.
-func (k *kernel) pair(r Reduction, own, shared []byte, relay Relay) int {
+func (k *kernel) pair(r Reduction, own, shared []byte, refill Refill) int {
 	pace.Call(4 * len(own))
 	return int(C.lockstep_pair(k.isa, C.int(r.Type), C.int(r.Op), start(own), start(shared), C.size_t(len(own)),
-		start(relay.Slot), start(relay.Out), start(relay.In)))
+		start(refill.Buffer), start(refill.Out), start(refill.In)))
 }
 
 // A run is a pair's memory, in whole vectors. It keeps nothing alive.
 type run = C.struct_run
 
-func setRun(r *run, size int, own, shared, out, slot, in []byte) {
+func setRun(r *run, size int, own, shared, out, buffer, in []byte) {
 	// PairBatch.Add says why the addresses stay good.
 	address := func(b []byte) C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(start(b)))) }
 	r.own, r.shared, r.size = address(own), address(shared), C.size_t(size)
-	r.out, r.slot, r.in = address(out), address(slot), address(in)
+	r.out, r.buffer, r.in = address(out), address(buffer), address(in)
 }
 
 // pairs is pair for several runs, of size bytes in all.
@@ -80,3 +81,11 @@ func (k *kernel) pairs(r Reduction, runs []run, size int) {
 // start returns b's address, or nil for nil. As a pointer to bytes it is exempt
 // from cgo's search for Go pointers, which would cover the whole allocation.
 func start(b []byte) *C.uchar { return (*C.uchar)(unsafe.SliceData(b)) }
+
+// UsePortableKernel makes all folds run in Go, whose accesses the race detector sees, until
+// restore is called. It is for tests. No fold may be running at either time.
+func UsePortableKernel() (restore func()) {
+	vector, small := best, smallsum.Available
+	best, smallsum.Available = nil, false
+	return func() { best, smallsum.Available = vector, small }
+}

@@ -20,21 +20,21 @@ enum { ISA_AVX512, ISA_AVX2, ISA_NEON };
 struct fold {
 	int type, op, ranks, count, own_index;
 	size_t size, stride;
-	unsigned char *dst, *echo;
+	unsigned char *dst, *dst2;
 	const unsigned char *data, *own;
 };
 
-// A pair is the arguments of Reduction.FoldPair. slot is null without a relay.
+// A pair is the arguments of Reduction.FoldPair. buffer is null without a refill.
 struct pair {
 	int type, op, ranks;
 	size_t size;
-	unsigned char *own, *shared, *slot, *out;
+	unsigned char *own, *shared, *buffer, *out;
 	const unsigned char *in;
 };
 
 // A run is one pair of a PairBatch, with its addresses as numbers.
 struct run {
-	uintptr_t own, shared, slot, out, in;
+	uintptr_t own, shared, buffer, out, in;
 	size_t size;
 };
 
@@ -49,10 +49,10 @@ size_t lockstep_pair_neon(const struct pair *p);
 int lockstep_has_isa(int isa);
 
 // The arguments come one by one, because cgo forbids a struct of Go pointers.
-size_t lockstep_fold(int isa, int type, int op, int ranks, unsigned char *dst, unsigned char *echo, size_t size,
+size_t lockstep_fold(int isa, int type, int op, int ranks, unsigned char *dst, unsigned char *dst2, size_t size,
                      const unsigned char *data, size_t stride, int count, const unsigned char *own, int own_index);
 size_t lockstep_pair(int isa, int type, int op, unsigned char *own, unsigned char *shared, size_t size,
-                     unsigned char *slot, unsigned char *out, const unsigned char *in);
+                     unsigned char *buffer, unsigned char *out, const unsigned char *in);
 void lockstep_pairs(int isa, int type, int op, const struct run *runs, int count);
 
 #endif

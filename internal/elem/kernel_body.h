@@ -94,7 +94,7 @@ VECTOR(f64, double);
 			}                                                         \
 			raw = narrow(acc[v][0], acc[v][parts - 1]);               \
 			memcpy(f.dst + at + v * WIDTH, &raw, WIDTH);              \
-			if (f.echo) memcpy(f.echo + at + v * WIDTH, &raw, WIDTH); \
+			if (f.dst2) memcpy(f.dst2 + at + v * WIDTH, &raw, WIDTH); \
 		}                                                             \
 	}
 
@@ -117,12 +117,12 @@ VECTOR(f64, double);
 	memcpy(f.own + at, &raw, WIDTH);                                    \
 	memcpy(f.shared + at, &raw, WIDTH);
 
-// AHEAD is how many bytes early a relay asks for the caller's memory. A prefetch
+// AHEAD is how many bytes early a refill asks for the caller's memory. A prefetch
 // never faults, so it may pass the end.
 #define AHEAD 1024
 
 #define PAIR(...)                                     \
-	if (!f.slot) {                                    \
+	if (!f.buffer) {                                  \
 		for (; at + WIDTH <= f.size; at += WIDTH) {   \
 			PAIR_STEP(__VA_ARGS__)                    \
 		}                                             \
@@ -131,9 +131,9 @@ VECTOR(f64, double);
 		__builtin_prefetch(f.own + at + AHEAD, 0, 2); \
 		__builtin_prefetch(f.in + at + AHEAD, 0, 2);  \
 		PAIR_STEP(__VA_ARGS__)                        \
-		memcpy(&raw, f.slot + at, WIDTH);             \
+		memcpy(&raw, f.buffer + at, WIDTH);           \
 		memcpy(&other, f.in + at, WIDTH);             \
-		memcpy(f.slot + at, &other, WIDTH);           \
+		memcpy(f.buffer + at, &other, WIDTH);         \
 		memcpy(f.out + at, &raw, WIDTH);              \
 	}
 

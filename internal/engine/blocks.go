@@ -16,8 +16,10 @@ func Uneven(data []byte, bounds []int) Blocks { return Blocks{data: data, bounds
 // whole makes all of data the block of every rank.
 func whole(data []byte) Blocks { return Blocks{data: data, size: len(data)} }
 
-// All returns the buffer, and whether its blocks were made equal.
-func (b *Blocks) All() (data []byte, equal bool) { return b.data, b.bounds == nil }
+// Len returns the bytes in the whole buffer.
+func (b *Blocks) Len() int { return len(b.data) }
+
+func (b *Blocks) equal() bool { return b.bounds == nil }
 
 // Of returns the block of a rank.
 func (b *Blocks) Of(rank int) []byte {

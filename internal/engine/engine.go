@@ -8,33 +8,40 @@ import "github.com/lockstep/lockstep/internal/elem"
 type Engine struct {
 	rank, size int
 	transport  Transport // nil in a group of one
-	shortcuts  Shortcuts // the transport, if it has them
-	reducer    Reducer   // the transport, if it is one
 	limits     Limits
+
+	// Each of these is the transport, or nil if it lacks that interface.
+	small     SmallCollectives
+	zeroCopy  ZeroCopier
+	pipelines Pipelines
+	twoLevel  Reducer
 
 	route          Route
 	rows           elem.Rows
 	sent, received []int
 	exchange       exchange
-	pieces         Pieces
-	packed         []byte // for ReduceMany
+	pieces         Pieces // for ReduceMany
+	packed         []byte // for allReducePacked
+	single         Pieces // for onePiece
 }
 
 // New returns the engine of a rank. A group of one needs no transport.
-func New(rank, size int, m Transport) *Engine {
-	e := &Engine{rank: rank, size: size, transport: m, rows: elem.Rows{Count: size, OwnIndex: rank}}
-	if m != nil {
-		e.limits = m.Limits()
-		e.shortcuts, _ = m.(Shortcuts)
-		e.reducer, _ = m.(Reducer)
+func New(rank, size int, t Transport) *Engine {
+	e := &Engine{rank: rank, size: size, transport: t, rows: elem.Rows{Count: size, OwnIndex: rank}}
+	if t != nil {
+		e.limits = t.Limits()
 	}
+	e.small, _ = t.(SmallCollectives)
+	e.zeroCopy, _ = t.(ZeroCopier)
+	e.pipelines, _ = t.(Pipelines)
+	e.twoLevel, _ = t.(Reducer)
 	return e
 }
 
 // Rest must follow the last operation of a call.
 func (e *Engine) Rest() {
 	if e.transport != nil {
-		e.rows.Data, e.rows.Own = nil, nil // do not keep buffers alive
+		e.rows.Data, e.rows.Own, e.single.one = nil, nil, nil // do not keep buffers alive
 		e.transport.Rest()
 	}
 }
@@ -48,15 +55,15 @@ func (e *Engine) Close() error {
 }
 
 // is reports whether this rank is meant by who, a rank or Everyone.
-func (e *Engine) is(who int) bool { return who == Everyone || who == e.rank }
+func (e *Engine) is(who int) bool { return Includes(who, e.rank) }
 
-// stage starts a round in which all blocks are full.
-func (e *Engine) stage(from, to int, personal bool, block int) []byte {
-	e.route = Route{From: from, To: to, Personal: personal, Block: block}
+// outbox starts a round in which every rank sends full blocks.
+func (e *Engine) outbox(to int, personal bool, block int) []byte {
+	e.route = Route{From: Everyone, To: to, Personal: personal, Block: block}
 	return e.transport.Outbox(&e.route)
 }
 
-// window returns up to n bytes of b from offset on, and none beyond its end.
-func window(b []byte, offset, n int) []byte {
+// clip returns up to n bytes of b from offset on, and none beyond its end.
+func clip(b []byte, offset, n int) []byte {
 	return b[min(offset, len(b)):min(offset+n, len(b))]
 }

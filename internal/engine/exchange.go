@@ -18,14 +18,14 @@ type Transfer struct {
 	Moved  int  // bytes
 	Done   bool
 
-	after int // one more than the index of the previous transfer in the same lane
+	after int // one more than the index of the previous transfer in the same queue
 }
 
-// exchange is the state of an Exchange. A lane is a peer and a direction; its
-// transfers go one after another, and all lanes go at once.
+// exchange is the state of an Exchange. There is a queue for each peer and direction.
+// Its transfers go one after another, and all queues go at once.
 type exchange struct {
 	transfers []Transfer
-	lastIn    []int // by lane, as Transfer.after; all zero between calls
+	tails     []int // by queue, as Transfer.after; all zero between calls
 	waiting   []int // the peers of the unfinished transfers
 	sends     int   // unfinished
 	err       error
@@ -39,10 +39,11 @@ func (e *Engine) Exchange(transfers []Transfer) error {
 	}
 	x := &e.exchange
 	if x.moved == nil {
-		x.moved, x.lastIn = e.advanceLanes, make([]int, 2*e.size)
+		x.moved, x.tails = e.advanceQueues, make([]int, 2*e.size)
 	}
 	x.start(transfers)
 	for x.err == nil && x.listWaiting() {
+		// Await calls advanceQueues, which may set x.err as well.
 		if err := e.transport.Await(x.moved, x.waiting); err != nil {
 			x.err = err
 		}
@@ -51,7 +52,7 @@ func (e *Engine) Exchange(transfers []Transfer) error {
 	return x.err
 }
 
-// Lane numbers the pair of peer and direction, below twice the size of the group.
+// Lane returns the number of the transfer's queue, which is below twice the size of the group.
 func (t *Transfer) Lane() int {
 	if t.Send {
 		return 2*t.Peer + 1
@@ -63,13 +64,14 @@ func (x *exchange) start(transfers []Transfer) {
 	x.transfers, x.sends, x.err = transfers, 0, nil
 	for i := range transfers {
 		t := &transfers[i]
-		t.after, x.lastIn[t.Lane()] = x.lastIn[t.Lane()], i+1
+		tail := &x.tails[t.Lane()]
+		t.after, *tail = *tail, i+1
 		if t.Send {
 			x.sends++
 		}
 	}
 	for i := range transfers {
-		x.lastIn[transfers[i].Lane()] = 0
+		x.tails[transfers[i].Lane()] = 0
 	}
 }
 
@@ -77,8 +79,8 @@ func (x *exchange) start(transfers []Transfer) {
 func (x *exchange) listWaiting() bool {
 	x.waiting = x.waiting[:0]
 	for i := range x.transfers {
-		if t := &x.transfers[i]; !t.Done {
-			x.waiting = append(x.waiting, t.Peer)
+		if !x.transfers[i].Done {
+			x.waiting = append(x.waiting, x.transfers[i].Peer)
 		}
 	}
 	slices.Sort(x.waiting)
@@ -86,12 +88,13 @@ func (x *exchange) listWaiting() bool {
 	return len(x.waiting) > 0
 }
 
-// advanceLanes gives each lane a turn, and reports whether anything happened.
-func (e *Engine) advanceLanes() (happened bool) {
+// advanceQueues advances the head of each queue, and reports whether anything happened.
+func (e *Engine) advanceQueues() (happened bool) {
 	x := &e.exchange
 	for i := range x.transfers {
 		t := &x.transfers[i]
-		if t.Done || t.after != 0 && !x.transfers[t.after-1].Done {
+		atHead := t.after == 0 || x.transfers[t.after-1].Done
+		if t.Done || !atHead {
 			continue
 		}
 		moved, err := e.transport.Advance(t, x.sends == 1)

@@ -1,104 +1,55 @@
 package engine
 
 // The collectives that only move data differ in who sends, who receives, and
-// whether each receiver gets a block of its own. Round k carries the k-th window
+// whether each receiver gets a block of its own. Round k carries the k-th chunk
 // of every block, until the longest block is through. There is always one round,
 // for the header.
 
-// Barrier returns once all members have called it.
-func (e *Engine) Barrier() error {
-	if e.size == 1 {
-		return nil
-	}
-	if e.shortcuts != nil {
-		return e.shortcuts.Barrier()
-	}
-	e.stage(Everyone, Everyone, false, 0)
+// emptyRound carries only the headers.
+func (e *Engine) emptyRound() error {
+	e.outbox(Everyone, false, 0)
 	_, err := e.transport.Deliver(&e.route)
 	return err
 }
 
-// broadcastPieces is enough for a pipeline: only the first piece and the last are copied
+// broadcastChunks is enough for a pipeline: only the first chunk and the last are copied
 // with nothing beside them.
-const broadcastPieces = 8
+const broadcastChunks = 8
 
-// Broadcast copies root's buf to all.
-func (e *Engine) Broadcast(buf []byte, root int) error {
-	if e.shortcuts != nil {
-		if handled, err := e.shortcuts.Broadcast(buf, root); handled {
-			return err
-		}
+func (e *Engine) broadcastChunk(size int) int {
+	if e.limits.BroadcastChunk == 0 {
+		return e.limits.Broadcast
 	}
-	blocks, limit := whole(buf), e.limits.Broadcast
-	if e.limits.Piece > 0 {
-		limit = min(limit, max(e.limits.Piece, len(buf)/broadcastPieces&^(BlockAlign-1)))
-	}
-	return e.move(Route{From: root, To: Everyone}, &blocks, &blocks, len(buf), limit)
+	even := size / broadcastChunks &^ (BlockAlign - 1)
+	return min(max(even, e.limits.BroadcastChunk), e.limits.Broadcast)
 }
 
-// Gather puts each rank's src in its block of dst, on root or on Everyone. No
-// rank's src is longer than longest.
-func (e *Engine) Gather(dst Blocks, src []byte, longest, root int) error {
-	if e.shortcuts != nil {
-		if handled, err := e.shortcuts.Gather(dst, src, longest, root); handled {
-			return err
-		}
-	}
-	mine := whole(src)
-	return e.move(Route{From: Everyone, To: root}, &dst, &mine, longest, e.limits.Common)
-}
-
-// Scatter gives each rank its block of root's src.
-func (e *Engine) Scatter(dst, src []byte, root int) error {
-	if e.shortcuts != nil {
-		if handled, err := e.shortcuts.Scatter(dst, src, root); handled {
-			return err
-		}
-	}
-	mine, all := whole(dst), Equal(src, len(dst))
-	return e.move(Route{From: root, To: Everyone, Personal: true}, &mine, &all, len(dst), e.limits.Personal)
-}
-
-// AllToAll puts block j of rank i's src in block i of rank j's dst. No block on
-// any rank is longer than longest.
-func (e *Engine) AllToAll(dst, src Blocks, longest int) error {
-	if e.shortcuts != nil && dst.bounds == nil && src.bounds == nil {
-		if handled, err := e.shortcuts.AllToAll(dst.data, src.data, longest); handled {
-			return err
-		}
-	}
-	return e.move(Route{From: Everyone, To: Everyone, Personal: true}, &dst, &src, longest, e.limits.Personal)
-}
-
-// move takes what goes to rank j from src.Of(j), and puts what comes from rank i
-// in dst.Of(i).
-func (e *Engine) move(shape Route, dst, src *Blocks, longest, limit int) error {
-	if e.size == 1 {
-		copy(dst.Of(0), src.Of(0))
-		return nil
-	}
-	sends, receives, way := e.is(shape.From), e.is(shape.To), e.limits.ResultWay(len(dst.data))
-	for offset := 0; offset == 0 || offset < longest; offset += limit {
+// moveStaged cuts blocks of up to shape.Block bytes into chunks of up to limit.
+func (e *Engine) moveStaged(shape *Route, dst, src *Blocks, limit int) error {
+	sends, receives := e.is(shape.From), e.is(shape.To)
+	way := e.limits.ResultWay(dst.Len())
+	for offset := 0; offset == 0 || offset < shape.Block; offset += limit {
 		r := &e.route
-		*r = shape
-		r.Block = min(limit, longest-offset)
-		if dst.bounds != nil || src.bounds != nil {
-			e.measure(dst, src, offset)
+		*r = *shape
+		r.Block = min(limit, shape.Block-offset)
+		if !dst.equal() || !src.equal() {
+			e.recordSizes(dst, src, offset)
 		}
-		if out := e.transport.Outbox(r); sends && r.To != e.rank {
+		out := e.transport.Outbox(r)
+		if sends && r.To != e.rank {
 			e.pack(out, src, offset)
 		}
 		if sends && receives {
 			// Packing has just brought it into the cache. It is free where both are the same memory.
-			way.Copy(window(dst.Of(e.rank), offset, r.Block), window(src.Of(e.rank), offset, r.Block))
+			way.Copy(clip(dst.Of(e.rank), offset, r.Block), clip(src.Of(e.rank), offset, r.Block))
 		}
 		in, err := e.transport.Deliver(r)
 		if err != nil {
 			return err
 		}
 		for i := 0; receives && i < e.size; i++ {
-			if i != e.rank && (r.From == Everyone || r.From == i) {
-				part := window(dst.Of(i), offset, r.Block)
+			if i != e.rank && Includes(r.From, i) {
+				part := clip(dst.Of(i), offset, r.Block)
 				way.Copy(part, in.Row(i, len(part)))
 			}
 		}
@@ -106,22 +57,22 @@ func (e *Engine) move(shape Route, dst, src *Blocks, longest, limit int) error {
 	return nil
 }
 
-// pack fills the outbox with the window at offset.
+// pack fills the outbox with the chunk at offset.
 func (e *Engine) pack(out []byte, src *Blocks, offset int) {
 	block := e.route.Block
 	if !e.route.Personal {
-		e.limits.Copy.Copy(out, window(src.Of(e.rank), offset, block))
+		copy(out, clip(src.Of(e.rank), offset, block))
 		return
 	}
 	for j := range e.size {
 		if j != e.rank {
-			e.limits.Copy.Copy(out[j*block:], window(src.Of(j), offset, block))
+			copy(out[j*block:], clip(src.Of(j), offset, block))
 		}
 	}
 }
 
-// measure notes in the route how much of each block the window at offset uses.
-func (e *Engine) measure(dst, src *Blocks, offset int) {
+// recordSizes notes in the route how much of each block the chunk at offset uses.
+func (e *Engine) recordSizes(dst, src *Blocks, offset int) {
 	if e.sent == nil {
 		e.sent, e.received = make([]int, e.size), make([]int, e.size)
 	}
@@ -130,10 +81,10 @@ func (e *Engine) measure(dst, src *Blocks, offset int) {
 	for i := range e.size {
 		r.Sent[i], r.Received[i] = 0, 0
 		if e.is(r.From) {
-			r.Sent[i] = len(window(src.Of(i), offset, r.Block))
+			r.Sent[i] = len(clip(src.Of(i), offset, r.Block))
 		}
 		if e.is(r.To) {
-			r.Received[i] = len(window(dst.Of(i), offset, r.Block))
+			r.Received[i] = len(clip(dst.Of(i), offset, r.Block))
 		}
 	}
 }

@@ -15,8 +15,8 @@ type Pieces struct {
 	one  []byte // all of it, if list is nil
 }
 
-// Set makes p the pieces in list. It allocates only for the longest list so far.
-func (p *Pieces) Set(list [][]byte) {
+// set makes p the pieces in list. It allocates only for the longest list so far.
+func (p *Pieces) set(list [][]byte) {
 	ends, size := p.ends[:0], 0
 	for _, piece := range list {
 		size += len(piece)
@@ -25,10 +25,13 @@ func (p *Pieces) Set(list [][]byte) {
 	*p = Pieces{list: list, ends: ends, size: size}
 }
 
-// SetOne makes p a single piece.
-func (p *Pieces) SetOne(buf []byte) { p.list, p.one, p.size = nil, buf, len(buf) }
+// onePiece returns buf as Pieces, which are good until the end of the call.
+func (e *Engine) onePiece(buf []byte) *Pieces {
+	e.single.one, e.single.size = buf, len(buf)
+	return &e.single
+}
 
-// One returns what SetOne was given, or nil after Set.
+// One returns the buffer if it was never in pieces, and otherwise nil.
 func (p *Pieces) One() []byte { return p.one }
 
 // Len returns the bytes in all pieces.
@@ -43,8 +46,8 @@ func (p *Pieces) Span(lo, hi int) Span {
 		return Span{head: p.one[lo:hi], size: hi - lo}
 	}
 	i, _ := slices.BinarySearch(p.ends, lo+1)
-	first := p.list[i]
-	return Span{head: window(first, len(first)-(p.ends[i]-lo), hi-lo), rest: p.list[i+1:], size: hi - lo}
+	firstStart := p.ends[i] - len(p.list[i])
+	return Span{head: clip(p.list[i], lo-firstStart, hi-lo), rest: p.list[i+1:], size: hi - lo}
 }
 
 // A Span is a part of some Pieces, which is used up from its start.
@@ -67,18 +70,18 @@ func (s *Span) Next(n int) []byte {
 	return run
 }
 
-// LookAhead prefetches the piece after the current one.
-func (s *Span) LookAhead() {
+// PrefetchNext prefetches the piece after the current one.
+func (s *Span) PrefetchNext() {
 	if len(s.rest) > 0 {
 		memcopy.Prefetch(s.rest[0])
 	}
 }
 
 // Pack copies what is left of s to dst.
-func (s *Span) Pack(dst []byte, way memcopy.Way) {
+func (s *Span) Pack(dst []byte) {
 	for n := s.Run(); n > 0; n = s.Run() {
-		s.LookAhead()
-		way.Copy(dst[:n], s.Next(n))
+		s.PrefetchNext()
+		copy(dst[:n], s.Next(n))
 		dst = dst[n:]
 	}
 }
@@ -89,7 +92,7 @@ func (s *Span) Unpack(src []byte, way memcopy.Way) {
 		if way == memcopy.Streaming { // which a prefetch would defeat
 			memcopy.Stream(s.Next(n), src[:n])
 		} else {
-			s.LookAhead()
+			s.PrefetchNext()
 			way.Copy(s.Next(n), src[:n])
 		}
 		src = src[n:]
@@ -99,35 +102,32 @@ func (s *Span) Unpack(src []byte, way memcopy.Way) {
 	}
 }
 
-// mostPacked bounds the memory in which ReduceMany packs.
-const mostPacked = 1 << 20
+// maxPacked bounds the memory in which allReducePacked packs.
+const maxPacked = 1 << 20
 
 // ReduceMany is a Reduce to Everyone of the pieces laid end to end. Each holds whole
 // elements, and none overlaps another. Ranks may cut the same total differently.
 func (e *Engine) ReduceMany(pieces [][]byte, t elem.Type, op elem.Op) error {
-	if e.size == 1 {
-		return nil
-	}
-	p, r := &e.pieces, elem.Reduction{Type: t, Op: op, Ranks: e.size}
-	p.Set(pieces)
-	defer p.SetOne(nil) // do not keep buffers alive
-	if e.shortcuts != nil {
-		if handled, err := e.shortcuts.ReduceMany(p, r); handled {
-			return err
-		}
-	}
-	chunk := min(e.size*e.limits.Personal, mostPacked)
-	if need := min(chunk, p.Len()); len(e.packed) < need {
+	e.pieces.set(pieces)
+	defer e.pieces.set(nil) // do not keep buffers alive
+	return e.allReducePieces(&e.pieces, elem.Reduction{Type: t, Op: op, Ranks: e.size})
+}
+
+// allReducePacked copies each chunk of p together, all-reduces it, and copies it back.
+func (e *Engine) allReducePacked(p *Pieces, r elem.Reduction) error {
+	chunk := min(e.size*e.limits.Personal, maxPacked)
+	need := min(chunk, p.Len())
+	if len(e.packed) < need {
 		e.packed = make([]byte, min(2*need, chunk))
 	}
 	for lo := 0; lo == 0 || lo < p.Len(); lo += chunk {
 		hi := min(lo+chunk, p.Len())
 		packed, in, out := e.packed[:hi-lo], p.Span(lo, hi), p.Span(lo, hi)
-		in.Pack(packed, e.limits.Copy)
+		in.Pack(packed)
 		if err := e.ReduceAs(packed, r, Everyone); err != nil {
 			return err
 		}
-		out.Unpack(packed, e.limits.Copy)
+		out.Unpack(packed, memcopy.Builtin)
 	}
 	return nil
 }

@@ -8,6 +8,9 @@ import (
 // Everyone stands for all members, where a root could stand.
 const Everyone = -1
 
+// Includes reports whether who, a rank or Everyone, includes rank.
+func Includes(who, rank int) bool { return who == Everyone || who == rank }
+
 // BlockAlign divides every limit on a block, so that chunks end on element and
 // cache line boundaries.
 const BlockAlign = 64
@@ -33,7 +36,7 @@ func (r *Route) OutboxSize(ranks int) int {
 	return r.Block
 }
 
-// Limits say how a transport wants calls cut up.
+// Limits say how a transport wants calls cut up, and for which sizes its own algorithms are meant.
 type Limits struct {
 	Broadcast int // the largest block from one rank to all
 	Common    int // the largest block from each rank
@@ -42,22 +45,30 @@ type Limits struct {
 	// folds all of it. It is at most Common.
 	Direct int
 
-	// The rest may be zero.
+	// The rest may be zero, which for a threshold named From means never.
 
-	// Piece is the smallest block into which a broadcast is cut so that the root's
-	// copying overlaps with the receivers'.
-	Piece int
-	// StreamFrom is the smallest result that would not stay in the cache.
-	StreamFrom int
-	Copy       memcopy.Way // for all else
+	// BroadcastChunk is the smallest chunk into which a broadcast is cut so that the
+	// root's copying overlaps with the receivers'.
+	BroadcastChunk int
+	StreamFrom     int // the smallest result that would not stay in the cache
+
+	Small       int // the largest source for SmallCollectives
+	SmallReduce int // the same for an all-reduce
+
+	SharedFrom        int // the smallest source for Access.Shared
+	SingleCopyFrom    int // the smallest block for Access.SingleCopy
+	SingleCopyReaders int // the largest group in which all may read the same block that way
+
+	PairFrom, ChainFrom int // the smallest all-reduce for each of the Pipelines
+	ScatterChainFrom    int // the smallest source of a reduce-scatter for the chain
 }
 
 // ResultWay returns how to write a result of the given size.
 func (l *Limits) ResultWay(size int) memcopy.Way {
-	if l.StreamFrom > 0 && size >= l.StreamFrom {
+	if reaches(size, l.StreamFrom) {
 		return memcopy.Streaming
 	}
-	return l.Copy
+	return memcopy.Builtin
 }
 
 // A Transport moves the bytes of one group. It waits through the group's
@@ -86,19 +97,47 @@ type Transport interface {
 	Close() error
 }
 
-// Shortcuts are a Transport's own ways to make the Engine's calls, with the same results.
-// A method that returns a bool may decline. All members decide alike.
-type Shortcuts interface {
+// The interfaces below are algorithms that a Transport may offer. select.go says when
+// each runs. A method that returns handled may decline, and then does so on all ranks.
+
+// SmallCollectives take one round, and less bookkeeping than Outbox and Deliver. Each rank
+// receives all of every src if block is zero, and otherwise its own block of that size.
+type SmallCollectives interface {
 	Barrier() error
-	Broadcast(buf []byte, root int) (handled bool, err error)
-	Gather(dst Blocks, src []byte, longest, root int) (handled bool, err error)
-	Scatter(dst, src []byte, root int) (handled bool, err error)
-	AllToAll(dst, src []byte, block int) (handled bool, err error)
-	ReduceMany(buf *Pieces, r elem.Reduction) (handled bool, err error)
+	SmallBroadcast(buf []byte, root int) error
+	// SmallMove lays what this rank receives in dst, in rank order.
+	SmallMove(dst, src []byte, block int) error
+	// SmallReduce folds what this rank receives into dst.
+	SmallReduce(dst, src []byte, block int, r elem.Reduction) error
 }
 
-// A Reducer is a Transport with reductions of its own. One whose ranks are not all equally
-// far apart folds in an order to suit. Either method may decline. All members decide alike.
+// Access says by which means a call may read its peers' buffers.
+type Access struct {
+	Shared     bool // through a mapping, if they lie in shared memory
+	SingleCopy bool // through the kernel
+}
+
+func (a Access) allowed() bool { return a.Shared || a.SingleCopy }
+
+// A ZeroCopier uses the peers' buffers where they lie, without staging. It declines if
+// it cannot reach them, or has measured staging to be faster.
+type ZeroCopier interface {
+	// ZeroCopyMove delivers a route of any size, with src as the outbox, into dst's blocks.
+	ZeroCopyMove(r Route, dst Blocks, src []byte, a Access) (handled bool, err error)
+	ZeroCopyReduceScatter(dst, src []byte, r elem.Reduction, a Access) (handled bool, err error)
+	// ZeroCopyReduce writes to the peers' buffers, so they must lie in shared memory.
+	ZeroCopyReduce(buf []byte, r elem.Reduction, root int) (handled bool, err error)
+}
+
+// Pipelines reduce a large buffer chunk by chunk, in memory that the ranks share.
+type Pipelines interface {
+	// PairAllReduce is for a group of two.
+	PairAllReduce(buf *Pieces, r elem.Reduction) error
+	// ChainReduce all-reduces buf or, unless shard is nil, reduce-scatters it into shard.
+	ChainReduce(shard []byte, buf *Pieces, r elem.Reduction) error
+}
+
+// A Reducer reduces on two levels: within each node, and then between the nodes.
 type Reducer interface {
 	// Reduce folds all ranks' buf into that of root, or of Everyone.
 	Reduce(buf []byte, r elem.Reduction, root int) (handled bool, err error)

@@ -5,6 +5,6 @@
 // sequentially consistent: the data written before a counter is stored is visible
 // to whoever loads that value.
 //
-// transport.go has the round that all else builds on, shortcuts.go picks each call's
-// algorithm, and tuning.go holds every threshold.
+// transport.go has the round that all else builds on, and tuning.go every threshold.
+// The package offers algorithms, and the engine's select.go picks among them.
 package shm

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 // A Machine is what Tune needs to know of a node. Cores may differ, so all members
@@ -23,7 +25,7 @@ type Machine struct {
 // ThisMachine describes the node that this process runs on.
 func ThisMachine() Machine {
 	m := hardware()
-	m.NoSingleCopy = os.Getenv("LOCKSTEP_SINGLE_COPY") == "0"
+	m.NoSingleCopy = env.SingleCopy.Off()
 	return m
 }
 

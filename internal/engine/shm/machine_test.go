@@ -29,19 +29,23 @@ func TestReadMachine(t *testing.T) {
 }
 
 func TestSingleCopyCanBeTurnedOff(t *testing.T) {
-	t.Setenv("LOCKSTEP_SINGLE_COPY", "")
-	require.Positive(t, Tune(2, false, ThisMachine()).PullFrom)
-	t.Setenv("LOCKSTEP_SINGLE_COPY", "0")
-	require.Zero(t, Tune(2, false, ThisMachine()).PullFrom)
+	for value, on := range map[string]bool{
+		"": true, "1": true, "on": true, "unreadable": true,
+		"0": false, "off": false, "no": false, "false": false, "OFF": false,
+	} {
+		t.Setenv("LOCKSTEP_SINGLE_COPY", value)
+		limits := Tune(2, false, ThisMachine()).Limits(2)
+		require.Equal(t, on, limits.SingleCopyFrom > 0, "value %q", value)
+	}
 }
 
 // Whatever the kernel says, the sizes are usable.
 func FuzzMachine(f *testing.F) {
 	f.Add("1280K", "55296K", "0-1", "0", uint8(2), false)
 	f.Add("0K", "-1", "9-1,,x", "", uint8(200), true)
-	f.Fuzz(func(t *testing.T, coreCache, lastCache, sharers, nodes string, ranks uint8, crowded bool) {
-		tuning := Tune(max(int(ranks), 1), crowded, readMachine(system(coreCache, lastCache, sharers, nodes)))
-		for _, size := range []int{tuning.Slot, tuning.Chunk, tuning.Tile, tuning.Direct} {
+	f.Fuzz(func(t *testing.T, coreCache, lastCache, sharers, nodes string, ranks uint8, oversubscribed bool) {
+		tuning := Tune(max(int(ranks), 1), oversubscribed, readMachine(system(coreCache, lastCache, sharers, nodes)))
+		for _, size := range []int{tuning.Bulk, tuning.Chunk, tuning.Tile, tuning.Direct} {
 			require.Positive(t, size)
 			require.Zero(t, size%engine.BlockAlign)
 		}

@@ -8,25 +8,25 @@ import (
 )
 
 // Each ordered pair of ranks has a channel, which holds one message's shape at a
-// time. The sender posts it, and the receiver checks and accepts it. A short
+// time. The sender writes it, and the receiver matches it with its own. A short
 // message lies in the channel itself, and its sender need not wait.
 //
 // A longer one streams through the sender's ring, which serves one message at a
-// time. A sender with several to send lends the ring only to one that has been
-// accepted: that receiver is in its call and will drain the ring, so no cycle of
+// time. A sender with several to send gives the ring only to one that has been
+// matched: that receiver is in its call and will drain the ring, so no cycle of
 // waits can form.
 
 type channel struct {
 	// The sender writes these.
-	posted atomic.Uint64 // messages
+	sent   atomic.Uint64 // messages
 	filled atomic.Uint64 // bytes put in the ring for this receiver
 	shape  control.Message
-	data   [3*line - 16 - control.MessageSize]byte
+	data   [3*linePair - 16 - control.MessageSize]byte
 
 	// The receiver writes these.
-	accepted atomic.Uint64
-	drained  atomic.Uint64
-	_        [line - 16]byte
+	matched atomic.Uint64
+	drained atomic.Uint64
+	_       [linePair - 16]byte
 }
 
 type messages struct {
@@ -35,9 +35,9 @@ type messages struct {
 	usedRing  bool // in this call
 }
 
-// ringPieces is how many pieces fit in a ring. The sender fills one while the
+// ringChunks is how many chunks fit in a ring. The sender fills one while the
 // receiver drains another.
-const ringPieces = 8
+const ringChunks = 8
 
 // Advance implements engine.Transport.
 func (m *Transport) Advance(t *engine.Transfer, alone bool) (moved bool, err error) {
@@ -47,16 +47,18 @@ func (m *Transport) Advance(t *engine.Transfer, alone bool) (moved bool, err err
 		moved, err = m.receive(t)
 	}
 	if moved {
-		m.bell.ring()
+		m.sleeper.wakePeers()
 	}
 	return moved, err
 }
 
+func (m *Transport) channel(from, to int) *channel { return &m.messages.channels[from*m.size+to] }
+
 func (m *Transport) send(t *engine.Transfer, alone bool) (moved bool) {
-	c, state := &m.messages.channels[m.rank*m.size+t.Peer], &m.messages
-	accepted := c.accepted.Load() == c.posted.Load()
+	c, state := m.channel(m.rank, t.Peer), &m.messages
+	matched := c.matched.Load() == c.sent.Load()
 	if !t.Opened {
-		if !accepted {
+		if !matched {
 			return false // the previous message is still there
 		}
 		c.shape = t.Shape
@@ -64,11 +66,11 @@ func (m *Transport) send(t *engine.Transfer, alone bool) (moved bool) {
 		if t.Done {
 			copy(c.data[:], t.Data)
 		}
-		c.posted.Add(1)
+		c.sent.Add(1)
 		t.Opened = true
 		return true
 	}
-	if state.ringOwner == nil && (alone || accepted) {
+	if state.ringOwner == nil && (alone || matched) {
 		state.ringOwner, state.usedRing = t, true
 		m.useBulk()
 	}
@@ -83,7 +85,7 @@ func (m *Transport) send(t *engine.Transfer, alone bool) (moved bool) {
 		}
 		return t.Done
 	}
-	place, part := m.piece(m.rank, t)
+	place, part := m.nextChunk(m.rank, t)
 	if inFlight+len(part) > m.tuning.Ring {
 		return false
 	}
@@ -93,9 +95,9 @@ func (m *Transport) send(t *engine.Transfer, alone bool) (moved bool) {
 }
 
 func (m *Transport) receive(t *engine.Transfer) (moved bool, err error) {
-	c := &m.messages.channels[t.Peer*m.size+m.rank]
+	c := m.channel(t.Peer, m.rank)
 	if !t.Opened {
-		if c.posted.Load() == c.accepted.Load() {
+		if c.sent.Load() == c.matched.Load() {
 			return false, nil
 		}
 		if !c.shape.Fits(t.Shape) {
@@ -105,23 +107,23 @@ func (m *Transport) receive(t *engine.Transfer) (moved bool, err error) {
 		if t.Done {
 			copy(t.Data, c.data[:])
 		}
-		c.accepted.Add(1)
+		c.matched.Add(1)
 		t.Opened = true
 		return true, nil
 	}
 	if c.filled.Load() == c.drained.Load() {
 		return false, nil
 	}
-	place, part := m.piece(t.Peer, t)
+	place, part := m.nextChunk(t.Peer, t)
 	t.Moved += copy(part, place)
 	t.Done = t.Moved == len(t.Data)
 	c.drained.Add(uint64(len(part)))
 	return true, nil
 }
 
-// piece returns the next piece of t, and its place in the sender's ring.
-func (m *Transport) piece(sender int, t *engine.Transfer) (place, part []byte) {
-	part = t.Data[t.Moved:min(t.Moved+m.tuning.Ring/ringPieces, len(t.Data))]
+// nextChunk returns the next chunk of t, and its place in the sender's ring.
+func (m *Transport) nextChunk(sender int, t *engine.Transfer) (place, part []byte) {
+	part = t.Data[t.Moved:min(t.Moved+m.tuning.Ring/ringChunks, len(t.Data))]
 	ring := m.layout.rings.part(sender, m.size).in(m.mem)
 	return ring[t.Moved%m.tuning.Ring:][:len(part)], part
 }

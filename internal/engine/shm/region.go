@@ -10,20 +10,22 @@ import (
 // A Region is memory for the program's own buffers. It has a part for each member of a
 // group, and every member maps all of them. The transport knows a buffer in it by its address.
 type Region struct {
-	window *segment.Window // on this rank's part
-	stride int             // between parts
+	window *segment.Window
+	own    []byte // this rank's part, as the window shows it
+	stride int    // between parts
 	id     uint64
-	shelf  *shelf
+	table  *regionTable
 
-	// These are guarded by the shelf, once the region is on it.
+	// These are guarded by the table, once the region is in it.
 	segment *segment.Segment // nil once the group is closed
-	users   int              // the program until Close, and a call while it lends or reads
+	all     []byte           // the segment's memory
+	users   int              // the program until Close, and a call while it uses it
 }
 
-// A shelf holds a transport's regions. Its mutex lets any goroutine close one.
-type shelf struct {
+// A regionTable holds a transport's regions. Its mutex lets any goroutine close one.
+type regionTable struct {
 	sync.Mutex
-	regions []*Region
+	list []*Region
 
 	// Only calls use these, and all members agree on them.
 	made  uint64
@@ -42,48 +44,50 @@ func (m *Transport) NewRegion(s *segment.Segment) (*Region, error) {
 		return nil, err
 	}
 	segment.Populate(w.Bytes()) // before a peer is the first to touch it
-	return &Region{window: w, stride: stride, shelf: &m.shelf, segment: s, users: 1}, nil
+	return &Region{window: w, own: w.Bytes(), stride: stride, table: &m.regions, segment: s, all: s.Bytes(), users: 1}, nil
 }
 
 // Shelve lets collectives use r. All members call it, within the same call.
 func (r *Region) Shelve() {
-	s := r.shelf
+	s := r.table
 	s.Lock()
 	defer s.Unlock()
 	s.made++
-	r.id, s.inUse, s.regions = s.made, true, append(s.regions, r)
+	r.id, s.inUse = s.made, true
+	s.list = append(s.list, r)
 }
 
 // Bytes returns this rank's part, which starts as zeros. It is never unmapped, and keeps
 // its contents when the transport closes.
-func (r *Region) Bytes() []byte { return r.window.Bytes() }
+func (r *Region) Bytes() []byte { return r.own }
 
 // Close gives back this rank's part, once no call uses it. It then reads as zeros. Close
 // waits for nothing, and must be called only once.
 func (r *Region) Close() { r.release() }
 
 // from returns the memory from an offset in a rank's part on.
-func (r *Region) from(rank, offset int) []byte { return r.segment.Bytes()[rank*r.stride+offset:] }
+func (r *Region) from(rank, offset int) []byte { return r.all[rank*r.stride+offset:] }
 
-// holding returns the region that holds buf, if any, which must be released. It also
-// reports whether the shelf has regions at all.
-func (s *shelf) holding(buf []byte) (r *Region, offset int, stocked bool) {
+// containing returns the region that holds buf, if any, which must be released. It also
+// reports whether the table has regions at all.
+func (s *regionTable) containing(buf []byte) (r *Region, offset int, nonEmpty bool) {
 	s.Lock()
 	defer s.Unlock()
-	for _, r := range s.regions {
-		if offset := int(addressOf(buf) - addressOf(r.Bytes())); len(buf) > 0 && offset >= 0 && offset <= r.stride-len(buf) {
+	for _, r := range s.list {
+		offset := int(addressOf(buf) - addressOf(r.own))
+		if len(buf) > 0 && offset >= 0 && offset <= r.stride-len(buf) {
 			r.users++
 			return r, offset, true
 		}
 	}
-	return nil, 0, len(s.regions) > 0
+	return nil, 0, len(s.list) > 0
 }
 
 // withID returns a region, which must be released, or nil if it has been closed.
-func (s *shelf) withID(id uint64) *Region {
+func (s *regionTable) withID(id uint64) *Region {
 	s.Lock()
 	defer s.Unlock()
-	for _, r := range s.regions {
+	for _, r := range s.list {
 		if r.id == id {
 			r.users++
 			return r
@@ -93,14 +97,14 @@ func (s *shelf) withID(id uint64) *Region {
 }
 
 func (r *Region) release() {
-	s := r.shelf
+	s := r.table
 	s.Lock()
 	defer s.Unlock()
 	r.users--
 	if r.users > 0 {
 		return
 	}
-	s.regions = slices.DeleteFunc(s.regions, func(other *Region) bool { return other == r })
+	s.list = slices.DeleteFunc(s.list, func(other *Region) bool { return other == r })
 	segment.Discard(r.Bytes()) // peers may keep the segment for long
 	r.window.Close()
 	r.closeSegment()
@@ -109,11 +113,11 @@ func (r *Region) release() {
 func (r *Region) closeSegment() {
 	if r.segment != nil {
 		_ = r.segment.Close() // that fails only for a mapping or a file that is not open
-		r.segment = nil
+		r.segment, r.all = nil, nil
 	}
 }
 
-// detach keeps a late peer's writes out of buf, after the call that lent it has failed.
+// detach keeps a late peer's writes out of buf, after the call that exposed it has failed.
 func (r *Region) detach(buf []byte) {
 	if err := r.window.Detach(r.segment, buf); err != nil {
 		// The program's memory could change under it at any time, or is no longer mapped.
@@ -122,11 +126,11 @@ func (r *Region) detach(buf []byte) {
 }
 
 // clear lets go of the peers' parts of all regions. No call may be running.
-func (s *shelf) clear() {
+func (s *regionTable) clear() {
 	s.Lock()
 	defer s.Unlock()
-	for _, r := range s.regions {
+	for _, r := range s.list {
 		r.closeSegment()
 	}
-	s.regions = nil
+	s.list = nil
 }

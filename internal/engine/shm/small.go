@@ -5,21 +5,23 @@ import (
 	"github.com/lockstep/lockstep/internal/engine"
 )
 
-// A call whose outbox fits in a tray takes one round. At this size the engine's
-// bookkeeping is a measurable part of the call, so these go without it.
+// A call whose outbox fits in an inline or small buffer takes one round: each sender copies
+// its source there, and each receiver copies or folds straight out of those buffers. At this
+// size the engine's bookkeeping would be a measurable part of the call.
 
-// swap is that round. from is the sender, or Everyone. A sender's outbox is src, which
+// smallRound is that round. from is the sender, or Everyone. A sender's outbox is src, which
 // has size bytes and, unless block is zero, a block for each rank. What rank i has for
 // this one starts at in[i*stride].
-func (m *Transport) swap(from int, src []byte, size, block int) (in []byte, stride int, err error) {
+func (m *Transport) smallRound(from int, src []byte, size, block int) (in []byte, stride int, err error) {
 	if m.size == 2 && block > 0 {
-		src, size, block = src[(1-m.rank)*block:][:block], block, 0
+		peer := 1 - m.rank // only its block has to travel
+		src, size, block = src[peer*block:][:block], block, 0
 	}
-	if size <= cellData {
-		side := int(m.step+1) & 1
-		copy(m.cells[side][m.rank].data[:], src)
+	if size <= inlineSize {
+		parity := m.nextParity()
+		copy(m.inline[parity][m.rank].data[:], src)
 		m.publish()
-		return m.mem[m.layout.dataInCells(side)+m.rank*block:], line, m.meet()
+		return m.mem[m.layout.inlineData(parity)+m.rank*block:], linePair, m.awaitRound()
 	}
 	route := engine.Route{From: from, To: engine.Everyone, Block: size}
 	copy(m.Outbox(&route), src)
@@ -27,22 +29,22 @@ func (m *Transport) swap(from int, src []byte, size, block int) (in []byte, stri
 	return rows.Data[m.rank*block:], rows.Stride, err
 }
 
-func (m *Transport) smallBroadcast(buf []byte, root int) error {
+// SmallBroadcast implements engine.SmallCollectives.
+func (m *Transport) SmallBroadcast(buf []byte, root int) error {
 	if m.rank == root {
-		_, _, err := m.swap(root, buf, len(buf), 0)
+		_, _, err := m.smallRound(root, buf, len(buf), 0)
 		return err
 	}
-	in, stride, err := m.swap(root, nil, len(buf), 0)
+	in, stride, err := m.smallRound(root, nil, len(buf), 0)
 	if err == nil {
 		copy(buf, in[root*stride:])
 	}
 	return err
 }
 
-// smallMove puts what each rank has for this one in dst: all of src if block is zero,
-// and otherwise one block of it.
-func (m *Transport) smallMove(dst, src []byte, block int) error {
-	in, stride, err := m.swap(engine.Everyone, src, len(src), block)
+// SmallMove implements engine.SmallCollectives.
+func (m *Transport) SmallMove(dst, src []byte, block int) error {
+	in, stride, err := m.smallRound(engine.Everyone, src, len(src), block)
 	if err != nil {
 		return err
 	}
@@ -50,7 +52,8 @@ func (m *Transport) smallMove(dst, src []byte, block int) error {
 		src = src[m.rank*block:][:block]
 	}
 	for i := range m.size {
-		if part := dst[i*len(src):][:len(src)]; i == m.rank {
+		part := dst[i*len(src):][:len(src)]
+		if i == m.rank {
 			copy(part, src)
 		} else {
 			copy(part, in[i*stride:])
@@ -59,9 +62,9 @@ func (m *Transport) smallMove(dst, src []byte, block int) error {
 	return nil
 }
 
-// smallFold folds into dst what each rank has for this one, as smallMove has it.
-func (m *Transport) smallFold(dst, src []byte, block int, r elem.Reduction) error {
-	in, stride, err := m.swap(engine.Everyone, src, len(src), block)
+// SmallReduce implements engine.SmallCollectives.
+func (m *Transport) SmallReduce(dst, src []byte, block int, r elem.Reduction) error {
+	in, stride, err := m.smallRound(engine.Everyone, src, len(src), block)
 	if err == nil {
 		r.Fold(dst, nil, &elem.Rows{Data: in, Stride: stride, Count: m.size, Own: src[m.rank*block:], OwnIndex: m.rank})
 	}

@@ -9,21 +9,27 @@ import (
 	"github.com/lockstep/lockstep/internal/engine"
 )
 
-// Rounds are numbered by a step that runs on across calls. In a round each rank
-// writes its outbox and header, stores the step in its cell, and waits until
-// every cell shows that step. Then it reads its peers' outboxes where they lie.
+// Rounds are numbered, and the numbers run on across calls. In a round each rank writes
+// its outbox and header, stores the number in its inline buffer, and waits until all
+// inline buffers show it. Then it reads its peers' outboxes where they lie.
 //
-// Even and odd steps use separate memory. A rank writes for step s+2 only after
-// it has seen all ranks publish s+1, and they did that only after they had read
-// s. So one synchronisation a round is enough.
+// Even and odd rounds use separate memory. A rank writes for round n+2 only after it has
+// seen all ranks publish n+1, and they did that only after they had read n. So one
+// synchronisation a round is enough.
 //
-// An outbox lies in the cell if it fits, then in a tray, where all ranks'
-// outboxes are packed together on few pages, and otherwise in the rank's slot.
+// An outbox lies in the first of three places that it fits: the inline buffer; a small
+// buffer, which is packed with those of the other ranks on few pages; or a bulk buffer.
 //
-// A pair does better with trays and slots. Reading a line that another core has
+// A pair does better with the last two. Reading a cache line that another core has
 // written moves it to the reader's cache, and the writer has to fetch it back before
 // it writes again. So each rank writes its next outbox over the one it has just read,
 // which no other rank needs. That halves the traffic between the cores.
+
+var (
+	_ engine.SmallCollectives = (*Transport)(nil)
+	_ engine.ZeroCopier       = (*Transport)(nil)
+	_ engine.Pipelines        = (*Transport)(nil)
+)
 
 // A Transport is one rank's end of a group's shared memory.
 type Transport struct {
@@ -34,25 +40,24 @@ type Transport struct {
 	mem        []byte
 	layout     layout
 
-	cells [2][]cell
-	desks []desk
-	seats []atomic.Uint32
-	step  uint64
-	rows  elem.Rows
-	// traysSwapped is 1 while the ranks of a pair have each other's trays.
-	traysSwapped int
+	inline [2][]inlineBuffer
+	flags  []rankFlags
+	cpus   []atomic.Uint32
+	round  uint64
+	rows   elem.Rows
+	// smallSwapped is 1 while the ranks of a pair have each other's small buffers.
+	smallSwapped int
 
-	bell     bell
-	bulk     bulk
+	sleeper  sleeper
+	pages    bulkPages
 	chained  uint64 // chunks that have gone through the chain
 	messages messages
-	pieces   engine.Pieces
 	batch    *elem.PairBatch // in a pair
 
-	loan     loan
-	shelf    shelf
-	puller   puller
-	contests contests
+	zeroCopy   zeroCopy
+	regions    regionTable
+	singleCopy singleCopy
+	autotuner  autotuner
 }
 
 // New returns the transport over mem, which has Size bytes, starts as zeros, is
@@ -62,12 +67,13 @@ func New(mem []byte, t Tuning, subgroup control.Subgroup) *Transport {
 	l := newLayout(size, t)
 	m := &Transport{
 		rank: rank, size: size, monitor: subgroup, tuning: t, limits: t.Limits(size), mem: mem, layout: l,
-		cells: [2][]cell{records[cell](mem, l.cells[0]), records[cell](mem, l.cells[1])},
-		desks: records[desk](mem, l.desks), seats: records[atomic.Uint32](mem, l.seats),
+		inline: [2][]inlineBuffer{records[inlineBuffer](mem, l.inline[0]), records[inlineBuffer](mem, l.inline[1])},
+		flags:  records[rankFlags](mem, l.flags), cpus: records[atomic.Uint32](mem, l.cpus),
 	}
-	m.bell = bell{sleepers: &records[counter](mem, l.sleepers)[0], desks: m.desks, rank: rank, patience: t.Patience}
+	m.sleeper = sleeper{sleepers: &records[counter](mem, l.sleepers)[0], flags: m.flags, rank: rank, yieldFor: t.YieldFor}
 	m.messages = messages{channels: records[channel](mem, l.channels)}
-	m.loan.notes, m.puller.proof = make([]note, size), rand.Uint64()
+	m.zeroCopy.descriptors = make([]descriptor, size)
+	m.singleCopy.nonce = rand.Uint64()
 	if size == 2 {
 		m.batch = new(elem.PairBatch)
 	}
@@ -79,18 +85,18 @@ func (m *Transport) Limits() engine.Limits { return m.limits }
 
 // Outbox implements engine.Transport.
 func (m *Transport) Outbox(r *engine.Route) []byte {
-	size, side := r.OutboxSize(m.size), int(m.step+1)&1
+	size, parity := r.OutboxSize(m.size), m.nextParity()
 	var first, stride int // where rank 0's outbox lies, and how far apart they are
 	switch {
-	case size <= cellData:
-		first, stride = m.layout.dataInCells(side), line
+	case size <= inlineSize:
+		first, stride = m.layout.inlineData(parity), linePair
 	case m.size == 2:
-		return m.stageInPair(r, size)
+		return m.outboxInPair(r, size)
 	case size <= m.tuning.Tray:
-		first, stride = m.layout.trays[side].offset, alignUp(size, line)
+		first, stride = m.layout.small[parity].offset, alignUp(size, linePair)
 	default:
 		m.useBulk()
-		first, stride = m.layout.slots.offset+side*m.tuning.slot(m.size), m.layout.slotStride
+		first, stride = m.layout.bulk.offset+parity*m.tuning.bulk(m.size), m.layout.bulkStride
 	}
 	out := m.mem[first+m.rank*stride:][:size]
 	if r.Personal {
@@ -100,16 +106,20 @@ func (m *Transport) Outbox(r *engine.Route) []byte {
 	return out
 }
 
-func (m *Transport) stageInPair(r *engine.Route, size int) []byte {
-	places, swapped := [2]int{m.layout.trays[0].offset, m.layout.trays[1].offset}, &m.traysSwapped
+func (m *Transport) outboxInPair(r *engine.Route, size int) []byte {
+	l := &m.layout
+	out, in, swapped := l.small[0].offset, l.small[1].offset, &m.smallSwapped
 	if size > m.tuning.Tray {
 		m.useBulk()
-		places, swapped = [2]int{m.layout.slots.offset, m.layout.slots.offset + m.layout.slotStride}, &m.bulk.swapped
+		out, in, swapped = l.bulk.offset, l.bulk.offset+l.bulkStride, &m.pages.swapped
 	}
-	out, in := places[m.rank^*swapped], places[m.rank^*swapped^1]
+	writesSecond := m.rank != *swapped
+	if writesSecond {
+		out, in = in, out
+	}
 	*swapped ^= 1
 	if r.Personal {
-		// Rank 0 uses the second block of its outbox, and rank 1 the first. Line them up.
+		// Rank 0 uses the second block of its outbox, and rank 1 the first. Give both one offset.
 		out, in = out+m.rank*r.Block, in+r.Block
 	}
 	m.rows.Data, m.rows.Stride = m.mem[in:], 0
@@ -122,57 +132,66 @@ const prefetchLimit = 1024
 // Deliver implements engine.Transport.
 func (m *Transport) Deliver(r *engine.Route) (*elem.Rows, error) {
 	m.publish()
-	err := m.meet()
-	if m.size == 2 && r.Block > cellData && r.From != m.rank {
+	err := m.awaitRound()
+	if m.size == 2 && r.Block > inlineSize && r.From != m.rank {
 		// The block is on its way while the caller gets ready to read it.
 		prefetchToWrite(&m.rows.Data[0], min(r.Block, prefetchLimit))
 	}
 	return &m.rows, err
 }
 
-// publish starts the next step.
-func (m *Transport) publish() {
-	m.step++
-	c := &m.cells[m.step&1][m.rank]
-	c.header = m.monitor.Header
-	c.step.Store(m.step)
-	m.bell.ring()
+// nextParity returns which half of the memory the next round uses.
+func (m *Transport) nextParity() int { return int(m.round+1) & 1 }
+
+// Barrier implements engine.SmallCollectives. It is a round with no outbox.
+func (m *Transport) Barrier() error {
+	m.publish()
+	return m.awaitRound()
 }
 
-// meet waits until all ranks have published this step, and compares the headers.
-func (m *Transport) meet() error {
+// publish starts the next round.
+func (m *Transport) publish() {
+	m.round++
+	own := &m.inline[m.round&1][m.rank]
+	own.header = m.monitor.Header
+	own.round.Store(m.round)
+	m.sleeper.wakePeers()
+}
+
+// awaitRound waits until all ranks have published this round, and compares the headers.
+func (m *Transport) awaitRound() error {
 	if m.tuning.Fan > 0 {
-		return m.meetInTree()
+		return m.awaitRoundInTree()
 	}
-	cells, agree := m.cells[m.step&1], true
+	inline, agree := m.inline[m.round&1], true
 	if m.tuning.Linger > 0 {
-		m.takeTurns(cells)
+		m.awaitOnSharedCPU(inline)
 	}
-	for i := range cells {
+	for i := range inline {
 		if i == m.rank {
 			continue
 		}
-		c := &cells[i]
-		if c.step.Load() < m.step {
-			if err := m.awaitCounter(i, &c.step, m.step); err != nil {
+		peer := &inline[i]
+		if peer.round.Load() < m.round {
+			if err := m.awaitCounter(i, &peer.round, m.round); err != nil {
 				return err
 			}
 		}
-		agree = agree && c.header == m.monitor.Header
+		agree = agree && peer.header == m.monitor.Header
 	}
 	if agree {
-		// All peers are done with the other cell. Fetch it back while this call ends.
-		prefetchToWrite(&m.cells[(m.step+1)&1][m.rank].data[0], 1)
+		// All peers are done with the other inline buffer. Fetch it back while this call ends.
+		prefetchToWrite(&m.inline[m.nextParity()][m.rank].data[0], 1)
 		return nil
 	}
 	return m.mismatch()
 }
 
-// mismatch fails a step that all ranks have published, with different headers.
+// mismatch fails a round that all ranks have published, with different headers.
 func (m *Transport) mismatch() error {
-	cells, headers := m.cells[m.step&1], make([]control.Header, m.size)
-	for i := range cells {
-		headers[i] = cells[i].header
+	inline, headers := m.inline[m.round&1], make([]control.Header, m.size)
+	for i := range inline {
+		headers[i] = inline[i].header
 	}
 	return m.monitor.Mismatch(headers)
 }

@@ -18,7 +18,6 @@ import (
 
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/engine"
-	"github.com/lockstep/lockstep/internal/mem/memcopy"
 	"github.com/lockstep/lockstep/internal/mem/segment"
 )
 
@@ -33,35 +32,33 @@ func TestMain(m *testing.M) {
 
 // tiny puts every boundary within a few thousand bytes.
 var tiny = Tuning{
-	Patience: 4 * time.Millisecond, Tray: 256, Slot: 1024, Direct: 320, Piece: 384, Ring: 1024,
+	YieldFor: 4 * time.Millisecond, Tray: 256, Bulk: 1024, Direct: 320, BroadcastChunk: 384, Ring: 1024,
 	LargeFrom: 4096, ScatterChainFrom: 2048, Chunk: 512, ChainDepth: 3, SharedFrom: 512, Tile: 192,
 }
 
-// pulling is tiny with every call pulled that can be.
-var pulling = func() Tuning {
+// singleCopying is tiny with single-copy transfer in every call that can use it.
+var singleCopying = func() Tuning {
 	t := tiny
-	t.PullFrom, t.PullCommonUpTo, t.AlwaysPull = 320, 16, true
+	t.SingleCopyFrom, t.SingleCopyReaders, t.AlwaysSingleCopy = 320, 16, true
 	return t
 }()
 
 func drawTuning(t *rapid.T) Tuning {
-	tuning := pulling
+	tuning := singleCopying
 	tuning.Spins = rapid.SampledFrom([]int{0, 20}).Draw(t, "spins")
 	tuning.Linger = rapid.SampledFrom([]int{0, 20}).Draw(t, "linger")
 	tuning.FirstTouch = rapid.Bool().Draw(t, "first touch")
 	tuning.Fan = rapid.SampledFrom([]int{0, 0, 2, 3}).Draw(t, "fan")
-	tuning.Slot = rapid.SampledFrom([]int{1024, 8192}).Draw(t, "slot")
-	tuning.Spread = rapid.SampledFrom([]int{0, 512}).Draw(t, "spread")
+	tuning.Bulk = rapid.SampledFrom([]int{1024, 8192}).Draw(t, "bulk")
 	tuning.ChainDepth = rapid.SampledFrom([]int{3, 1, 0}).Draw(t, "depth")
-	tuning.PullFrom = rapid.SampledFrom([]int{0, 320}).Draw(t, "pull from")
-	tuning.AlwaysPull, tuning.MostPause = rapid.Bool().Draw(t, "always pull"), 1
+	tuning.SingleCopyFrom = rapid.SampledFrom([]int{0, 320}).Draw(t, "single copy from")
+	tuning.AlwaysSingleCopy, tuning.MaxInterval = rapid.Bool().Draw(t, "always single copy"), 1
 	tuning.StreamFrom = rapid.SampledFrom([]int{0, 4096}).Draw(t, "stream from")
-	tuning.Copy = rapid.SampledFrom([]memcopy.Way{memcopy.Builtin, memcopy.Vector}).Draw(t, "copy")
 	return tuning
 }
 
-// A player is a goroutine's rank.
-type player struct {
+// A member is a rank that a goroutine plays.
+type member struct {
 	*engine.Engine
 	rank      int
 	monitor   *control.Monitor
@@ -71,14 +68,22 @@ type player struct {
 }
 
 type group struct {
-	players []*player
+	members []*member
 	segment *segment.Segment
 }
 
 func newGroup(t require.TestingT, ranks int, tuning Tuning) *group {
+	return newGroupOn(t, ranks, tuning, nil)
+}
+
+// newGroupOn has the transports use mem, or the group's segment if that is nil.
+func newGroupOn(t require.TestingT, ranks int, tuning Tuning, mem []byte) *group {
 	tableSize := segment.PageAlign(control.NodeTableSize(ranks))
 	s, _, err := segment.Create(tableSize + Size(ranks, tuning))
 	require.NoError(t, err)
+	if mem == nil {
+		mem = s.Bytes()[tableSize:]
+	}
 	g, members := &group{segment: s}, make([]int, ranks)
 	for rank := range members {
 		members[rank] = rank
@@ -86,18 +91,18 @@ func newGroup(t require.TestingT, ranks int, tuning Tuning) *group {
 	for rank := range members {
 		table := control.NewNodeTable(s.Bytes(), rank, ranks, members, func(int) bool { return true })
 		monitor := control.NewMonitor(control.Config{Member: rank, Ranks: members, Timeout: time.Minute}, table)
-		transport := New(s.Bytes()[tableSize:], tuning, monitor.AllMembers())
-		g.players = append(g.players, &player{Engine: engine.New(rank, ranks, transport), rank: rank, monitor: monitor, transport: transport, ctx: context.Background()})
+		transport := New(mem, tuning, monitor.AllMembers())
+		g.members = append(g.members, &member{Engine: engine.New(rank, ranks, transport), rank: rank, monitor: monitor, transport: transport, ctx: context.Background()})
 	}
 	return g
 }
 
 // share gives the group one more region.
 func (g *group) share(t require.TestingT, size int) {
-	size = g.players[0].transport.RegionSize(size)
+	size = g.members[0].transport.RegionSize(size)
 	first, ticket, err := segment.Create(size)
 	require.NoError(t, err)
-	for _, p := range g.players {
+	for _, p := range g.members {
 		s, err := segment.Attach(ticket, size)
 		require.NoError(t, err)
 		r, err := p.transport.NewRegion(s)
@@ -109,7 +114,7 @@ func (g *group) share(t require.TestingT, size int) {
 }
 
 func (g *group) close(t require.TestingT) {
-	for _, p := range g.players {
+	for _, p := range g.members {
 		require.NoError(t, p.Close())
 		for _, r := range p.regions {
 			r.Close()
@@ -118,14 +123,14 @@ func (g *group) close(t require.TestingT) {
 	require.NoError(t, g.segment.Close())
 }
 
-// A step is one call, as each rank makes and checks it.
-type step struct {
+// An operation is one call, as each rank makes and checks it.
+type operation struct {
 	call control.Call
-	run  func(p *player) error
+	run  func(p *member) error
 }
 
 // call makes one call as dist would.
-func (p *player) call(h control.Header, run func(p *player) error) error {
+func (p *member) call(h control.Header, run func(p *member) error) error {
 	defer p.monitor.End()
 	if err := p.monitor.Begin(p.ctx, &h, nil); err != nil {
 		return err
@@ -139,18 +144,18 @@ func (p *player) call(h control.Header, run func(p *player) error) error {
 }
 
 // each runs body on all ranks at once, and returns their errors.
-func (g *group) each(body func(p *player) error) []error {
-	errs := make([]error, len(g.players))
+func (g *group) each(body func(p *member) error) []error {
+	errs := make([]error, len(g.members))
 	var wg sync.WaitGroup
-	for rank, p := range g.players {
+	for rank, p := range g.members {
 		wg.Go(func() { errs[rank] = body(p) })
 	}
 	wg.Wait()
 	return errs
 }
 
-func (p *player) play(steps ...step) error {
-	for _, s := range steps {
+func (p *member) perform(operations ...operation) error {
+	for _, s := range operations {
 		if err := p.call(control.Header{Call: s.call}, s.run); err != nil {
 			return err
 		}
@@ -158,32 +163,41 @@ func (p *player) play(steps ...step) error {
 	return nil
 }
 
-// play has each rank run all steps, at its own pace.
-func (g *group) play(steps ...step) error {
-	return errors.Join(g.each(func(p *player) error { return p.play(steps...) })...)
+// perform has each rank run all operations, at its own pace.
+func (g *group) perform(operations ...operation) error {
+	return errors.Join(g.each(func(p *member) error { return p.perform(operations...) })...)
 }
 
 // Calls share memory and nothing separates them, so a rank that runs ahead into any
 // call must not disturb one that is still in any other.
 func TestRandomPrograms(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		ranks := rapid.SampledFrom([]int{2, 2, 3, 4, 7, 16}).Draw(t, "ranks")
-		g, homes := newGroup(t, ranks, drawTuning(t)), []home{ordinary}
+		g := newGroup(t, drawRanks(t), drawTuning(t))
 		defer g.close(t)
 		if rapid.Bool().Draw(t, "regions") {
 			g.share(t, 64<<10)
 			g.share(t, 64<<10)
-			homes = []home{shared, shared, ordinary, staggered, mixed, apart}
 		}
-		steps := make([]step, 20)
-		for i := range steps {
-			steps[i] = rapid.SampledFrom(kinds).Draw(t, "kind")(args{
-				seed: rapid.Uint64().Draw(t, "seed"), ranks: ranks, home: rapid.SampledFrom(homes).Draw(t, "home"),
-				n: rapid.OneOf(rapid.IntRange(0, 100), rapid.IntRange(100, 2500), rapid.IntRange(1500, 5000)).Draw(t, "count"),
-			})
-		}
-		require.NoError(t, g.play(steps...))
+		require.NoError(t, g.perform(g.drawProgram(t)...))
 	})
+}
+
+func drawRanks(t *rapid.T) int { return rapid.SampledFrom([]int{2, 2, 3, 4, 7, 16}).Draw(t, "ranks") }
+
+// drawProgram is for a group with two regions or none.
+func (g *group) drawProgram(t *rapid.T) []operation {
+	placements := []placement{ordinary}
+	if len(g.members[0].regions) > 0 {
+		placements = []placement{shared, shared, ordinary, staggered, mixed, apart}
+	}
+	operations := make([]operation, 20)
+	for i := range operations {
+		operations[i] = rapid.SampledFrom(kinds).Draw(t, "kind")(args{
+			seed: rapid.Uint64().Draw(t, "seed"), ranks: len(g.members), placement: rapid.SampledFrom(placements).Draw(t, "placement"),
+			n: rapid.OneOf(rapid.IntRange(0, 100), rapid.IntRange(100, 2500), rapid.IntRange(1500, 5000)).Draw(t, "count"),
+		})
+	}
+	return operations
 }
 
 func TestLargeGroupWithItsRealTuning(t *testing.T) {
@@ -194,35 +208,35 @@ func TestLargeGroupWithItsRealTuning(t *testing.T) {
 	g := newGroup(t, ranks, tuning)
 	defer g.close(t)
 	for _, kind := range kinds {
-		require.NoError(t, g.play(kind(args{ranks: ranks, n: ranks}), kind(args{seed: 9, ranks: ranks, n: 5000})))
+		require.NoError(t, g.perform(kind(args{ranks: ranks, n: ranks}), kind(args{seed: 9, ranks: ranks, n: 5000})))
 	}
 }
 
 func TestEveryCountOfAReduction(t *testing.T) {
 	for _, ranks := range []int{2, 3} {
-		var steps []step
+		var operations []operation
 		for n := range 1800 {
 			a := args{seed: uint64(n), ranks: ranks, n: n}
-			steps = append(steps, average(a))
+			operations = append(operations, average(a))
 			if n%5 == 0 {
-				steps = append(steps, many(a), reduceScatter(a))
+				operations = append(operations, many(a), reduceScatter(a))
 			}
 		}
 		g := newGroup(t, ranks, tiny)
-		require.NoError(t, g.play(steps...))
+		require.NoError(t, g.perform(operations...))
 		g.close(t)
 	}
 }
 
 // Whichever rank differs, and whichever way each call takes, all ranks hear of it.
 func TestEveryRankSeesAMismatch(t *testing.T) {
-	tree := pulling
+	tree := singleCopying
 	tree.Fan = 2
-	for ranks, tuning := range map[int]Tuning{2: pulling, 3: pulling, 8: tree} {
+	for ranks, tuning := range map[int]Tuning{2: singleCopying, 3: singleCopying, 8: tree} {
 		for odd := range ranks {
 			for _, counts := range [][2]int{{1, 2}, {0, 1}, {1, 20}, {2, 258}, {20, 2000}, {2000, 2001}} {
 				g := newGroup(t, ranks, tuning)
-				for _, err := range g.each(func(p *player) error {
+				for _, err := range g.each(func(p *member) error {
 					n := counts[0]
 					if p.rank == odd {
 						n = counts[1]
@@ -245,12 +259,12 @@ func TestTreeWaitsEndWithTheContext(t *testing.T) {
 	defer g.close(t)
 	ctx, cancel := context.WithTimeout(context.Background(), 50*time.Millisecond)
 	defer cancel()
-	errs := g.each(func(p *player) error {
+	errs := g.each(func(p *member) error {
 		p.ctx = ctx
 		if p.rank == 6 {
 			return nil
 		}
-		return p.play(barrier(args{}))
+		return p.perform(barrier(args{}))
 	})
 	for _, err := range errs[:6] {
 		require.ErrorIs(t, err, context.DeadlineExceeded)
@@ -261,7 +275,7 @@ func TestTreeWaitsEndWithTheContext(t *testing.T) {
 func TestRoundsOfOneCallAreToldApart(t *testing.T) {
 	g := newGroup(t, 2, tiny)
 	defer g.close(t)
-	require.NoError(t, g.play(step{control.Split, func(p *player) (err error) {
+	require.NoError(t, g.perform(operation{control.Split, func(p *member) (err error) {
 		for seed := uint64(0); err == nil && seed < 300; seed++ {
 			err = average(args{seed: seed, ranks: 2, n: []int{1, 2, 9}[seed%3]}).run(p)
 		}
@@ -276,9 +290,9 @@ func TestEvictionSparesPagesInUse(t *testing.T) {
 	for i := range groups {
 		n := 2 + i%2
 		short, long := args{seed: 1, ranks: n, n: 700}, args{seed: 2, ranks: n, n: 2000}
-		steps := slices.Repeat([]step{broadcast(short), average(long), shift(short), average(short), reduceScatter(long)}, 80)
+		operations := slices.Repeat([]operation{broadcast(short), average(long), shift(short), average(short), reduceScatter(long)}, 80)
 		groups[i] = newGroup(t, n, tiny)
-		wg.Go(func() { errs[i] = groups[i].play(steps...) })
+		wg.Go(func() { errs[i] = groups[i].perform(operations...) })
 	}
 	wg.Wait()
 	require.NoError(t, errors.Join(errs...))
@@ -291,8 +305,8 @@ func TestEvictionSparesPagesInUse(t *testing.T) {
 func TestEvictionSparesWhatThePeerOfAPairHasStaged(t *testing.T) {
 	g := newGroup(t, 2, tiny)
 	defer g.close(t)
-	idle, early := g.players[0].transport, g.players[1].transport
-	require.NoError(t, g.play(broadcast(args{ranks: 2, n: 90}))) // one round, so the slots are swapped
+	idle, early := g.members[0].transport, g.members[1].transport
+	require.NoError(t, g.perform(broadcast(args{ranks: 2, n: 90}))) // one round, so the bulk buffers are swapped
 	out := early.Outbox(&engine.Route{From: 1, To: engine.Everyone, Block: 800})
 	out[0] = 7
 	require.True(t, idle.evict())
@@ -303,15 +317,15 @@ func TestEvictionSparesWhatThePeerOfAPairHasStaged(t *testing.T) {
 func TestPublishingWakesASleeper(t *testing.T) {
 	g := newGroup(t, 2, tiny)
 	defer g.close(t)
-	b, woken := &g.players[0].transport.bell, make(chan struct{})
-	b.ringer = 2
+	b, woken := &g.members[0].transport.sleeper, make(chan struct{})
+	b.waker = 2
 	b.Sleep(time.Hour) // the first only arms it
 	go func() {
 		b.Sleep(time.Hour)
 		close(woken)
 	}()
 	time.Sleep(20 * time.Millisecond)
-	g.players[1].transport.publish()
+	g.members[1].transport.publish()
 	select {
 	case <-woken:
 	case <-time.After(time.Minute):
@@ -321,32 +335,47 @@ func TestPublishingWakesASleeper(t *testing.T) {
 
 func TestBulkMemoryIsAtMostTwoMiBARank(t *testing.T) {
 	for ranks := 2; ranks <= 512; ranks++ {
-		for _, crowded := range []bool{false, true} {
+		for _, oversubscribed := range []bool{false, true} {
 			for _, machine := range []Machine{{}, ThisMachine(), {CoreCache: 1, LastCache: 1}, {CoreCache: 1 << 20, LastCache: 1 << 23}} {
-				l := newLayout(ranks, Tune(ranks, crowded, machine))
-				require.LessOrEqual(t, l.size-l.slots.offset, ranks*2<<20, "%d ranks on %+v", ranks, machine)
+				l := newLayout(ranks, Tune(ranks, oversubscribed, machine))
+				require.LessOrEqual(t, l.size-l.bulk.offset, ranks*2<<20, "%d ranks on %+v", ranks, machine)
 			}
 		}
 	}
 }
 
-func TestFirstTouchClaimsOwnSlotsOnly(t *testing.T) {
+func TestFirstTouchClaimsOwnBulkBuffersOnly(t *testing.T) {
 	tuning := tiny
-	tuning.Slot, tuning.FirstTouch = 64<<10, true
+	tuning.Bulk, tuning.FirstTouch = 64<<10, true
 	g := newGroup(t, 3, tuning)
 	defer g.close(t)
-	m := g.players[1].transport
-	if unix.Madvise(m.mem[:1], unix.MADV_POPULATE_WRITE) != nil {
-		t.Skip("this kernel lacks MADV_POPULATE_WRITE")
+	m := g.members[1].transport
+	want := []byte{0, 1, 0}
+	if !canPopulate(t) {
+		t.Log("MADV_POPULATE_WRITE has no effect here, so the first writer of each page places it")
+		want[1] = 0
 	}
 	m.useBulk()
 	defer m.Rest()
-	for rank, want := range []byte{0, 1, 0} {
-		slots := m.layout.slots.part(rank, 3).in(m.mem)
-		present := make([]byte, len(slots)/os.Getpagesize())
-		// The kernel writes one byte for each page.
-		_, _, errno := unix.Syscall(unix.SYS_MINCORE, addressOf(slots), uintptr(len(slots)), uintptr(unsafe.Pointer(&present[0])))
-		require.Zero(t, errno)
-		require.Equal(t, slices.Repeat([]byte{want}, len(present)), present, "rank %d", rank)
+	for rank := range want {
+		present := residency(t, m.layout.bulk.part(rank, 3).in(m.mem))
+		require.Equal(t, slices.Repeat(want[rank:rank+1], len(present)), present, "rank %d", rank)
 	}
+}
+
+// canPopulate looks at the effect, because QEMU accepts the advice and ignores it.
+func canPopulate(t *testing.T) bool {
+	s, _, err := segment.Create(os.Getpagesize())
+	require.NoError(t, err)
+	defer func() { require.NoError(t, s.Close()) }()
+	return unix.Madvise(s.Bytes(), unix.MADV_POPULATE_WRITE) == nil && residency(t, s.Bytes())[0] == 1
+}
+
+// residency returns a byte for each page of mem, which is 1 if the page is in memory.
+func residency(t *testing.T, mem []byte) []byte {
+	present := make([]byte, len(mem)/os.Getpagesize())
+	// The kernel writes only within present.
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE, addressOf(mem), uintptr(len(mem)), uintptr(unsafe.Pointer(&present[0])))
+	require.Zero(t, errno)
+	return present
 }

@@ -16,10 +16,10 @@ func (m *Transport) awaitCounter(peer int, c *atomic.Uint64, want uint64) error 
 		}
 		relax()
 	}
-	return m.await(func() bool { return c.Load() >= want }, uint32(peer)+1, nil)
+	return m.await(func() bool { return c.Load() >= want }, wakerOf(peer), nil)
 }
 
-// Await implements collective.Transport.
+// Await implements engine.Transport.
 func (m *Transport) Await(moved func() bool, peers []int) error {
 	for range m.tuning.Spins {
 		if moved() {
@@ -28,72 +28,76 @@ func (m *Transport) Await(moved func() bool, peers []int) error {
 		relax()
 	}
 	if len(peers) == 1 {
-		return m.await(moved, uint32(peers[0])+1, peers)
+		return m.await(moved, wakerOf(peers[0]), peers)
 	}
 	return m.await(moved, anyone, peers)
 }
 
-func (m *Transport) await(ready func() bool, ringer uint32, peers []int) error {
-	m.bell.ringer = ringer
-	err := m.monitor.Await(ready, &m.bell, peers)
-	m.bell.disarm()
+func (m *Transport) await(ready func() bool, waker uint32, peers []int) error {
+	m.sleeper.waker = waker
+	err := m.monitor.Await(ready, &m.sleeper, peers)
+	m.sleeper.disarm()
 	return err
 }
 
-// A bell lets a rank sleep on a futex until a peer has published something.
+// A sleeper lets a rank sleep on a futex until a peer has published something.
 //
-// The word in a rank's desk is zero while it is awake. To sleep it counts itself
-// among the sleepers, stores whose ring it wants, and looks at its condition once
+// A rank's futex is zero while it is awake. To sleep it counts itself
+// among the sleepers, stores which peer it awaits, and looks at its condition once
 // more. A peer publishes first and looks for sleepers second. So either the
 // sleeper sees what was published, or the peer sees the sleeper.
-type bell struct {
+type sleeper struct {
 	sleepers *counter
-	desks    []desk
+	flags    []rankFlags
 	rank     int
-	ringer   uint32 // one more than the awaited rank, or anyone
+	waker    uint32 // wakerOf the awaited rank, or anyone
 	armed    bool
-	patience time.Duration
+	yieldFor time.Duration
 }
 
 const anyone = ^uint32(0)
 
+func wakerOf(rank int) uint32 { return uint32(rank) + 1 }
+
 // PollFor implements control.Sleeper.
-func (b *bell) PollFor() time.Duration { return b.patience }
+func (s *sleeper) PollFor() time.Duration { return s.yieldFor }
 
 // Sleep implements control.Sleeper.
-func (b *bell) Sleep(d time.Duration) {
-	word := &b.desks[b.rank].bell
-	if !b.armed {
-		b.armed = true
-		b.sleepers.Add(1)
+func (s *sleeper) Sleep(d time.Duration) {
+	word := &s.flags[s.rank].futex
+	if !s.armed {
+		s.armed = true
+		s.sleepers.Add(1)
 	}
-	if word.Swap(b.ringer) != b.ringer {
+	if word.Swap(s.waker) != s.waker {
 		return // to look once more
 	}
 	// Every outcome, a timeout or a signal too, leads to another look.
 	timeout := unix.NsecToTimespec(int64(d))
-	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), futexWait, uintptr(b.ringer), uintptr(unsafe.Pointer(&timeout)), 0, 0)
+	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), futexWait, uintptr(s.waker), uintptr(unsafe.Pointer(&timeout)), 0, 0)
 }
 
-func (b *bell) disarm() {
-	if b.armed {
-		b.armed = false
-		b.desks[b.rank].bell.Store(0)
-		b.sleepers.Add(^uint64(0))
+func (s *sleeper) disarm() {
+	if s.armed {
+		s.armed = false
+		s.flags[s.rank].futex.Store(0)
+		s.sleepers.Add(^uint64(0))
 	}
 }
 
-// ring must follow every store that a peer may be waiting for.
-func (b *bell) ring() {
-	if b.sleepers.Load() != 0 {
-		b.wake()
+// wakePeers must follow every store that a peer may be waiting for.
+func (s *sleeper) wakePeers() {
+	if s.sleepers.Load() != 0 {
+		s.wakeSleepers()
 	}
 }
 
-func (b *bell) wake() {
-	for i := range b.desks {
-		word := &b.desks[i].bell
-		if w := word.Load(); i != b.rank && (w == anyone || w == uint32(b.rank)+1) && word.CompareAndSwap(w, 0) {
+func (s *sleeper) wakeSleepers() {
+	for i := range s.flags {
+		word := &s.flags[i].futex
+		waker := word.Load()
+		awaitsThis := waker == anyone || waker == wakerOf(s.rank)
+		if i != s.rank && awaitsThis && word.CompareAndSwap(waker, 0) {
 			// Waking never blocks, so Go's scheduler need not know.
 			_, _, _ = unix.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), futexWake, 1)
 		}

@@ -1,10 +1,10 @@
-// Package scratch lends working memory for the length of a call, so that an idle group
+// Package scratch provides working memory for the length of a call, so that an idle group
 // holds none and a busy one allocates none.
 package scratch
 
 import "sync"
 
-// A Buffer holds borrowed memory, or none. The zero Buffer holds none.
+// A Buffer holds memory from a pool, or none. The zero Buffer holds none.
 type Buffer struct{ mem *[]byte }
 
 var spare = sync.Pool{New: func() any { return new([]byte) }}

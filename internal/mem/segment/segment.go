@@ -98,20 +98,20 @@ func mapFile(fd, size int) (*Segment, error) {
 // Bytes returns the memory, which is valid until Close.
 func (s *Segment) Bytes() []byte { return s.mem }
 
-// Lock tells the other holders that this one is present as number seat. The
-// seat is a file lock, so the kernel frees it when the process ends in any way.
-func (s *Segment) Lock(seat int) error {
-	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(seat), Len: 1}
+// Lock tells the other holders that this one is present under an index. It takes
+// a file lock, which the kernel frees when the process ends in any way.
+func (s *Segment) Lock(index int) error {
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(index), Len: 1}
 	return os.NewSyscallError("fcntl", unix.FcntlFlock(uintptr(s.fd), unix.F_OFD_SETLK, &lock))
 }
 
-// Locked reports whether another holder has seat. In doubt it says yes.
-func (s *Segment) Locked(seat int) bool {
-	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(seat), Len: 1}
+// Locked reports whether another holder has locked index. In doubt it says yes.
+func (s *Segment) Locked(index int) bool {
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(index), Len: 1}
 	return unix.FcntlFlock(uintptr(s.fd), unix.F_OFD_GETLK, &lock) != nil || lock.Type != unix.F_UNLCK
 }
 
-// Close frees this holder's seat and unmaps the memory.
+// Close frees this holder's lock and unmaps the memory.
 func (s *Segment) Close() error {
 	return errors.Join(os.NewSyscallError("munmap", unix.Munmap(s.mem)), os.NewSyscallError("close", unix.Close(s.fd)))
 }

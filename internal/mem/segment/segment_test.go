@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func TestHoldersShareMemoryAndSeeSeats(t *testing.T) {
+func TestHoldersShareMemoryAndSeeLocks(t *testing.T) {
 	size := PageAlign(1)
 	first, ticket, err := Create(size)
 	require.NoError(t, err)

@@ -12,38 +12,38 @@ import (
 	"github.com/lockstep/lockstep/internal/engine"
 )
 
-var kinds = []func(args) step{average, broadcast, allToAll, reduceScatter, gather, many, scatter, reduce, gatherUneven, barrier, shift}
+var kinds = []func(args) operation{average, broadcast, allToAll, reduceScatter, gather, many, scatter, reduce, gatherUneven, barrier, shift}
 
-// args are what a step is made from. The seed also picks its root, and whether it is in place.
+// args are what an operation is made from. The seed also picks its root, and whether it is in place.
 type args struct {
-	seed     uint64
-	ranks, n int // n is about the number of elements in the longest buffer
-	home     home
+	seed      uint64
+	ranks, n  int // n is about the number of elements in the longest buffer
+	placement placement
 }
 
-// A home is where the ranks keep their sources.
-type home int
+// A placement is where the ranks keep their sources.
+type placement int
 
 const (
-	ordinary  home = iota
-	shared         // at one offset in the first region
-	staggered      // at an offset of each rank's own
-	mixed          // shared, except on one rank
-	apart          // in two regions
+	ordinary  placement = iota
+	shared              // at one offset in the first region
+	staggered           // at an offset of each rank's own
+	mixed               // shared, except on one rank
+	apart               // in two regions
 )
 
 func (a args) root() int     { return int(a.seed % uint64(a.ranks)) }
 func (a args) inPlace() bool { return a.seed>>4&1 == 1 }
 
-// place returns a copy of values in the rank's home.
-func (a args) place(p *player, values []float32) []float32 {
+// place returns a copy of values in the rank's placement.
+func (a args) place(p *member, values []float32) []float32 {
 	region, offset := 0, int(a.seed%7)
 	switch {
-	case a.home == ordinary, a.home == mixed && p.rank == int(a.seed>>2%uint64(a.ranks)):
+	case a.placement == ordinary, a.placement == mixed && p.rank == int(a.seed>>2%uint64(a.ranks)):
 		return slices.Clone(values)
-	case a.home == staggered:
+	case a.placement == staggered:
 		offset += p.rank
-	case a.home == apart:
+	case a.placement == apart:
 		region = p.rank % 2
 	}
 	mem := p.regions[region].Bytes()
@@ -92,32 +92,32 @@ func expect(err error, want, got, src []float32) error {
 	return err
 }
 
-func barrier(args) step { return step{control.Barrier, (*player).Barrier} }
+func barrier(args) operation { return operation{control.Barrier, (*member).Barrier} }
 
-func average(a args) step {
+func average(a args) operation {
 	in := a.inputs(a.n)
 	want := mean(in)
-	return step{control.AllReduce, func(p *player) error {
+	return operation{control.AllReduce, func(p *member) error {
 		buf := a.place(p, in[p.rank])
 		return expect(p.Reduce(bytesOf(buf), elem.Float32, elem.Avg, engine.Everyone), want, buf, buf)
 	}}
 }
 
-func reduce(a args) step {
+func reduce(a args) operation {
 	in := a.inputs(a.n)
 	want := slices.Clone(in)
 	want[a.root()] = mean(in)
-	return step{control.Reduce, func(p *player) error {
+	return operation{control.Reduce, func(p *member) error {
 		buf := a.place(p, in[p.rank])
 		return expect(p.Reduce(bytesOf(buf), elem.Float32, elem.Avg, a.root()), want[p.rank], buf, buf)
 	}}
 }
 
 // many has each rank cut its buffer in its own way, into pieces with memory of their own.
-func many(a args) step {
+func many(a args) operation {
 	in := a.inputs(a.n)
 	want := mean(in)
-	return step{control.AllReduceMany, func(p *player) error {
+	return operation{control.AllReduceMany, func(p *member) error {
 		rng := rand.New(rand.NewPCG(a.seed, uint64(p.rank)))
 		var parts [][]float32
 		var pieces [][]byte
@@ -130,11 +130,11 @@ func many(a args) step {
 	}}
 }
 
-func reduceScatter(a args) step {
+func reduceScatter(a args) operation {
 	n := a.n / a.ranks
 	in := a.inputs(a.ranks * n)
 	want := mean(in)
-	return step{control.ReduceScatter, func(p *player) error {
+	return operation{control.ReduceScatter, func(p *member) error {
 		dst, src := make([]float32, n), a.place(p, in[p.rank])
 		if a.inPlace() && p.rank != a.root() {
 			dst = src[p.rank*n:][:n]
@@ -143,23 +143,23 @@ func reduceScatter(a args) step {
 	}}
 }
 
-func broadcast(a args) step {
+func broadcast(a args) operation {
 	in := a.inputs(a.n)
-	return step{control.Broadcast, func(p *player) error {
+	return operation{control.Broadcast, func(p *member) error {
 		buf := a.place(p, in[p.rank])
 		return expect(p.Broadcast(bytesOf(buf), a.root()), in[a.root()], buf, buf)
 	}}
 }
 
 // gather is an all-gather, except for one seed in three.
-func gather(a args) step {
+func gather(a args) operation {
 	n, root := a.n/a.ranks, engine.Everyone
 	if a.seed%3 == 2 {
 		root = a.root()
 	}
 	in := a.inputs(n)
 	want := slices.Concat(in...)
-	return step{control.Gather, func(p *player) error {
+	return operation{control.Gather, func(p *member) error {
 		dst, src := make([]float32, len(want)), a.place(p, in[p.rank])
 		if root != engine.Everyone && root != p.rank {
 			return expect(p.Gather(engine.Equal(nil, 4*n), bytesOf(src), 4*n, root), nil, nil, src)
@@ -173,7 +173,7 @@ func gather(a args) step {
 	}}
 }
 
-func gatherUneven(a args) step {
+func gatherUneven(a args) operation {
 	in, bounds := a.inputs(a.n/4*2), []int{0}
 	longest := 0
 	for rank := range in {
@@ -181,16 +181,16 @@ func gatherUneven(a args) step {
 		bounds, longest = append(bounds, bounds[rank]+4*len(in[rank])), max(longest, 4*len(in[rank]))
 	}
 	want := slices.Concat(in...)
-	return step{control.AllGatherV, func(p *player) error {
+	return operation{control.AllGatherV, func(p *member) error {
 		dst, src := make([]float32, len(want)), a.place(p, in[p.rank])
 		return expect(p.Gather(engine.Uneven(bytesOf(dst), bounds), bytesOf(src), longest, engine.Everyone), want, dst, src)
 	}}
 }
 
-func scatter(a args) step {
+func scatter(a args) operation {
 	n := a.n / a.ranks
 	all := numbers(a.seed, 0, a.ranks*n)
-	return step{control.Scatter, func(p *player) error {
+	return operation{control.Scatter, func(p *member) error {
 		dst, src := make([]float32, n), []float32(nil)
 		if p.rank == a.root() {
 			src = a.place(p, all)
@@ -199,10 +199,10 @@ func scatter(a args) step {
 	}}
 }
 
-func allToAll(a args) step {
+func allToAll(a args) operation {
 	n := a.n / a.ranks
 	in := a.inputs(a.ranks * n)
-	return step{control.AllToAll, func(p *player) error {
+	return operation{control.AllToAll, func(p *member) error {
 		var want []float32
 		for _, input := range in {
 			want = append(want, input[p.rank*n:][:n]...)
@@ -214,9 +214,9 @@ func allToAll(a args) step {
 
 // shift sends to the next two ranks, which in a group of two or three coincide with
 // the previous ones.
-func shift(a args) step {
+func shift(a args) operation {
 	seed, ranks, n := a.seed, a.ranks, a.n/2
-	return step{control.Exchange, func(p *player) error {
+	return operation{control.Exchange, func(p *member) error {
 		var transfers []engine.Transfer
 		var want []float32
 		got := make([]float32, 2*n)

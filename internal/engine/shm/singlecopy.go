@@ -1,0 +1,75 @@
+package shm
+
+import (
+	"encoding/binary"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A single-copy transfer reads another process with process_vm_readv. No rank ever writes to
+// another's private memory. Yama, seccomp or a container may forbid the call, and some
+// mappings do not allow it. The first failure on any rank turns it off for the group.
+
+// An identity names a process. A PID alone can pass to another process, so the rank also
+// keeps a random nonce in its memory.
+type identity struct {
+	pid     int
+	nonce   uint64
+	nonceAt uintptr
+}
+
+type singleCopy struct {
+	nonce    uint64
+	seen     [8]byte // a peer's nonce
+	active   bool    // the current call uses it, and began at since
+	since    time.Time
+	verified bool // each peer's nonce has been read once
+	refused  bool // all members agree on this
+}
+
+const (
+	// mostPulled bounds one system call, which Go's scheduler cannot interrupt.
+	maxRead = 2 << 20
+	// pidLife is far less than it takes for a process to end and its PID to be reused.
+	pidReuse = 100 * time.Millisecond
+)
+
+// readProcess fills dst from an address in a process, and reports whether it could.
+func readProcess(dst []byte, pid int, address uintptr) bool {
+	for len(dst) > 0 {
+		size := min(len(dst), maxRead)
+		local, remote := unix.Iovec{Base: &dst[0], Len: uint64(size)}, unix.RemoteIovec{Base: address, Len: size}
+		// The raw form spares the hand-over of this thread's P. Like a copy, the call waits
+		// for nothing but memory.
+		n, _, errno := unix.RawSyscall6(unix.SYS_PROCESS_VM_READV, uintptr(pid),
+			uintptr(unsafe.Pointer(&local)), 1, uintptr(unsafe.Pointer(&remote)), 1, 0)
+		if errno != 0 || int(n) != size {
+			return false
+		}
+		dst, address = dst[size:], address+uintptr(size)
+	}
+	return true
+}
+
+// verifyPeers reports whether the PIDs of the current call have been the peers' own
+// all along.
+func (m *Transport) verifyPeers() bool {
+	p := &m.singleCopy
+	if p.verified && time.Since(p.since) < pidReuse {
+		return true
+	}
+	for i := range m.zeroCopy.descriptors {
+		id := &m.zeroCopy.descriptors[i].identity
+		if i == m.rank {
+			continue
+		}
+		ok := readProcess(p.seen[:], id.pid, id.nonceAt)
+		if !ok || binary.NativeEndian.Uint64(p.seen[:]) != id.nonce {
+			return false
+		}
+	}
+	p.verified = true
+	return true
+}
