@@ -60,9 +60,8 @@ func (g *Group) LocalRank() int {
 }
 
 // Backend returns "shm" for a group that needs nothing but shared memory, and
-// otherwise the library that it uses or was asked to: "mpi", "nccl", "ucc" or "gloo".
-// Ranks of one machine that have none of these and cannot share memory use "tcp". It
-// is "" on a non-member.
+// otherwise the library that it uses or was asked to: "mpi", "nccl", "ucc", "gloo"
+// or "tcp". It is "" on a non-member.
 func (g *Group) Backend() string { return g.inner().Backend }
 
 // Close releases a group that came from NewGroup or Split. It waits for no other

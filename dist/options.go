@@ -19,10 +19,11 @@ type Option func(*settings.Settings) error
 // is LOCKSTEP_BACKEND.
 //
 //   - "auto", the default, takes NCCL if every rank has a GPU. For host memory it
-//     takes shared memory alone on one node, and otherwise the first of MPI, UCC and
-//     Gloo that all ranks have.
+//     takes shared memory alone on one node, and otherwise the first of MPI, UCC, Gloo
+//     and TCP that all ranks have.
 //   - "shm" makes a group that needs more than shared memory an error.
 //   - "mpi", "ucc", "gloo" and "nccl" make it an error if a rank lacks that library.
+//   - "tcp" is plain sockets, and needs no library.
 //
 // Ranks on one node use shared memory under every backend, unless LOCKSTEP_SHM=0.
 func WithBackend(name string) Option {

@@ -7,7 +7,7 @@ import (
 )
 
 // These calls leave the library next to nothing to do, so they time the binding.
-// scripts/compare-mpi measures real traffic beside C.
+// scripts/compare -a mpi measures real traffic beside C.
 
 func BenchmarkSendAndRecvAlone(b *testing.B) {
 	self, buf := mpi.Self(), make([]float32, 2)

@@ -56,6 +56,7 @@ type Place struct {
 // A Comm connects the members of one group. All members start the same
 // collectives in the same order, each after the previous one is done.
 type Comm interface {
+	Messenger
 	// AllGather puts each member's src in dst, in rank order.
 	AllGather(dst, src []byte) (Operation, error)
 	// Broadcast copies root's buf to all.

@@ -53,7 +53,6 @@ func (m *Monitor) Await(ready func() bool, sleeper Sleeper, peers []int) error {
 		m.table.Heartbeat()
 	}
 	var suspect suspectedLoss
-	var pacer pollPacer
 	_, polled := sleeper.(Poll)
 	for !ready() {
 		waited := time.Since(start)
@@ -75,7 +74,7 @@ func (m *Monitor) Await(ready func() bool, sleeper Sleeper, peers []int) error {
 		}
 		if waited >= pollFor {
 			if polled {
-				pause = min(pause, pacer.next(waited-pollFor))
+				pause = min(pause, sleepAfter(waited))
 			}
 			sleeper.Sleep(pause)
 			continue

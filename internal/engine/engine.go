@@ -1,6 +1,9 @@
 package engine
 
-import "github.com/lockstep/lockstep/internal/elem"
+import (
+	"github.com/lockstep/lockstep/internal/elem"
+	"github.com/lockstep/lockstep/internal/mem/scratch"
+)
 
 // An Engine runs the collectives of one rank in one group, one at a time. It
 // keeps its working values in fields, because whatever passes through the Transport
@@ -11,38 +14,45 @@ type Engine struct {
 	limits     Limits
 
 	// Each of these is the transport, or nil if it lacks that interface.
+	rounds    Rounds
+	network   Network
 	small     SmallCollectives
 	zeroCopy  ZeroCopier
 	pipelines Pipelines
-	twoLevel  Reducer
+	twoLevel  TwoLevel
 
-	route          Route
-	rows           elem.Rows
-	sent, received []int
-	exchange       exchange
-	pieces         Pieces // for ReduceMany
-	packed         []byte // for allReducePacked
-	single         Pieces // for onePiece
+	route    Route
+	rows     elem.Rows
+	bounds   []int
+	work     scratch.Buffer // between nodes
+	exchange exchange
+	pieces   Pieces         // for ReduceMany
+	packed   scratch.Buffer // for allReducePacked
+	single   Pieces         // for onePiece
 }
 
 // New returns the engine of a rank. A group of one needs no transport.
 func New(rank, size int, t Transport) *Engine {
 	e := &Engine{rank: rank, size: size, transport: t, rows: elem.Rows{Count: size, OwnIndex: rank}}
-	if t != nil {
-		e.limits = t.Limits()
+	e.rounds, _ = t.(Rounds)
+	if e.rounds != nil {
+		e.limits = e.rounds.Limits()
 	}
 	e.small, _ = t.(SmallCollectives)
 	e.zeroCopy, _ = t.(ZeroCopier)
 	e.pipelines, _ = t.(Pipelines)
-	e.twoLevel, _ = t.(Reducer)
+	e.twoLevel, _ = t.(TwoLevel)
+	e.network, _ = t.(Network)
 	return e
 }
 
-// Rest must follow the last operation of a call.
-func (e *Engine) Rest() {
+// EndCall must follow the last operation of a call.
+func (e *Engine) EndCall() {
 	if e.transport != nil {
 		e.rows.Data, e.rows.Own, e.single.one = nil, nil, nil // do not keep buffers alive
-		e.transport.Rest()
+		e.transport.EndCall()
+		e.work.Release()
+		e.packed.Release()
 	}
 }
 
@@ -60,10 +70,10 @@ func (e *Engine) is(who int) bool { return Includes(who, e.rank) }
 // outbox starts a round in which every rank sends full blocks.
 func (e *Engine) outbox(to int, personal bool, block int) []byte {
 	e.route = Route{From: Everyone, To: to, Personal: personal, Block: block}
-	return e.transport.Outbox(&e.route)
+	return e.rounds.Outbox(&e.route)
 }
 
-// clip returns up to n bytes of b from offset on, and none beyond its end.
-func clip(b []byte, offset, n int) []byte {
+// Clip returns up to n bytes of b from offset on, and none beyond its end.
+func Clip(b []byte, offset, n int) []byte {
 	return b[min(offset, len(b)):min(offset+n, len(b))]
 }

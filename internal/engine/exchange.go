@@ -52,8 +52,8 @@ func (e *Engine) Exchange(transfers []Transfer) error {
 	return x.err
 }
 
-// Lane returns the number of the transfer's queue, which is below twice the size of the group.
-func (t *Transfer) Lane() int {
+// Queue returns the number of the transfer's queue, which is below twice the size of the group.
+func (t *Transfer) Queue() int {
 	if t.Send {
 		return 2*t.Peer + 1
 	}
@@ -64,14 +64,14 @@ func (x *exchange) start(transfers []Transfer) {
 	x.transfers, x.sends, x.err = transfers, 0, nil
 	for i := range transfers {
 		t := &transfers[i]
-		tail := &x.tails[t.Lane()]
+		tail := &x.tails[t.Queue()]
 		t.after, *tail = *tail, i+1
 		if t.Send {
 			x.sends++
 		}
 	}
 	for i := range transfers {
-		x.tails[transfers[i].Lane()] = 0
+		x.tails[transfers[i].Queue()] = 0
 	}
 }
 

@@ -8,7 +8,7 @@ package engine
 // emptyRound carries only the headers.
 func (e *Engine) emptyRound() error {
 	e.outbox(Everyone, false, 0)
-	_, err := e.transport.Deliver(&e.route)
+	_, err := e.rounds.Deliver(&e.route)
 	return err
 }
 
@@ -27,29 +27,26 @@ func (e *Engine) broadcastChunk(size int) int {
 // moveStaged cuts blocks of up to shape.Block bytes into chunks of up to limit.
 func (e *Engine) moveStaged(shape *Route, dst, src *Blocks, limit int) error {
 	sends, receives := e.is(shape.From), e.is(shape.To)
-	way := e.limits.ResultWay(dst.Len())
+	way := e.limits.ResultMode(dst.Len())
 	for offset := 0; offset == 0 || offset < shape.Block; offset += limit {
 		r := &e.route
 		*r = *shape
 		r.Block = min(limit, shape.Block-offset)
-		if !dst.equal() || !src.equal() {
-			e.recordSizes(dst, src, offset)
-		}
-		out := e.transport.Outbox(r)
+		out := e.rounds.Outbox(r)
 		if sends && r.To != e.rank {
 			e.pack(out, src, offset)
 		}
 		if sends && receives {
 			// Packing has just brought it into the cache. It is free where both are the same memory.
-			way.Copy(clip(dst.Of(e.rank), offset, r.Block), clip(src.Of(e.rank), offset, r.Block))
+			way.Copy(Clip(dst.Of(e.rank), offset, r.Block), Clip(src.Of(e.rank), offset, r.Block))
 		}
-		in, err := e.transport.Deliver(r)
+		in, err := e.rounds.Deliver(r)
 		if err != nil {
 			return err
 		}
 		for i := 0; receives && i < e.size; i++ {
 			if i != e.rank && Includes(r.From, i) {
-				part := clip(dst.Of(i), offset, r.Block)
+				part := Clip(dst.Of(i), offset, r.Block)
 				way.Copy(part, in.Row(i, len(part)))
 			}
 		}
@@ -61,30 +58,12 @@ func (e *Engine) moveStaged(shape *Route, dst, src *Blocks, limit int) error {
 func (e *Engine) pack(out []byte, src *Blocks, offset int) {
 	block := e.route.Block
 	if !e.route.Personal {
-		copy(out, clip(src.Of(e.rank), offset, block))
+		copy(out, Clip(src.Of(e.rank), offset, block))
 		return
 	}
 	for j := range e.size {
 		if j != e.rank {
-			copy(out[j*block:], clip(src.Of(j), offset, block))
-		}
-	}
-}
-
-// recordSizes notes in the route how much of each block the chunk at offset uses.
-func (e *Engine) recordSizes(dst, src *Blocks, offset int) {
-	if e.sent == nil {
-		e.sent, e.received = make([]int, e.size), make([]int, e.size)
-	}
-	r := &e.route
-	r.Sent, r.Received = e.sent, e.received
-	for i := range e.size {
-		r.Sent[i], r.Received[i] = 0, 0
-		if e.is(r.From) {
-			r.Sent[i] = len(clip(src.Of(i), offset, r.Block))
-		}
-		if e.is(r.To) {
-			r.Received[i] = len(clip(dst.Of(i), offset, r.Block))
+			copy(out[j*block:], Clip(src.Of(j), offset, block))
 		}
 	}
 }

@@ -15,8 +15,8 @@ type Pieces struct {
 	one  []byte // all of it, if list is nil
 }
 
-// set makes p the pieces in list. It allocates only for the longest list so far.
-func (p *Pieces) set(list [][]byte) {
+// Set makes p the pieces in list. It allocates only for the longest list so far.
+func (p *Pieces) Set(list [][]byte) {
 	ends, size := p.ends[:0], 0
 	for _, piece := range list {
 		size += len(piece)
@@ -47,7 +47,7 @@ func (p *Pieces) Span(lo, hi int) Span {
 	}
 	i, _ := slices.BinarySearch(p.ends, lo+1)
 	firstStart := p.ends[i] - len(p.list[i])
-	return Span{head: clip(p.list[i], lo-firstStart, hi-lo), rest: p.list[i+1:], size: hi - lo}
+	return Span{head: Clip(p.list[i], lo-firstStart, hi-lo), rest: p.list[i+1:], size: hi - lo}
 }
 
 // A Span is a part of some Pieces, which is used up from its start.
@@ -56,6 +56,9 @@ type Span struct {
 	rest [][]byte
 	size int
 }
+
+// Len returns how many bytes are left.
+func (s *Span) Len() int { return s.size }
 
 // Run returns how many of the next bytes lie together. It is zero only at the end.
 func (s *Span) Run() int { return len(s.head) }
@@ -87,7 +90,7 @@ func (s *Span) Pack(dst []byte) {
 }
 
 // Unpack fills what is left of s from src.
-func (s *Span) Unpack(src []byte, way memcopy.Way) {
+func (s *Span) Unpack(src []byte, way memcopy.Mode) {
 	for n := s.Run(); n > 0; n = s.Run() {
 		if way == memcopy.Streaming { // which a prefetch would defeat
 			memcopy.Stream(s.Next(n), src[:n])
@@ -102,27 +105,22 @@ func (s *Span) Unpack(src []byte, way memcopy.Way) {
 	}
 }
 
-// maxPacked bounds the memory in which allReducePacked packs.
+// maxPacked keeps what allReducePacked packs on a node in the cache.
 const maxPacked = 1 << 20
 
 // ReduceMany is a Reduce to Everyone of the pieces laid end to end. Each holds whole
 // elements, and none overlaps another. Ranks may cut the same total differently.
 func (e *Engine) ReduceMany(pieces [][]byte, t elem.Type, op elem.Op) error {
-	e.pieces.set(pieces)
-	defer e.pieces.set(nil) // do not keep buffers alive
+	e.pieces.Set(pieces)
+	defer e.pieces.Set(nil) // do not keep buffers alive
 	return e.allReducePieces(&e.pieces, elem.Reduction{Type: t, Op: op, Ranks: e.size})
 }
 
 // allReducePacked copies each chunk of p together, all-reduces it, and copies it back.
-func (e *Engine) allReducePacked(p *Pieces, r elem.Reduction) error {
-	chunk := min(e.size*e.limits.Personal, maxPacked)
-	need := min(chunk, p.Len())
-	if len(e.packed) < need {
-		e.packed = make([]byte, min(2*need, chunk))
-	}
+func (e *Engine) allReducePacked(p *Pieces, r elem.Reduction, chunk int) error {
 	for lo := 0; lo == 0 || lo < p.Len(); lo += chunk {
 		hi := min(lo+chunk, p.Len())
-		packed, in, out := e.packed[:hi-lo], p.Span(lo, hi), p.Span(lo, hi)
+		packed, in, out := e.packed.Reserve(hi-lo), p.Span(lo, hi), p.Span(lo, hi)
 		in.Pack(packed)
 		if err := e.ReduceAs(packed, r, Everyone); err != nil {
 			return err

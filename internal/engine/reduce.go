@@ -19,29 +19,9 @@ func (e *Engine) ReduceAs(buf []byte, r elem.Reduction, root int) error {
 	return e.reduce(buf, r, root, false)
 }
 
-// ReduceFolded is ReduceAs where this rank's operand is the fold of rows. A receiver gets
-// the result in dst, and in dst2 unless that is nil. Elsewhere both become undefined. They
-// may each be one of the rows. Where one round is enough, no copy is made.
-func (e *Engine) ReduceFolded(dst, dst2 []byte, first elem.Reduction, rows *elem.Rows, r elem.Reduction, root int) error {
-	if len(dst) > e.limits.Direct && (e.size > 2 || len(dst) > e.limits.Common) {
-		first.Fold(dst, nil, rows)
-		err := e.ReduceAs(dst, r, root)
-		copy(dst2, dst)
-		return err
-	}
-	// The transport must leave the outbox readable after its round, as a backend's does.
-	out := e.outbox(root, false, len(dst))
-	first.Fold(out, nil, rows)
-	in, err := e.operands(out)
-	if err == nil && e.is(root) {
-		r.Fold(dst, dst2, in)
-	}
-	return err
-}
-
 func (e *Engine) reduceDirect(buf []byte, r elem.Reduction, root int) error {
 	for offset := 0; offset == 0 || offset < len(buf); offset += e.limits.Common {
-		chunk := clip(buf, offset, e.limits.Common)
+		chunk := Clip(buf, offset, e.limits.Common)
 		out := e.outbox(root, false, len(chunk))
 		if root != e.rank {
 			copy(out, chunk)
@@ -60,7 +40,7 @@ func (e *Engine) reduceDirect(buf []byte, r elem.Reduction, root int) error {
 func (e *Engine) reduceScatterGather(buf []byte, r elem.Reduction, root int) error {
 	chunk := e.size * e.limits.Personal
 	for offset := 0; offset < len(buf); offset += chunk {
-		if err := e.reduceChunk(clip(buf, offset, chunk), r, root); err != nil {
+		if err := e.reduceChunk(Clip(buf, offset, chunk), r, root); err != nil {
 			return err
 		}
 	}
@@ -69,7 +49,7 @@ func (e *Engine) reduceScatterGather(buf []byte, r elem.Reduction, root int) err
 
 func (e *Engine) reduceChunk(chunk []byte, r elem.Reduction, root int) error {
 	share := Share(len(chunk), e.size)
-	mine := clip(chunk, e.rank*share, share)
+	mine := Clip(chunk, e.rank*share, share)
 
 	out := e.outbox(Everyone, true, share)
 	before, after := min(e.rank*share, len(chunk)), min((e.rank+1)*share, len(chunk))
@@ -89,10 +69,10 @@ func (e *Engine) reduceChunk(chunk []byte, r elem.Reduction, root int) error {
 	default:
 		r.Fold(out[:len(mine)], nil, in)
 	}
-	results, err := e.transport.Deliver(&e.route)
+	results, err := e.rounds.Deliver(&e.route)
 	for i := 0; err == nil && e.is(root) && i < e.size; i++ {
 		if i != e.rank {
-			part := clip(chunk, i*share, share)
+			part := Clip(chunk, i*share, share)
 			copy(part, results.Row(i, len(part)))
 		}
 	}
@@ -111,17 +91,12 @@ func (e *Engine) ReduceScatter(dst, src []byte, t elem.Type, op elem.Op) error {
 	return e.reduceScatter(dst, src, elem.Reduction{Type: t, Op: op, Ranks: e.size}, false)
 }
 
-// ReduceScatterAs is ReduceScatter for operands that may each stand for several ranks.
-func (e *Engine) ReduceScatterAs(dst, src []byte, r elem.Reduction) error {
-	return e.reduceScatter(dst, src, r, false)
-}
-
 func (e *Engine) reduceScatterDirect(dst, src []byte, r elem.Reduction) error {
 	blocks, limit := Equal(src, len(dst)), e.limits.Personal
 	for offset := 0; offset == 0 || offset < len(dst); offset += limit {
-		part := clip(dst, offset, limit)
+		part := Clip(dst, offset, limit)
 		e.pack(e.outbox(Everyone, true, len(part)), &blocks, offset)
-		in, err := e.operands(clip(blocks.Of(e.rank), offset, limit))
+		in, err := e.operands(Clip(blocks.Of(e.rank), offset, limit))
 		if err != nil {
 			return err
 		}
@@ -132,7 +107,7 @@ func (e *Engine) reduceScatterDirect(dst, src []byte, r elem.Reduction) error {
 
 // operands delivers the round, and returns its blocks with own as this rank's.
 func (e *Engine) operands(own []byte) (*elem.Rows, error) {
-	in, err := e.transport.Deliver(&e.route)
+	in, err := e.rounds.Deliver(&e.route)
 	if err != nil {
 		return nil, err
 	}

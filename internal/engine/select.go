@@ -4,12 +4,12 @@ import "github.com/lockstep/lockstep/internal/elem"
 
 // Every collective picks its algorithm here. The first case that applies wins. A choice
 // rests only on what all ranks know alike: the call's header, the size of the group, and
-// the transport's Limits and optional interfaces.
+// the transport's kind, Limits and optional interfaces.
 //
-// A zero-copy or two-level algorithm may decline, which it does on all ranks together.
+// A zero-copy algorithm may decline, which it does on all ranks together.
 // The call then takes the next algorithm that applies.
 
-// reduce is an all-reduce if root is Everyone. declined rules out the algorithms that may decline.
+// reduce is an all-reduce if root is Everyone. declined rules out zero-copy.
 func (e *Engine) reduce(buf []byte, r elem.Reduction, root int, declined bool) (err error) {
 	size, allReduce, handled := len(buf), root == Everyone, false
 	switch {
@@ -19,8 +19,14 @@ func (e *Engine) reduce(buf []byte, r elem.Reduction, root int, declined bool) (
 		return e.small.SmallReduce(buf, buf, 0, r)
 	case !declined && e.zeroCopy != nil && reaches(size, e.limits.SharedFrom):
 		handled, err = e.zeroCopy.ZeroCopyReduce(buf, r, root)
-	case !declined && e.twoLevel != nil:
-		handled, err = e.twoLevel.Reduce(buf, r, root)
+	case e.twoLevel != nil && foldsByNode(r):
+		return e.twoLevel.Reduce(e.onePiece(buf), r, root)
+	case e.twoLevel != nil:
+		return e.onFlat(func(flat *Engine) error { return flat.ReduceAs(buf, r, root) })
+	case e.network != nil && e.size*size <= gatheredLimit(e.size):
+		return e.reduceGathered(buf, r, root)
+	case e.network != nil:
+		return e.reduceInShares(buf, r, root)
 	case allReduce && e.usesPair(size):
 		return e.pipelines.PairAllReduce(e.onePiece(buf), r)
 	case allReduce && e.usesChain(size, e.limits.ChainFrom, r.Type):
@@ -45,8 +51,12 @@ func (e *Engine) allReducePieces(buf *Pieces, r elem.Reduction) error {
 		return e.pipelines.PairAllReduce(buf, r)
 	case e.usesChain(buf.Len(), e.limits.ChainFrom, r.Type):
 		return e.pipelines.ChainReduce(nil, buf, r)
+	case e.twoLevel != nil && foldsByNode(r):
+		return e.twoLevel.Reduce(buf, r, Everyone)
+	case e.rounds == nil:
+		return e.allReducePacked(buf, r, NetworkChunk(e.size))
 	default:
-		return e.allReducePacked(buf, r)
+		return e.allReducePacked(buf, r, min(e.size*e.limits.Personal, maxPacked))
 	}
 }
 
@@ -60,8 +70,12 @@ func (e *Engine) reduceScatter(dst, src []byte, r elem.Reduction, declined bool)
 		return e.small.SmallReduce(dst, src, len(dst), r)
 	case !declined && access.allowed():
 		handled, err = e.zeroCopy.ZeroCopyReduceScatter(dst, src, r, access)
-	case !declined && e.twoLevel != nil:
-		handled, err = e.twoLevel.ReduceScatter(dst, src, r)
+	case e.twoLevel != nil && foldsByNode(r):
+		return e.twoLevel.ReduceScatter(dst, src, r)
+	case e.twoLevel != nil:
+		return e.onFlat(func(flat *Engine) error { return flat.reduceScatter(dst, src, r, false) })
+	case e.network != nil:
+		return e.ReduceScatterV(dst, Equal(src, len(dst)), len(dst), r)
 	case e.usesChain(len(src), e.limits.ScatterChainFrom, r.Type):
 		return e.pipelines.ChainReduce(dst, e.onePiece(src), r)
 	default:
@@ -73,6 +87,14 @@ func (e *Engine) reduceScatter(dst, src []byte, r elem.Reduction, declined bool)
 	return e.reduceScatter(dst, src, r, true)
 }
 
+// ReduceScatterV is ReduceScatter on a Network, with blocks of up to longest bytes.
+func (e *Engine) ReduceScatterV(dst []byte, src Blocks, longest int, r elem.Reduction) error {
+	if suitsHypercube(e.size, longest) {
+		return e.reduceScatterInHypercube(dst, src, longest, r)
+	}
+	return e.network.DirectReduceScatter(dst, src, longest, r)
+}
+
 // Barrier returns once all members have called it.
 func (e *Engine) Barrier() error {
 	switch {
@@ -80,6 +102,10 @@ func (e *Engine) Barrier() error {
 		return nil
 	case e.small != nil:
 		return e.small.Barrier()
+	case e.network != nil:
+		return e.network.Barrier()
+	case e.twoLevel != nil:
+		return e.twoLevel.Barrier()
 	default:
 		return e.emptyRound()
 	}
@@ -87,18 +113,48 @@ func (e *Engine) Barrier() error {
 
 // Broadcast copies root's buf to all.
 func (e *Engine) Broadcast(buf []byte, root int) error {
-	if e.isSmall(len(buf)) {
+	switch {
+	case e.isSmall(len(buf)):
 		return e.small.SmallBroadcast(buf, root)
+	case e.twoLevel != nil:
+		return e.twoLevel.Broadcast(buf, root)
+	case e.network != nil:
+		return e.broadcastOnNetwork(buf, root)
 	}
 	blocks := whole(buf)
 	return e.move(Route{From: root, To: Everyone}, &blocks, &blocks, len(buf), e.broadcastChunk(len(buf)))
 }
 
+// broadcastOnNetwork takes the cheapest of three algorithms. Each cost is that of the longest
+// path, in bytes, beyond the steps that open every call.
+func (e *Engine) broadcastOnNetwork(buf []byte, root int) error {
+	size, links := len(buf), e.size-1
+	segment := chainSegment(size, links)
+	tree := steps(e.size) * size
+	chain := (size/segment + links) * (segment + MessageCost)
+	shares := 2*size + (links+steps(e.size))*MessageCost
+	switch {
+	case size <= HypercubeLimit(e.size) && tree <= min(chain, shares):
+		return e.broadcastInHypercube(buf, root)
+	case chain <= shares || links == 1:
+		return e.network.ChainBroadcast(buf, root, segment)
+	default:
+		return e.broadcastInShares(buf, root)
+	}
+}
+
 // Gather puts each rank's src in its block of dst, on root or on Everyone. No
 // rank's src is longer than longest.
 func (e *Engine) Gather(dst Blocks, src []byte, longest, root int) error {
-	if root == Everyone && dst.equal() && e.isSmall(longest) {
+	switch {
+	case root == Everyone && dst.equal() && e.isSmall(longest):
 		return e.small.SmallMove(dst.data, src, 0)
+	case e.twoLevel != nil:
+		return e.twoLevel.Gather(dst, src, longest, root)
+	case e.network != nil && dst.Offset(e.size) <= HypercubeLimit(e.size):
+		return e.network.HypercubeGather(dst, src, root)
+	case e.network != nil && root == Everyone && dst.Len() <= NetworkChunk(e.size) && longest < doublingLimit:
+		return e.network.DoublingAllGather(dst, src)
 	}
 	own := whole(src)
 	return e.move(Route{From: Everyone, To: root}, &dst, &own, longest, e.limits.Common)
@@ -106,15 +162,33 @@ func (e *Engine) Gather(dst Blocks, src []byte, longest, root int) error {
 
 // Scatter gives each rank its block of root's src.
 func (e *Engine) Scatter(dst, src []byte, root int) error {
-	own, all := whole(dst), Equal(src, len(dst))
-	return e.move(Route{From: root, To: Everyone, Personal: true}, &own, &all, len(dst), e.limits.Personal)
+	if e.twoLevel != nil {
+		return e.twoLevel.Scatter(dst, src, root)
+	}
+	return e.ScatterV(dst, Equal(src, len(dst)), len(dst), root)
+}
+
+// ScatterV is Scatter with blocks of up to longest bytes. A TwoLevel does not have it.
+func (e *Engine) ScatterV(dst []byte, src Blocks, longest, root int) error {
+	own := whole(dst)
+	if e.network != nil && e.size*longest <= HypercubeLimit(e.size) {
+		return e.moveInHypercube(own, src, longest, root)
+	}
+	return e.move(Route{From: root, To: Everyone, Personal: true}, &own, &src, longest, e.limits.Personal)
 }
 
 // AllToAll puts block j of rank i's src in block i of rank j's dst. No block on
 // any rank is longer than longest.
 func (e *Engine) AllToAll(dst, src Blocks, longest int) error {
-	if dst.equal() && src.equal() && e.isSmall(src.Len()) {
+	switch {
+	case dst.equal() && src.equal() && e.isSmall(src.Len()):
 		return e.small.SmallMove(dst.data, src.data, longest)
+	case e.twoLevel != nil && e.combines(longest):
+		return e.twoLevel.CombinedAllToAll(dst, src, longest)
+	case e.twoLevel != nil:
+		return e.twoLevel.DirectAllToAll(dst, src, longest)
+	case e.network != nil && suitsHypercube(e.size, longest):
+		return e.moveInHypercube(dst, src, longest, Everyone)
 	}
 	return e.move(Route{From: Everyone, To: Everyone, Personal: true}, &dst, &src, longest, e.limits.Personal)
 }
@@ -130,6 +204,8 @@ func (e *Engine) move(shape Route, dst, src *Blocks, longest, chunk int) error {
 	case e.size == 1:
 		copy(dst.Of(0), src.Of(0))
 		return nil
+	case e.network != nil:
+		return e.network.Direct(shape, *dst, *src)
 	case access.allowed() && offsetsKnown:
 		if handled, err := e.zeroCopy.ZeroCopyMove(shape, *dst, src.data, access); handled {
 			return err
@@ -158,6 +234,18 @@ func (e *Engine) usesPair(size int) bool {
 // usesChain leaves out 16-bit floats, which a chain would round once for each rank.
 func (e *Engine) usesChain(size, from int, t elem.Type) bool {
 	return e.pipelines != nil && e.size > 2 && reaches(size, from) && !t.Widens()
+}
+
+// foldsByNode is false for a float16 average, whose sum over a node may overflow where the
+// average does not.
+func foldsByNode(r elem.Reduction) bool { return r.Op != elem.Avg || r.Type != elem.Half }
+
+func (e *Engine) onFlat(call func(flat *Engine) error) error {
+	flat, err := e.twoLevel.Flat()
+	if err != nil {
+		return err
+	}
+	return call(flat)
 }
 
 // reaches compares a size with a threshold, where zero means never.

@@ -15,17 +15,14 @@ func Includes(who, rank int) bool { return who == Everyone || who == rank }
 // cache line boundaries.
 const BlockAlign = 64
 
-// A Route is the shape of one round. All members give the same, apart from Sent
-// and Received. A rank's own block does not travel.
+// A Route is the shape of one round. All members give the same. A rank's own block does
+// not travel.
 type Route struct {
 	From, To int // a rank, or Everyone; not both a rank
 	// Personal means that the outbox has a block for each rank, at rank×Block.
 	// Otherwise it has one block, for every receiver.
 	Personal bool
 	Block    int
-	// Sent and Received, unless nil, say for each peer how much of its block is in
-	// use. A transport may leave out the rest.
-	Sent, Received []int
 }
 
 // OutboxSize returns the size of a sender's outbox in a group of the given size.
@@ -63,8 +60,8 @@ type Limits struct {
 	ScatterChainFrom    int // the smallest source of a reduce-scatter for the chain
 }
 
-// ResultWay returns how to write a result of the given size.
-func (l *Limits) ResultWay(size int) memcopy.Way {
+// ResultMode returns how to write a result of the given size.
+func (l *Limits) ResultMode(size int) memcopy.Mode {
 	if reaches(size, l.StreamFrom) {
 		return memcopy.Streaming
 	}
@@ -74,30 +71,34 @@ func (l *Limits) ResultWay(size int) memcopy.Way {
 // A Transport moves the bytes of one group. It waits through the group's
 // control.Monitor, and its errors come from there.
 type Transport interface {
-	Limits() Limits
-
-	// Outbox starts a round and returns the outbox. The blocks of the previous round
-	// stay readable until Deliver, but in a group of two the outbox may be the very
-	// block that has just arrived.
-	Outbox(r *Route) []byte
-	// Deliver completes the round. Row i of the result is the block from rank i. In
-	// a call's first round it also compares the members' headers, before any data
-	// is used.
-	Deliver(r *Route) (*elem.Rows, error)
-
 	// Advance moves t on as far as it can without waiting, and reports whether it
 	// moved. alone says that this rank has no other message to send.
 	Advance(t *Transfer, alone bool) (bool, error)
 	// Await waits until moved, which calls Advance, returns true.
 	Await(moved func() bool, peers []int) error
 
-	// Rest ends a call, and lets go of what only a call needs.
-	Rest()
+	// EndCall ends a call, and lets go of what only a call needs.
+	EndCall()
 	// Close releases the transport. It waits for no other rank.
 	Close() error
 }
 
-// The interfaces below are algorithms that a Transport may offer. select.go says when
+// A Transport has one of three kinds: it is a Rounds, a Network or a TwoLevel.
+
+// Rounds is a Transport on which all members can read what each has written.
+type Rounds interface {
+	Transport
+	Limits() Limits
+	// Outbox starts a round and returns the outbox. The blocks of the previous round
+	// stay readable until Deliver, but in a group of two the outbox may be the very
+	// block that has just arrived.
+	Outbox(r *Route) []byte
+	// Deliver completes the round. Row i of the result is the block from rank i. It
+	// compares the members' headers, before any data is used.
+	Deliver(r *Route) (*elem.Rows, error)
+}
+
+// The interfaces below are algorithms that a Rounds may offer. select.go says when
 // each runs. A method that returns handled may decline, and then does so on all ranks.
 
 // SmallCollectives take one round, and less bookkeeping than Outbox and Deliver. Each rank
@@ -135,12 +136,4 @@ type Pipelines interface {
 	PairAllReduce(buf *Pieces, r elem.Reduction) error
 	// ChainReduce all-reduces buf or, unless shard is nil, reduce-scatters it into shard.
 	ChainReduce(shard []byte, buf *Pieces, r elem.Reduction) error
-}
-
-// A Reducer reduces on two levels: within each node, and then between the nodes.
-type Reducer interface {
-	// Reduce folds all ranks' buf into that of root, or of Everyone.
-	Reduce(buf []byte, r elem.Reduction, root int) (handled bool, err error)
-	// ReduceScatter folds block i of all ranks' src into rank i's dst.
-	ReduceScatter(dst, src []byte, r elem.Reduction) (handled bool, err error)
 }

@@ -10,10 +10,12 @@ import (
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/backend/gloo"
 	"github.com/lockstep/lockstep/internal/backend/mpi"
+	"github.com/lockstep/lockstep/internal/backend/tcp"
 	"github.com/lockstep/lockstep/internal/backend/ucc"
 	"github.com/lockstep/lockstep/internal/gpu"
 	"github.com/lockstep/lockstep/internal/mem/segment"
 	"github.com/lockstep/lockstep/internal/settings"
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 // A hostBackend is a library that carries host memory where shared memory does not.
@@ -22,7 +24,7 @@ type hostBackend struct {
 	// probe loads the library, without starting it, and describes it.
 	probe func() (detail string, err error)
 	// open starts it. It is nil for one that exists only as the job's bootstrap backend.
-	open func(backend.Bootstrap) (backend.Backend, error)
+	open func(j *Job) (backend.Backend, error)
 	// checkDriver, unless nil, returns why the library cannot run beside this machine's GPUs.
 	checkDriver func() error
 }
@@ -31,8 +33,22 @@ type hostBackend struct {
 // backend.Backend, and list it here and among the names in package settings.
 var hostBackends = [...]hostBackend{
 	{name: settings.MPI, probe: mpi.Probe},
-	{name: settings.UCC, probe: ucc.Probe, open: ucc.Open, checkDriver: sync.OnceValue(ucc.CheckInstalledDriver)},
-	{name: settings.Gloo, probe: gloo.Probe, open: gloo.Open},
+	{name: settings.UCC, probe: ucc.Probe, open: overBootstrap(ucc.Open), checkDriver: sync.OnceValue(ucc.CheckInstalledDriver)},
+	{name: settings.Gloo, probe: gloo.Probe, open: overBootstrap(gloo.Open)},
+	{name: settings.TCP, probe: func() (string, error) { return "built in", nil }, open: (*Job).openTCP},
+}
+
+// overBootstrap opens a library whose ranks exchange addresses over the bootstrap backend.
+func overBootstrap(open func(backend.Bootstrap) (backend.Backend, error)) func(*Job) (backend.Backend, error) {
+	return func(j *Job) (backend.Backend, error) { return open(j.bootstrap) }
+}
+
+// openTCP is for a job that has met through MPI. It shares the connections of control.
+func (j *Job) openTCP() (backend.Backend, error) {
+	if j.agent == nil {
+		return nil, fmt.Errorf("its ranks cannot all reach each other over TCP; allow that, or name an interface in %s", env.SocketIfname)
+	}
+	return tcp.Over(j.mesh, j.bootstrap.Place()), nil
 }
 
 func findHostBackend(name string) (b hostBackend) {
@@ -98,7 +114,7 @@ func (j *Job) library(name string) (backend.Backend, error) {
 		if _, err := b.probe(); err != nil || j.bootstrap == nil {
 			return nil, err
 		}
-		l.Backend, l.err = b.open(j.bootstrap)
+		l.Backend, l.err = b.open(j)
 		j.libraries.tried[name] = l
 	}
 	return l.Backend, l.err

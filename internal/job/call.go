@@ -79,7 +79,7 @@ func (g *Group) finish(err error) {
 			g.job.failed.Store(true)
 		}
 	}
-	g.Engine.Rest()
+	g.Engine.EndCall()
 	g.Monitor.End()
 }
 

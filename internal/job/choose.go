@@ -2,7 +2,6 @@ package job
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -79,9 +78,7 @@ func (p *plan) choose() (c choice, err error) {
 	case name == settings.Shm:
 		return c, fmt.Errorf("group %s cannot use backend shm, because %s; use auto", g.label, cmp.Or(noShm, "its ranks are on several nodes"))
 	case g.Settings.MayUseNCCL():
-		if name, err = p.bestHostBackend(); err != nil {
-			return c, fmt.Errorf("group %s: %w", g.label, err)
-		}
+		name = p.bestHostBackend()
 		fallthrough
 	default:
 		c.library, err = g.job.library(name)
@@ -135,25 +132,25 @@ func (p *plan) whyNoShm() string {
 
 var warnNoShm sync.Once
 
-// bestHostBackend returns the name of the first that all members have.
-func (p *plan) bestHostBackend() (string, error) {
+// bestHostBackend returns the name of the first that all members have. At the latest that is
+// the bootstrap backend.
+func (p *plan) bestHostBackend() string {
 	g, j := p.group, p.group.job
-	advice := "its ranks are on several hosts, and have no backend in common. Do one of these on all hosts:" +
-		"\n\tmpi: install Open MPI or MPICH, and start the ranks with mpirun, or with srun --mpi=pmix or --mpi=pmi2"
-	for i, b := range hostBackends {
-		member := slices.IndexFunc(p.reports, func(r report) bool { return !r.has[i] })
-		if member < 0 || b.name == j.bootstrap.Name() {
-			return b.name, nil
-		}
-		if b.open != nil {
-			_, err := j.library(b.name)
-			advice += fmt.Sprintf("\n\t%s: %v", b.name, cmp.Or(err, fmt.Errorf("this rank has it, but rank %d does not", g.Ranks[member])))
-		}
+	best := 0
+	for slices.ContainsFunc(p.reports, func(r report) bool { return !r.has[best] }) {
+		best++
 	}
 	machines := j.topology.machines
 	oneMachine := !slices.ContainsFunc(g.Ranks, func(rank int) bool { return machines[rank] != machines[g.Ranks[0]] })
-	if oneMachine || g.takesNCCL() {
-		return j.bootstrap.Name(), nil
+	if lastResort := best == len(hostBackends)-1; lastResort && !oneMachine && !g.takesNCCL() {
+		noteLastResort.Do(func() { // on every member, so that none repeats it for a later group
+			if g.Rank == 0 {
+				slog.Info("dist: using plain TCP between hosts, because the ranks have no MPI, UCC or Gloo in common; " +
+					"to use InfiniBand see distrun doctor, and to silence this set " + env.Backend.Entry(settings.TCP))
+			}
+		})
 	}
-	return "", errors.New(advice)
+	return hostBackends[best].name
 }
+
+var noteLastResort sync.Once

@@ -63,7 +63,7 @@ func (j *Job) warnOfStaging() {
 }
 
 // takesNCCL reports whether a group that is being made will use NCCL. All its members
-// answer alike. Such a group may span hosts with no other library.
+// answer alike.
 func (g *Group) takesNCCL() bool {
 	return g.Settings.Backend == settings.NCCL || g.Settings.Backend == settings.Auto && g.job.noNCCL == nil
 }

@@ -102,10 +102,10 @@ func newPlan(parent, g *Group) *plan {
 	}
 	p.tuning = shm.Tune(len(p.local), t.oversubscribed, t.hardware)
 	if !p.oneNode() {
-		p.tuning = p.tuning.ForRounds(hierarchy.Slot(len(g.Ranks)))
+		p.tuning = p.tuning.BelowNetwork(hierarchy.Bulk)
 	}
 	if len(p.local) < t.domainSize { // a rank outside the group may need the CPU
-		p.tuning.Linger = 0
+		p.tuning.SharedCPUSpins = 0
 	}
 	p.tableSize = segment.PageAlign(control.NodeTableSize(len(p.local)))
 	p.size = p.tableSize + shm.Size(len(p.local), p.tuning)
@@ -198,17 +198,20 @@ func (p *plan) transport(c choice) (engine.Transport, error) {
 		g.shm = onNode(g.Monitor.AllMembers())
 		return g.shm, nil
 	}
-	onNetwork := func(s control.Subgroup, members []int, offset int) (engine.Transport, error) {
-		comm, err := p.openComm(c.library, g.worldRanks(members), p.id+uint32(offset))
+	onNetwork := func(s control.Subgroup, ranks []int, offset int) (*network.Transport, error) {
+		comm, err := p.openComm(c.library, ranks, p.id+uint32(offset))
 		if err != nil {
 			return nil, err
 		}
 		return network.New(comm, s), nil
 	}
-	flat, err := onNetwork(g.Monitor.AllMembers(), sequence(len(g.Ranks)), 0)
+	flat, err := onNetwork(g.Monitor.AllMembers(), g.Ranks, 0)
+	if err != nil {
+		return nil, err
+	}
 	onePerNode := slices.Max(p.nodes) == len(g.Ranks)-1
-	if err != nil || !c.shm || onePerNode {
-		return flat, err
+	if !c.shm || onePerNode {
+		return flat, nil
 	}
 	rails := hierarchy.MaxRails
 	if g.job.topology.anyOversubscribed { // there more rails add work and no CPUs
@@ -216,9 +219,9 @@ func (p *plan) transport(c choice) (engine.Transport, error) {
 	}
 	return hierarchy.New(hierarchy.Config{
 		Monitor: g.Monitor, Nodes: p.nodes, Rails: rails, Flat: flat,
-		Node: func(s control.Subgroup) engine.Transport { return onNode(s) },
-		Rail: func(s control.Subgroup, rail int, members []int) (engine.Transport, error) {
-			return onNetwork(s, members, 1+rail)
+		Node: func(s control.Subgroup) engine.Rounds { return onNode(s) },
+		Rail: func(s control.Subgroup, rail int) (*network.Transport, error) {
+			return onNetwork(s, g.worldRanks(s.Members), 1+rail)
 		},
 	})
 }

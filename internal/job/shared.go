@@ -39,7 +39,7 @@ func (g *Group) NewRegion(size int) (*shm.Region, error) {
 		fault, err = control.FirstFault(g.Engine, failure)
 	}
 	if err == nil && fault == nil {
-		region.Shelve()
+		region.Register()
 		return region, nil
 	}
 	if err == nil && fault.Member == g.Rank {

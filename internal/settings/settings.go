@@ -22,9 +22,10 @@ const (
 	NCCL = "nccl"
 	Gloo = "gloo"
 	UCC  = "ucc"
+	TCP  = "tcp"
 )
 
-var backends = []string{Auto, Shm, MPI, NCCL, Gloo, UCC}
+var backends = []string{Auto, Shm, MPI, NCCL, Gloo, UCC, TCP}
 
 // DefaultTimeout is that of a call and of Init.
 const DefaultTimeout = 10 * time.Minute

@@ -1,85 +1,89 @@
 package hierarchy
 
 import (
+	"cmp"
 	"errors"
 
-	"github.com/lockstep/lockstep/internal/elem"
 	"github.com/lockstep/lockstep/internal/engine"
 )
 
-// Whatever the call, its first three steps are a round in each node, one among the
-// leaders, and another in each node. Each compares headers. Whoever sees them differ
+// Whatever the call, it begins with a collective in each node, one among the leaders, and
+// another in each node. Each compares headers before anything else. Whoever sees them differ
 // takes the remaining steps with a header that matches no call, so after the third all
 // members know. Only then can they all go flat, to learn who called what.
 
 // errDiffer is the result of a step whose headers differ.
 var errDiffer = errors.New("the headers differ")
 
-// up ends a node's round, which may be the first step.
-func (m *Transport) up() (*elem.Rows, error) {
-	in, err := m.node.Deliver(&m.route)
-	if errors.Is(err, errDiffer) && m.local == leader {
-		return nil, m.dissent(m.rail.Barrier)
+// up takes the result of a node's collective before the leaders'.
+func (t *Transport) up(err error) error {
+	if errors.Is(err, errDiffer) && t.local == leader {
+		return t.spreadMismatch(t.rail)
 	}
-	return in, m.explain(err)
+	return t.explain(err)
 }
 
-// across takes the result of a rail's work, which may be the second step.
-func (m *Transport) across(err error) error {
+// across takes the result of a rail's collective.
+func (t *Transport) across(err error) error {
 	if errors.Is(err, errDiffer) {
-		return m.dissent(func() error {
-			m.stage(engine.Everyone, engine.Everyone, 0)
-			_, err := m.node.Deliver(&m.route)
-			return err
-		})
+		return t.spreadMismatch(t.node)
 	}
 	return err
 }
 
-// down ends a node's round that follows the rail's work.
-func (m *Transport) down() (*elem.Rows, error) {
-	in, err := m.node.Deliver(&m.route)
-	m.agreed = err == nil
-	return in, m.explain(err)
+// down takes the result of a node's collective after the leaders'.
+func (t *Transport) down(err error) error {
+	t.agreed = err == nil
+	return t.explain(err)
 }
 
-// agree takes the three steps with no data, unless they have been taken.
-func (m *Transport) agree() error {
-	if m.agreed {
+// Barrier implements engine.TwoLevel.
+func (t *Transport) Barrier() error { return t.barrierAfter(t.node.Barrier()) }
+
+// barrierAfter takes the second and third steps with no data, given the result of the first.
+func (t *Transport) barrierAfter(first error) error {
+	err := t.up(first)
+	if err == nil && t.local == leader {
+		err = t.across(t.rail.Barrier())
+	}
+	if err != nil {
+		return err
+	}
+	return t.down(t.node.Barrier())
+}
+
+// agree takes the three steps, unless they have been taken.
+func (t *Transport) agree() error {
+	if t.agreed {
 		return nil
 	}
-	m.stage(engine.Everyone, engine.Everyone, 0)
-	_, err := m.up()
-	if err == nil && m.local == leader {
-		err = m.across(m.rail.Barrier())
-	}
-	if err == nil {
-		m.stage(engine.Everyone, engine.Everyone, 0)
-		_, err = m.down()
-	}
-	return err
+	return t.Barrier()
 }
 
-// dissent takes a step with a header that matches no call.
-func (m *Transport) dissent(step func() error) error {
-	m.monitor.Header.Digest = ^m.monitor.Header.Digest
-	err := step()
-	m.monitor.Header.Digest = ^m.monitor.Header.Digest
-	if err == nil { // all who took part dissent
-		err = errDiffer
+// idle is the first or third step of a node that has nothing to move in it.
+func (t *Transport) idle() error {
+	if t.agreed {
+		return nil
 	}
-	return m.explain(err)
+	return t.node.Barrier()
+}
+
+// spreadMismatch takes a level's step with a header that matches no call.
+func (t *Transport) spreadMismatch(level *engine.Engine) error {
+	digest := &t.monitor.Header.Digest
+	*digest = ^*digest
+	err := level.Barrier()
+	*digest = ^*digest
+	return t.explain(cmp.Or(err, errDiffer)) // with no error, all who took part did the same
 }
 
 // explain turns errDiffer into the error that shows all members' calls.
-func (m *Transport) explain(err error) error {
+func (t *Transport) explain(err error) error {
 	if !errors.Is(err, errDiffer) {
 		return err
 	}
-	m.route = engine.Route{From: engine.Everyone, To: engine.Everyone}
-	m.Transport.Outbox(&m.route)
-	if _, err := m.Transport.Deliver(&m.route); err != nil {
+	if err := t.flat.Barrier(); err != nil {
 		return err
 	}
-	return m.monitor.Fail(errDiffer)
+	return t.monitor.Fail(errDiffer)
 }

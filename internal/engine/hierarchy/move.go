@@ -1,151 +1,138 @@
 package hierarchy
 
-import (
-	"slices"
+import "github.com/lockstep/lockstep/internal/engine"
 
-	"github.com/lockstep/lockstep/internal/elem"
-	"github.com/lockstep/lockstep/internal/engine"
-)
+// Leaders exchange their nodes' blocks packed: laid end to end, node by node. To bound that
+// memory a call goes window by window, where window k is the k-th part of every block.
 
-// In a node of two, a member may write over a block as soon as it has read it. So a
-// leader never reads its own outbox after a round: it works in memory of its own.
-
-// flat reports whether a round goes from member to member.
-func flat(r *engine.Route) bool { return r.Personal || r.To != engine.Everyone }
-
-// Outbox implements engine.Transport.
-func (m *Transport) Outbox(r *engine.Route) []byte {
-	switch {
-	case flat(r):
-		return m.Transport.Outbox(r)
-	case m.local == leader:
-		m.staged = m.sorted.Reserve(r.Block)
-	case r.From == engine.Everyone:
-		m.staged = m.stage(engine.Everyone, leader, r.Block)
-	case r.From == m.rank:
-		m.staged = m.stage(m.local, engine.Everyone, r.Block)
-	default:
-		m.staged = nil
-	}
-	return m.staged
+// window returns the most of each member's block that is packed at a time.
+func (t *Transport) window() int {
+	return max(t.chunk/t.size&^(engine.BlockAlign-1), engine.BlockAlign)
 }
 
-// Deliver implements engine.Transport.
-func (m *Transport) Deliver(r *engine.Route) (*elem.Rows, error) {
-	switch {
-	case flat(r):
-		if err := m.agree(); err != nil {
-			return nil, err
-		}
-		return m.Transport.Deliver(r)
-	case r.From == engine.Everyone:
-		return &m.rows, m.allGather(r)
-	}
-	return &m.rows, m.broadcast(r)
+// A packing is packed memory, divided for each level.
+type packing struct {
+	all         []byte
+	byNode      engine.Blocks
+	longestNode int
+	home        engine.Blocks // this node's part, by member
 }
 
-// broadcast needs only one round in each node once the members agree. The root then
-// fills the next block, and the others read the last, while the leaders trade this one.
-func (m *Transport) broadcast(r *engine.Route) error {
-	source, first := m.nodeOf[r.From], !m.agreed
-	block := m.staged
-	if source == m.home {
-		root := slices.Index(m.members[source], r.From)
-		if m.local != root {
-			m.stage(root, engine.Everyone, r.Block)
-		} else if root == leader {
-			copy(m.stage(root, engine.Everyone, r.Block), block)
+// pack lays out blocks of the given sizes. It takes no memory until place.
+func (t *Transport) pack(sizeOf func(member int) int) (p packing) {
+	t.bounds, t.nodeBounds = append(t.bounds[:0], 0), append(t.nodeBounds[:0], 0)
+	for i, member := range t.order {
+		t.bounds = append(t.bounds, t.bounds[i]+sizeOf(member))
+	}
+	for node, end := range t.firsts[1:] {
+		t.nodeBounds = append(t.nodeBounds, t.bounds[end])
+		p.longestNode = max(p.longestNode, t.bounds[end]-t.nodeBounds[node])
+	}
+	p.byNode, p.home = engine.Uneven(nil, t.nodeBounds), engine.Uneven(nil, t.bounds[t.firsts[t.home]:t.firsts[t.home+1]+1])
+	return p
+}
+
+func (t *Transport) packedSize() int { return t.bounds[t.size] }
+
+func (p *packing) place(memory []byte) {
+	p.all, p.byNode, p.home = memory, p.byNode.In(memory), p.home.In(memory)
+}
+
+// forward is the step in which data passes between the root and its leader, if they differ.
+func (t *Transport) forward(data []byte, size, root int, toRoot bool) error {
+	if t.nodeOf[root] != t.home || t.localRank(root) == leader {
+		return t.idle()
+	}
+	if toRoot {
+		return t.node.Forward(data, size, leader, t.localRank(root))
+	}
+	return t.node.Forward(data, size, t.localRank(root), leader)
+}
+
+// Broadcast implements engine.TwoLevel. After the first chunk, the root's node is a chunk
+// ahead of the network, and the other nodes are one behind.
+func (t *Transport) Broadcast(buf []byte, root int) (err error) {
+	for offset := 0; err == nil && (offset == 0 || offset < len(buf)); offset += t.chunk {
+		chunk := engine.Clip(buf, offset, t.chunk)
+		if t.nodeOf[root] == t.home {
+			err = t.up(t.node.Broadcast(chunk, t.localRank(root)))
+		} else {
+			err = t.up(t.idle())
 		}
-		in, err := m.up()
-		if err != nil {
-			return err
+		if err == nil && t.local == leader {
+			err = t.across(t.rail.Broadcast(chunk, t.nodeOf[root]))
 		}
-		switch m.local {
-		case root:
-		case leader:
-			copy(block, in.Row(root, r.Block))
+		switch {
+		case err != nil:
+		case t.nodeOf[root] == t.home:
+			err = t.down(t.idle())
 		default:
-			block = in.Row(root, r.Block)
-		}
-	} else if first {
-		m.stage(engine.Everyone, engine.Everyone, 0)
-		if _, err := m.up(); err != nil {
-			return err
+			err = t.down(t.node.Broadcast(chunk, leader))
 		}
 	}
-	if m.local == leader {
-		if err := m.across(m.rail.Broadcast(block, source)); err != nil {
-			return err
-		}
-	}
-	if source == m.home && !first {
-		m.rows = elem.Rows{Data: block}
-		return nil
-	}
-	return m.spread(block, r.Block, 0)
-}
-
-// spread hands size bytes of the leader's result to its node, as rows of the given stride.
-func (m *Transport) spread(result []byte, size, stride int) error {
-	if out := m.stage(leader, engine.Everyone, size); m.local == leader {
-		copy(out, result)
-	}
-	in, err := m.down()
-	if err == nil && m.local != leader {
-		result = in.Row(leader, size)
-	}
-	m.rows = elem.Rows{Data: result, Stride: stride}
 	return err
 }
 
-func (m *Transport) allGather(r *engine.Route) error {
-	if m.local == leader {
-		m.stage(engine.Everyone, leader, r.Block)
+// Gather implements engine.TwoLevel.
+func (t *Transport) Gather(dst engine.Blocks, src []byte, longest, root int) (err error) {
+	receives, window := engine.Includes(root, t.rank), t.window()
+	inPlace := root == engine.Everyone && t.inOrder // dst is packed already
+	if inPlace {
+		window = max(longest, 1)
 	}
-	in, err := m.up()
-	var all []byte
-	if err == nil && m.local == leader {
-		all, err = m.tradeBlocks(r, in)
+	for offset := 0; err == nil && (offset == 0 || offset < longest); offset += window {
+		p := t.pack(func(member int) int { return min(max(dst.Size(member)-offset, 0), window) })
+		if inPlace {
+			p.place(dst.Range(0, t.size))
+		} else if receives || t.local == leader {
+			p.place(t.packed.Reserve(t.packedSize()))
+		}
+		err = t.up(t.node.Gather(p.home, engine.Clip(src, offset, window), min(longest-offset, window), leader))
+		if err == nil && t.local == leader {
+			err = t.across(t.rail.Gather(p.byNode, p.byNode.Of(t.home), p.longestNode, t.nodeOfRoot(root)))
+		}
+		switch {
+		case err != nil:
+		case root == engine.Everyone:
+			err = t.down(t.node.Broadcast(p.all, leader))
+		default:
+			err = t.down(t.forward(p.all, t.packedSize(), root, true))
+		}
+		for i := 0; err == nil && receives && !inPlace && i < t.size; i++ {
+			copy(engine.Clip(dst.Of(t.order[i]), offset, window), p.all[t.bounds[i]:])
+		}
 	}
-	if err != nil {
-		return err
-	}
-	return m.spread(all, m.size*r.Block, r.Block)
+	return err
 }
 
-// tradeBlocks returns the blocks of all members in rank order, given those of this node.
-func (m *Transport) tradeBlocks(r *engine.Route, in *elem.Rows) ([]byte, error) {
-	used := func(member int) int {
-		if r.Received != nil {
-			return r.Received[member]
+// Scatter implements engine.TwoLevel.
+func (t *Transport) Scatter(dst, src []byte, root int) (err error) {
+	blocks, window := engine.Equal(src, len(dst)), t.window()
+	for offset := 0; err == nil && (offset == 0 || offset < len(dst)); offset += window {
+		own := engine.Clip(dst, offset, window)
+		p := t.pack(func(int) int { return len(own) })
+		if t.rank == root || t.local == leader {
+			p.place(t.packed.Reserve(t.packedSize()))
 		}
-		return r.Block
-	}
-	longest := 0
-	for node, members := range m.members {
-		m.bounds[node+1] = m.bounds[node]
-		for _, member := range members {
-			m.bounds[node+1] += used(member)
+		for i := 0; t.rank == root && i < t.size; i++ {
+			copy(p.all[t.bounds[i]:], engine.Clip(blocks.Of(t.order[i]), offset, window))
 		}
-		longest = max(longest, m.bounds[node+1]-m.bounds[node])
-	}
-	packed := m.packed.Reserve(m.size * r.Block)
-	ours := packed[m.bounds[m.home]:m.bounds[m.home+1]]
-	end := copy(ours, m.staged[:used(m.rank)])
-	for local := 1; local < len(m.members[m.home]); local++ {
-		end += copy(ours[end:], in.Row(local, used(m.members[m.home][local])))
-	}
-	if err := m.across(m.rail.Gather(engine.Uneven(packed, m.bounds), ours, longest, engine.Everyone)); err != nil {
-		return nil, err
-	}
-	if r.Received == nil && slices.IsSorted(m.nodeOf) {
-		return packed, nil
-	}
-	sorted := m.sorted.Reserve(len(packed))
-	for _, members := range m.members {
-		for _, member := range members {
-			packed = packed[copy(sorted[member*r.Block:], packed[:used(member)]):]
+		err = t.up(t.forward(p.all, t.packedSize(), root, false))
+		if err == nil && t.local == leader {
+			err = t.across(t.rail.ScatterV(p.byNode.Of(t.home), p.byNode, p.longestNode, t.nodeOf[root]))
+		}
+		if err == nil {
+			err = t.scatterOnNode(own, &p)
 		}
 	}
-	return sorted, nil
+	return err
+}
+
+// scatterOnNode is the step that gives each member its block of the leader's packing.
+func (t *Transport) scatterOnNode(own []byte, p *packing) error {
+	var blocks []byte
+	if t.local == leader {
+		blocks = p.byNode.Of(t.home)
+	}
+	return t.down(t.node.Scatter(own, blocks, leader))
 }

@@ -3,140 +3,161 @@ package hierarchy
 import (
 	"github.com/lockstep/lockstep/internal/elem"
 	"github.com/lockstep/lockstep/internal/engine"
+	"github.com/lockstep/lockstep/internal/mem/memcopy"
 )
 
-// minShare is the least that repays a rail's further round trip.
-const minShare = 32 << 10
-
-// withinNode returns the reduction of a node's own operands. It reports false for a
-// float16 average, whose sum over a node may overflow where the average does not.
-func withinNode(r elem.Reduction) (elem.Reduction, bool) {
-	if r.Op != elem.Avg {
-		return r, true
-	}
-	r.Op = elem.Sum
-	return r, r.Type != elem.Half
+// A split divides a chunk of a reduction among the rails.
+type split struct {
+	buf          *engine.Pieces
+	lo, hi       int
+	rails, share int
 }
 
-// Reduce implements engine.Reducer.
-//
-// The buffer is cut into chunks, and a chunk into a share for each rail. An outbox has
-// a place for each share. In the round of step k a member gives its operands for chunk
-// k, and in its own rail's place the result for chunk k-1. So the rails work on one
-// chunk while the other members copy the previous one out and the next one in.
-func (m *Transport) Reduce(buf []byte, r elem.Reduction, root int) (handled bool, err error) {
-	partial, ok := withinNode(r)
-	if !ok {
-		return false, nil
-	}
-	rails, share := 1, min(len(buf), m.slot)
-	if least := min(minShare, m.slot/MaxRails); m.rails > 1 && len(buf) >= 2*least {
-		rails = min(m.rails, len(buf)/least)
-		share = min(len(buf)/rails+engine.BlockAlign, m.slot/rails) &^ (engine.BlockAlign - 1)
-		// A rail would wait for ever for a node that is in a call with fewer rails.
-		if err := m.agree(); err != nil {
-			return true, err
-		}
-	}
-	chunks := max((len(buf)+rails*share-1)/max(rails*share, 1), 1)
-	part := func(k, rail int) []byte {
-		start := min((k*rails+rail)*share, len(buf))
-		return buf[start:min(start+share, len(buf))]
-	}
-	receives, rootNode := root == engine.Everyone || root == m.rank, root
-	if root != engine.Everyone {
-		rootNode = m.nodeOf[root]
-	}
+// span returns up to size bytes of a rail's share, from offset on.
+func (s *split) span(rail, offset, size int) engine.Span {
+	end := min(s.lo+(rail+1)*s.share, s.hi)
+	start := min(s.lo+rail*s.share+offset, end)
+	return s.buf.Span(start, min(start+size, end))
+}
 
-	var in elem.Rows
-	way := m.within.ResultWay(len(buf))
-	for k := 0; ; k++ {
-		for rail := 0; k >= 2 && receives && rail < rails; rail++ {
-			if result := part(k-2, rail); rail != m.local {
-				way.Copy(result, in.Data[rail*in.Stride+rail*share:])
-			}
-		}
-		if k > chunks {
-			return true, nil
-		}
-		out := m.stage(engine.Everyone, engine.Everyone, rails*share)
-		for rail := range rails {
-			if rail != m.local {
-				copy(out[rail*share:], part(k, rail))
-			}
-		}
-		if k >= 1 && m.local < rails {
-			own, echo := part(k-1, m.local), []byte(nil)
-			if receives {
-				echo = own
-			}
-			err := m.rail.ReduceFolded(out[m.local*share:][:len(own)], echo, partial, m.operands(&in, m.local*share, own), r, rootNode)
-			if err = m.across(err); err != nil {
-				return true, err
-			}
-		}
+// railsFor returns how many rails a reduction takes. Each multiplies the messages between
+// nodes, and so must leave them long enough: a quarter of what a chunk gives one rail.
+func (t *Transport) railsFor(size int) int {
+	nodes, _ := t.Shape()
+	least := min(nodes*engine.MessageCost/2, t.chunk/4)
+	return min(max(size/least, 1), t.rails)
+}
 
-		var rows *elem.Rows
-		if k == 0 {
-			rows, err = m.up()
+// Reduce implements engine.TwoLevel. Chunk by chunk, each rail's member folds its node's
+// operands for its share, reduces that along the rail, and hands the result to its node.
+func (t *Transport) Reduce(buf *engine.Pieces, r elem.Reduction, root int) (err error) {
+	s := split{buf: buf, rails: t.railsFor(buf.Len())}
+	if s.rails > 1 { // a rail would wait for ever for a node that is in a call with fewer
+		err = t.agree()
+	}
+	receives, rootNode := engine.Includes(root, t.rank), t.nodeOfRoot(root)
+	inPlace := receives && buf.One() != nil
+	for ; err == nil && (s.lo == 0 || s.lo < buf.Len()); s.lo += s.rails * t.chunk {
+		s.hi = min(s.lo+s.rails*t.chunk, buf.Len())
+		s.share = s.hi - s.lo
+		if s.rails > 1 {
+			s.share = engine.Share(s.hi-s.lo, s.rails)
+		}
+		var sum []byte
+		if own := s.span(t.local, 0, s.share); inPlace {
+			sum = own.Next(own.Len())
 		} else {
-			rows, err = m.down()
+			sum = t.packed.Reserve(own.Len())
 		}
-		if err != nil {
-			return true, err
+		err = t.foldOnNode(sum, &s, r)
+		if err == nil && t.local < s.rails {
+			if t.agreed {
+				t.railNet.SetAgreed()
+			}
+			err = t.across(t.rail.ReduceAs(sum, r, rootNode))
 		}
-		in = *rows
+		switch {
+		case err != nil:
+		case engine.Includes(rootNode, t.home):
+			err = t.spreadOnNode(sum, &s, receives)
+		default:
+			err = t.down(t.idle())
+		}
+		if own := s.span(t.local, 0, s.share); err == nil && receives && !inPlace {
+			own.Unpack(sum, memcopy.Builtin)
+		}
 	}
+	return err
 }
 
-// operands returns what lies at offset in each outbox of the node, with own as this member's.
-func (m *Transport) operands(in *elem.Rows, offset int, own []byte) *elem.Rows {
-	m.rows = elem.Rows{Stride: in.Stride, Count: len(m.members[m.home]), Own: own, OwnIndex: m.local}
-	if m.rows.Count > 1 {
-		m.rows.Data = in.Data[offset:]
-	}
-	return &m.rows
+// outbox starts a round within the node.
+func (t *Transport) outbox(size int) []byte {
+	t.route = engine.Route{From: engine.Everyone, To: engine.Everyone, Block: size}
+	return t.shared.Outbox(&t.route)
 }
 
-// ReduceScatter implements engine.Reducer. Window by window, a leader folds its
-// node's operands for all members, and the leaders reduce-scatter that by node.
-func (m *Transport) ReduceScatter(dst, src []byte, r elem.Reduction) (handled bool, err error) {
-	partial, ok := withinNode(r)
-	if !ok {
-		return false, nil
+// foldOnNode leaves the fold of the node's operands for its share in the sum of each rail's
+// member. A round's outbox has a place for each rail.
+func (t *Transport) foldOnNode(sum []byte, s *split, r elem.Reduction) error {
+	if t.shared == nil {
+		own := s.span(leader, 0, s.share)
+		own.Pack(sum)
+		return nil
 	}
-	limit := m.slot / m.size &^ (engine.BlockAlign - 1)
-	for offset := 0; offset == 0 || offset < len(dst); offset += limit {
-		size := min(limit, len(dst)-offset)
-		window := func(member int) []byte { return src[member*len(dst)+offset:][:size] }
-		out := m.stage(engine.Everyone, leader, m.size*size)
-		for member := 0; m.local != leader && member < m.size; member++ {
-			copy(out[member*size:], window(member))
+	if r.Op == elem.Avg { // the division comes once, at the end
+		r.Op = elem.Sum
+	}
+	most := t.shared.Limits().Common / s.rails &^ (engine.BlockAlign - 1)
+	for offset := 0; offset == 0 || offset < s.share; offset += most {
+		place := min(most, s.share-offset)
+		out := t.outbox(s.rails * place)
+		for rail := range s.rails {
+			if operands := s.span(rail, offset, place); rail != t.local {
+				operands.Pack(out[rail*place:])
+			}
 		}
-		in, err := m.up()
+		in, err := t.shared.Deliver(&t.route)
 		if err != nil {
-			return true, err
+			return t.up(err)
 		}
-
-		var results []byte
-		if m.local == leader {
-			// Each node's part is as long as the widest's. What fills it up is never used.
-			part := m.widest * size
-			packed := m.packed.Reserve(len(m.members) * part)
-			for node, members := range m.members {
-				for local, member := range members {
-					partial.Fold(packed[node*part+local*size:][:size], nil, m.operands(in, member*size, window(member)))
-				}
-			}
-			results = packed[m.home*part:][:part]
-			if err := m.across(m.rail.ReduceScatterAs(results, packed, r)); err != nil {
-				return true, err
-			}
+		own := s.span(t.local, offset, place)
+		for at := 0; own.Run() > 0; {
+			run := own.Next(own.Run())
+			t.rows = elem.Rows{Data: in.Data[t.local*place+at:], Stride: in.Stride, Count: t.node.Size(), Own: run, OwnIndex: t.local}
+			r.Fold(sum[offset+at:][:len(run)], nil, &t.rows)
+			at += len(run)
 		}
-		if err := m.spread(results, len(m.members[m.home])*size, size); err != nil {
-			return true, err
-		}
-		copy(dst[offset:], m.rows.Row(m.local, size))
 	}
-	return true, nil
+	return nil
+}
+
+// spreadOnNode copies the other rails' results into the buffer of each member that receives.
+func (t *Transport) spreadOnNode(result []byte, s *split, receives bool) error {
+	if t.shared == nil {
+		return t.down(nil)
+	}
+	limits := t.shared.Limits()
+	for offset := 0; offset == 0 || offset < s.share; offset += limits.Common {
+		size := min(limits.Common, s.share-offset)
+		copy(t.outbox(size), engine.Clip(result, offset, size))
+		in, err := t.shared.Deliver(&t.route)
+		if err = t.down(err); err != nil {
+			return err
+		}
+		for rail := 0; receives && rail < s.rails; rail++ {
+			if part := s.span(rail, offset, size); rail != t.local {
+				part.Unpack(in.Row(rail, part.Len()), limits.ResultMode(s.buf.Len()))
+			}
+		}
+	}
+	return nil
+}
+
+// ReduceScatter implements engine.TwoLevel. Window by window, a leader folds its node's
+// operands for all members, and the leaders reduce-scatter that by node.
+func (t *Transport) ReduceScatter(dst, src []byte, r elem.Reduction) (err error) {
+	blocks, window := engine.Equal(src, len(dst)), t.window()
+	for offset := 0; err == nil && (offset == 0 || offset < len(dst)); offset += window {
+		own := engine.Clip(dst, offset, window)
+		p := t.pack(func(int) int { return len(own) })
+		if t.local == leader {
+			p.place(t.packed.Reserve(t.packedSize()))
+		}
+		t.list = t.list[:0]
+		if t.inOrder && len(own) == len(dst) {
+			t.list = append(t.list, src)
+		}
+		for i := 0; (!t.inOrder || len(own) < len(dst)) && i < t.size; i++ {
+			t.list = append(t.list, engine.Clip(blocks.Of(t.order[i]), offset, window))
+		}
+		t.pieces.Set(t.list)
+		err = t.foldOnNode(p.all, &split{buf: &t.pieces, hi: t.packedSize(), rails: 1, share: t.packedSize()}, r)
+		if err == nil && t.local == leader {
+			err = t.across(t.rail.ReduceScatterV(p.byNode.Of(t.home), p.byNode, p.longestNode, r))
+		}
+		if err == nil {
+			err = t.scatterOnNode(own, &p)
+		}
+	}
+	return err
 }

@@ -1,154 +1,161 @@
 package hierarchy
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
 	"github.com/lockstep/lockstep/internal/engine"
+	"github.com/lockstep/lockstep/internal/engine/network"
 	"github.com/lockstep/lockstep/internal/mem/scratch"
 )
 
 // MaxRails is the most rails that a group has.
 const MaxRails = 8
 
+// Bulk is the largest outbox that a node needs.
+const Bulk = 512 << 10
+
 // leader is the leader's rank within its node.
 const leader = 0
-
-// Slot returns the largest outbox within a node, for a group of the given size.
-func Slot(ranks int) int { return max(512<<10, ranks*engine.BlockAlign) }
 
 // A Config describes a member's place, and makes the transports of its levels.
 type Config struct {
 	Monitor *control.Monitor
 	Nodes   []int // by member, numbered in the order of their first members
 	Rails   int   // the most to use; the same on all members
-	Slot    int   // overrides the function Slot
+	Chunk   int   // what crosses between nodes at a time; zero for engine.NetworkChunk
 	// Flat connects all members. The Transport owns it, even if New fails.
-	Flat engine.Transport
+	Flat *network.Transport
 	// Node is called if the member's node has others.
-	Node func(control.Subgroup) engine.Transport
+	Node func(control.Subgroup) engine.Rounds
 	// Rail is called if the member is in a rail.
-	Rail func(p control.Subgroup, rail int, members []int) (engine.Transport, error)
-}
-
-// A level is the part of a engine.Transport that serves within a node.
-type level interface {
-	Outbox(r *engine.Route) []byte
-	Deliver(r *engine.Route) (*elem.Rows, error)
-	Rest()
-	Close() error
+	Rail func(s control.Subgroup, rail int) (*network.Transport, error)
 }
 
 // A Transport is one member's end of a group on two levels.
 type Transport struct {
-	engine.Transport // the flat one, which also carries messages
-
 	monitor    *control.Monitor
 	rank, size int
-	nodeOf     []int   // by member
-	members    [][]int // by node
-	home       int     // this member's node
-	local      int     // its rank there
-	widest     int     // the most members on a node
+	nodeOf     []int // by member
+	order      []int // the members, node by node
+	firsts     []int // where each node begins in order, and then its length
+	inOrder    bool  // order is that of the ranks
+	home       int   // this member's node
+	local      int   // its rank there
+	widest     int   // the most members on a node
 	rails      int
-	slot       int
+	chunk      int
 
-	node   level
-	within engine.Limits  // the node's; zero if it has one member
-	rail   *engine.Engine // nil if this member is in none
+	// Each level has an engine, and a transport under it.
+	node, rail, flat *engine.Engine // rail is nil if this member is in none
+	shared           engine.Rounds  // nil if the node has one member
+	railNet, flatNet *network.Transport
 
-	agreed bool         // all members are known to be in the same call
-	route  engine.Route // of the round within the node
-	staged []byte       // this member's outbox, from Stage to Deliver
-	rows   elem.Rows
-	bounds []int
-	packed scratch.Buffer // a leader's blocks, node by node
-	sorted scratch.Buffer // and in rank order
+	agreed bool // all members are known to be in the same call
+
+	// Working memory.
+	route                    engine.Route
+	rows                     elem.Rows
+	pieces                   engine.Pieces
+	list                     [][]byte
+	bounds, nodeBounds       []int
+	dstExtents, srcExtents   []int
+	localPeers               []int
+	packed, matrix, arrivals scratch.Buffer
 }
+
+var _ engine.TwoLevel = (*Transport)(nil)
 
 // New returns a member's transport.
 func New(c Config) (*Transport, error) {
-	m := &Transport{
-		Transport: c.Flat, monitor: c.Monitor, rank: c.Monitor.Config().Member, size: len(c.Nodes),
-		nodeOf: c.Nodes, members: make([][]int, slices.Max(c.Nodes)+1), rails: c.Rails, slot: c.Slot,
-	}
-	if m.slot == 0 {
-		m.slot = Slot(m.size)
+	rank, size, nodes := c.Monitor.Config().Member, len(c.Nodes), slices.Max(c.Nodes)+1
+	t := &Transport{
+		monitor: c.Monitor, rank: rank, size: size, nodeOf: c.Nodes, home: c.Nodes[rank], inOrder: slices.IsSorted(c.Nodes),
+		order: make([]int, size), firsts: make([]int, nodes+1), rails: c.Rails, chunk: cmp.Or(c.Chunk, engine.NetworkChunk(nodes)),
+		flatNet: c.Flat, flat: engine.New(rank, size, c.Flat),
 	}
 	for member, node := range c.Nodes {
-		m.members[node] = append(m.members[node], member)
+		t.order[member] = member
+		t.firsts[node+1]++
 	}
-	for _, members := range m.members {
-		m.rails, m.widest = min(m.rails, len(members)), max(m.widest, len(members))
+	slices.SortStableFunc(t.order, func(a, b int) int { return c.Nodes[a] - c.Nodes[b] })
+	for node := range nodes {
+		count := t.firsts[node+1]
+		t.rails, t.widest = min(t.rails, count), max(t.widest, count)
+		t.firsts[node+1] += t.firsts[node]
 	}
-	m.home = c.Nodes[m.rank]
-	m.local = slices.Index(m.members[m.home], m.rank)
-	m.bounds = make([]int, len(m.members)+1)
-	subgroup := func(rank, size int) control.Subgroup {
-		return control.Subgroup{Monitor: c.Monitor, Rank: rank, Size: size, Mismatch: func([]control.Header) error { return errDiffer }}
-	}
+	t.local = t.localRank(rank)
 
-	if m.local < m.rails {
-		inRail := make([]int, len(m.members))
-		for node, members := range m.members {
-			inRail[node] = members[m.local]
+	subgroup := func(own int, members []int) control.Subgroup {
+		return c.Monitor.Subgroup(own, members, func([]control.Header) error { return errDiffer })
+	}
+	if t.local < t.rails {
+		inRail := make([]int, nodes)
+		for node := range inRail {
+			inRail[node] = t.membersOf(node)[t.local]
 		}
-		transport, err := c.Rail(subgroup(m.home, len(inRail)), m.local, inRail)
-		if err != nil {
+		var err error
+		if t.railNet, err = c.Rail(subgroup(t.home, inRail), t.local); err != nil {
 			return nil, errors.Join(err, c.Flat.Close())
 		}
-		m.rail = engine.New(m.home, len(inRail), transport)
+		t.rail = engine.New(t.home, nodes, t.railNet)
 	}
-	m.node = new(solo)
-	if len(m.members[m.home]) > 1 {
-		node := c.Node(subgroup(m.local, len(m.members[m.home])))
-		m.node, m.within = node, node.Limits()
+	t.node = engine.New(0, 1, nil)
+	if members := t.membersOf(t.home); len(members) > 1 {
+		t.shared = c.Node(subgroup(t.local, members))
+		t.node = engine.New(t.local, len(members), t.shared)
 	}
-	return m, nil
+	return t, nil
 }
 
-// Limits implements engine.Transport.
-func (m *Transport) Limits() engine.Limits {
-	l, each := m.Transport.Limits(), m.slot/m.size&^(engine.BlockAlign-1)
-	return engine.Limits{Broadcast: m.slot, Common: min(l.Common, each), Personal: min(l.Personal, each), Direct: min(l.Direct, each)}
+func (t *Transport) membersOf(node int) []int { return t.order[t.firsts[node]:t.firsts[node+1]] }
+
+func (t *Transport) localRank(member int) int {
+	local, _ := slices.BinarySearch(t.membersOf(t.nodeOf[member]), member)
+	return local
 }
 
-// Rest implements engine.Transport.
-func (m *Transport) Rest() {
-	m.agreed, m.staged, m.rows = false, nil, elem.Rows{}
-	m.Transport.Rest()
-	m.node.Rest()
-	if m.rail != nil {
-		m.rail.Rest()
+// nodeOfRoot returns the node of a root, which may be engine.Everyone.
+func (t *Transport) nodeOfRoot(root int) int {
+	if root == engine.Everyone {
+		return root
 	}
-	m.packed.Release()
-	m.sorted.Release()
+	return t.nodeOf[root]
+}
+
+// Shape implements engine.TwoLevel.
+func (t *Transport) Shape() (nodes, widest int) { return len(t.firsts) - 1, t.widest }
+
+// Flat implements engine.TwoLevel.
+func (t *Transport) Flat() (*engine.Engine, error) {
+	err := t.agree()
+	t.flatNet.SetAgreed()
+	return t.flat, err
+}
+
+// EndCall implements engine.Transport.
+func (t *Transport) EndCall() {
+	t.flat.EndCall()
+	t.node.EndCall()
+	if t.rail != nil {
+		t.rail.EndCall()
+	}
+	t.agreed, t.rows = false, elem.Rows{}
+	clear(t.list) // do not keep buffers alive
+	t.list = t.list[:0]
+	t.arrivals.Release()
+	t.matrix.Release()
+	t.packed.Release()
 }
 
 // Close implements engine.Transport.
-func (m *Transport) Close() error {
-	err := errors.Join(m.Transport.Close(), m.node.Close())
-	if m.rail != nil {
-		err = errors.Join(err, m.rail.Close())
+func (t *Transport) Close() error {
+	err := errors.Join(t.flat.Close(), t.node.Close())
+	if t.rail != nil {
+		err = errors.Join(err, t.rail.Close())
 	}
 	return err
 }
-
-// stage starts a round within the node. from and to are ranks there.
-func (m *Transport) stage(from, to, block int) []byte {
-	m.route = engine.Route{From: from, To: to, Block: block}
-	return m.node.Outbox(&m.route)
-}
-
-// solo stands in for the shared memory of a node that has one member.
-type solo struct {
-	outbox scratch.Buffer
-	rows   elem.Rows
-}
-
-func (s *solo) Outbox(r *engine.Route) []byte             { return s.outbox.Reserve(r.Block) }
-func (s *solo) Deliver(*engine.Route) (*elem.Rows, error) { return &s.rows, nil }
-func (s *solo) Rest()                                     { s.outbox.Release() }
-func (*solo) Close() error                                { return nil }

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/backend/tcp"
 	"github.com/lockstep/lockstep/internal/backend/tcp/tcptest"
 	"github.com/lockstep/lockstep/internal/control"
@@ -27,12 +28,12 @@ import (
 	"github.com/lockstep/lockstep/internal/mem/segment"
 )
 
-// Goroutines play the ranks, on real segments and sockets. The slots are tiny, so that
-// short buffers take many rounds. Their tables are private, so whatever a rank learns
+// Goroutines play the ranks, on real segments and sockets. Bulk buffers and chunks are tiny,
+// so that short buffers take many rounds. Their tables are private, so whatever a rank learns
 // of a mismatch has come with the data.
 const (
 	maxRanks = 10
-	slot     = 1024
+	bulk     = 1024
 )
 
 func TestMain(m *testing.M) {
@@ -43,13 +44,14 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-type player struct {
+type member struct {
 	*engine.Engine
 	rank    int
+	nodes   []int
 	monitor *control.Monitor
 }
 
-type group []*player
+type group []*member
 
 var lastID uint32
 
@@ -65,15 +67,17 @@ func drawGroup(t *rapid.T, backends []*tcp.Backend) group {
 	}
 	return newGroup(t, backends, layout{
 		nodes: nodes, rails: rapid.IntRange(1, 3).Draw(t, "rails"),
-		tray: rapid.SampledFrom([]int{256, slot}).Draw(t, "tray"), fan: rapid.SampledFrom([]int{0, 2}).Draw(t, "fan"),
+		staged: rapid.Bool().Draw(t, "staged"),
+		small:  rapid.SampledFrom([]int{256, bulk}).Draw(t, "small"), fan: rapid.SampledFrom([]int{0, 2}).Draw(t, "fan"),
 	})
 }
 
-// A layout places the ranks. tray and fan say whether a node's outboxes lie in trays or
-// in slots, and whether its flags go through a tree.
+// A layout places the ranks. small and fan say whether a node's outboxes lie in small buffers or
+// in bulk buffers, and whether its flags go through a tree.
 type layout struct {
-	nodes            []int
-	rails, tray, fan int
+	nodes             []int
+	rails, small, fan int
+	staged            bool // the backend is taken for a library, which must not see the callers' memory
 }
 
 // A tester is a testing.T or a rapid.T.
@@ -88,8 +92,8 @@ func newGroup(t tester, backends []*tcp.Backend, l layout) group {
 		ranks[rank] = rank
 	}
 	tune := func(size int) shm.Tuning {
-		tuning := shm.Tune(size, true, shm.Machine{MemoryNodes: 2}).ForRounds(slot)
-		tuning.Tray, tuning.Fan = l.tray, l.fan
+		tuning := shm.Tune(size, true, shm.Machine{MemoryNodes: 2}).BelowNetwork(bulk)
+		tuning.Small, tuning.Fan = l.small, l.fan
 		return tuning
 	}
 	segments, id := make([]*segment.Segment, slices.Max(nodes)+1), lastID
@@ -98,15 +102,24 @@ func newGroup(t tester, backends []*tcp.Backend, l layout) group {
 	var g group
 	for rank, node := range nodes {
 		monitor := control.NewMonitor(control.Config{Member: rank, Ranks: ranks, Timeout: time.Minute}, control.NewPrivateTable(rank, len(ranks)))
-		onLink := func(p control.Subgroup, offset int, members []int) (engine.Transport, error) {
+		onNetwork := func(s control.Subgroup, offset int, members []int) (*network.Transport, error) {
 			comm, err := backends[rank].Connect(context.Background(), members, id+uint32(offset))
-			return network.New(comm, p), err
+			if l.staged {
+				comm = struct{ backend.Comm }{comm}
+			}
+			return network.New(comm, s), err
 		}
-		flat, err := onLink(monitor.AllMembers(), hierarchy.MaxRails, ranks)
+		flat, err := onNetwork(monitor.AllMembers(), hierarchy.MaxRails, ranks)
 		require.NoError(t, err)
+		if slices.Max(nodes) == len(nodes)-1 {
+			t.Cleanup(func() { require.NoError(t, flat.Close()) })
+			g = append(g, &member{engine.New(rank, len(ranks), flat), rank, nodes, monitor})
+			continue
+		}
 		m, err := hierarchy.New(hierarchy.Config{
-			Monitor: monitor, Nodes: nodes, Rails: l.rails, Slot: slot, Flat: flat, Rail: onLink,
-			Node: func(p control.Subgroup) engine.Transport {
+			Monitor: monitor, Nodes: nodes, Rails: l.rails, Chunk: 2 * bulk, Flat: flat,
+			Rail: func(s control.Subgroup, rail int) (*network.Transport, error) { return onNetwork(s, rail, s.Members) },
+			Node: func(p control.Subgroup) engine.Rounds {
 				if segments[node] == nil {
 					segments[node], _, err = segment.Create(shm.Size(p.Size, tune(p.Size)))
 					require.NoError(t, err)
@@ -117,13 +130,12 @@ func newGroup(t tester, backends []*tcp.Backend, l layout) group {
 		})
 		require.NoError(t, err)
 		t.Cleanup(func() { require.NoError(t, m.Close()) })
-		g = append(g, &player{engine.New(rank, len(ranks), m), rank, monitor})
+		g = append(g, &member{engine.New(rank, len(ranks), m), rank, nodes, monitor})
 	}
 	return g
 }
 
-// A call is a collective on buffers of count elements. Operands are small whole numbers,
-// so results do not depend on the order of folding.
+// A call is made on buffers of count elements.
 type call struct {
 	Kind        control.Call
 	Count, Root int
@@ -134,9 +146,10 @@ func drawCall(t *rapid.T, ranks int) call {
 	return call{
 		Kind: rapid.SampledFrom([]control.Call{
 			control.Barrier, control.Broadcast, control.AllReduce, control.Reduce, control.AllGather,
-			control.AllGatherV, control.ReduceScatter, control.Gather, control.AllToAll,
+			control.AllGatherV, control.ReduceScatter, control.Gather, control.Scatter, control.AllToAll,
+			control.AllToAllV, control.AllReduceMany,
 		}).Draw(t, "kind"),
-		Count: rapid.OneOf(rapid.IntRange(0, 40), rapid.IntRange(0, 1200)).Draw(t, "count"),
+		Count: rapid.OneOf(rapid.IntRange(0, 40), rapid.IntRange(0, 1200), rapid.IntRange(4000, 9000)).Draw(t, "count"),
 		Root:  rapid.IntRange(0, ranks-1).Draw(t, "root"),
 		Op:    rapid.SampledFrom([]elem.Op{elem.Sum, elem.Avg, elem.Max}).Draw(t, "op"),
 	}
@@ -145,21 +158,33 @@ func drawCall(t *rapid.T, ranks int) call {
 func operands(rank, n int) []float32 {
 	rng, s := rand.New(rand.NewPCG(uint64(n), uint64(rank))), make([]float32, n)
 	for i := range s {
-		s[i] = float32(rng.IntN(1000))
+		s[i] = 1000 * rng.Float32() // so that the order of a sum shows in its bits
 	}
 	return s
 }
 
-func folded(ranks, n int, op elem.Op) []float32 {
-	want := make([]float32, n)
-	for rank := range ranks {
-		for i, x := range operands(rank, n) {
+// folded follows the documented order: the ranks of each node, and then the nodes.
+func folded(nodes []int, n int, op elem.Op) []float32 {
+	fold := func(into, next []float32) []float32 {
+		if into == nil {
+			return next
+		}
+		for i, x := range next {
 			if op == elem.Max {
-				want[i] = max(want[i], x)
+				into[i] = max(into[i], x)
 			} else {
-				want[i] += x
+				into[i] += x
 			}
 		}
+		return into
+	}
+	byNode, ranks := make([][]float32, slices.Max(nodes)+1), len(nodes)
+	for rank, node := range nodes {
+		byNode[node] = fold(byNode[node], operands(rank, n))
+	}
+	var want []float32
+	for _, sum := range byNode {
+		want = fold(want, sum)
 	}
 	for i := 0; op == elem.Avg && i < n; i++ {
 		want[i] /= float32(ranks)
@@ -167,14 +192,14 @@ func folded(ranks, n int, op elem.Op) []float32 {
 	return want
 }
 
-// play makes a call, and compares its result with a serial loop's.
-func (p *player) play(c call, ranks int) (err error) {
+// run makes a call, and compares its result with a serial loop's.
+func (p *member) run(c call, ranks int) (err error) {
 	h := control.Header{Call: c.Kind, Type: elem.Float32, Count: int64(c.Count), Root: int32(c.Root), Op: c.Op}
 	if err := p.monitor.Begin(context.Background(), &h, nil); err != nil {
 		return err
 	}
 	defer p.monitor.End()
-	defer p.Rest()
+	defer p.EndCall()
 
 	n, bytes := c.Count, record.Bytes[float32]
 	got, want := operands(p.rank, n), operands(p.rank, n)
@@ -184,15 +209,23 @@ func (p *player) play(c call, ranks int) (err error) {
 	case control.Broadcast:
 		want, err = operands(c.Root, n), p.Broadcast(bytes(got), c.Root)
 	case control.AllReduce:
-		want, err = folded(ranks, n, c.Op), p.Reduce(bytes(got), elem.Float32, c.Op, engine.Everyone)
+		want, err = folded(p.nodes, n, c.Op), p.Reduce(bytes(got), elem.Float32, c.Op, engine.Everyone)
 	case control.Reduce:
 		err = p.Reduce(bytes(got), elem.Float32, c.Op, c.Root)
 		if p.rank == c.Root {
-			want = folded(ranks, n, c.Op)
+			want = folded(p.nodes, n, c.Op)
 		}
 	case control.ReduceScatter:
-		want = folded(ranks, ranks*n, c.Op)[p.rank*n:][:n]
+		want = folded(p.nodes, ranks*n, c.Op)[p.rank*n:][:n]
 		err = p.ReduceScatter(bytes(got), bytes(operands(p.rank, ranks*n)), elem.Float32, c.Op)
+	case control.AllReduceMany:
+		cut := n * p.rank / ranks // ranks may cut the same total differently
+		want, err = folded(p.nodes, n, c.Op), p.ReduceMany([][]byte{bytes(got[:cut]), nil, bytes(got[cut:])}, elem.Float32, c.Op)
+	case control.Scatter:
+		want = operands(c.Root, ranks*n)[p.rank*n:][:n]
+		err = p.Scatter(bytes(got), bytes(operands(p.rank, ranks*n)), c.Root)
+	case control.AllToAllV:
+		got, want, err = p.allToAllV(c, ranks)
 	case control.AllToAll:
 		got, want = make([]float32, ranks*n), nil
 		for rank := range ranks {
@@ -208,7 +241,19 @@ func (p *player) play(c call, ranks int) (err error) {
 	return err
 }
 
-func (p *player) gather(c call, ranks int) (got, want []float32, err error) {
+func (p *member) allToAllV(c call, ranks int) (got, want []float32, err error) {
+	block := func(from, to int) []float32 { return operands(from*ranks+to, c.Count*((from+2*to+c.Root)%3)/2) }
+	var src []float32
+	dstBounds, srcBounds := []int{0}, []int{0}
+	for peer := range ranks {
+		want, src = append(want, block(peer, p.rank)...), append(src, block(p.rank, peer)...)
+		dstBounds, srcBounds = append(dstBounds, 4*len(want)), append(srcBounds, 4*len(src))
+	}
+	got = make([]float32, len(want))
+	return got, want, p.AllToAll(engine.Uneven(record.Bytes(got), dstBounds), engine.Uneven(record.Bytes(src), srcBounds), 4*c.Count)
+}
+
+func (p *member) gather(c call, ranks int) (got, want []float32, err error) {
 	bounds, root := []int{0}, engine.Everyone
 	for rank := range ranks {
 		n := c.Count
@@ -232,7 +277,7 @@ func (p *player) gather(c call, ranks int) (got, want []float32, err error) {
 	return got, want, p.Gather(dst, src, 4*c.Count, root)
 }
 
-func (g group) each(body func(p *player) error) []error {
+func (g group) each(body func(p *member) error) []error {
 	errs := make([]error, len(g))
 	var wg sync.WaitGroup
 	for _, p := range g {
@@ -247,9 +292,9 @@ func TestRandomProgramsAndThenAMismatch(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		g := drawGroup(t, backends)
 		program := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) call { return drawCall(t, len(g)) }), 1, 5).Draw(t, "program")
-		require.NoError(t, errors.Join(g.each(func(p *player) (err error) {
+		require.NoError(t, errors.Join(g.each(func(p *member) (err error) {
 			for i := 0; err == nil && i < len(program); i++ {
-				err = p.play(program[i], len(g))
+				err = p.run(program[i], len(g))
 			}
 			return err
 		})...))
@@ -259,11 +304,11 @@ func TestRandomProgramsAndThenAMismatch(t *testing.T) {
 			odd.Count++
 		}
 		oddRanks := rapid.SliceOfNDistinct(rapid.IntRange(0, len(g)-1), 1, max((len(g)-1)/2, 1), rapid.ID).Draw(t, "odd ranks")
-		for _, err := range g.each(func(p *player) error {
+		for _, err := range g.each(func(p *member) error {
 			if slices.Contains(oddRanks, p.rank) {
-				return p.play(odd, len(g))
+				return p.run(odd, len(g))
 			}
-			return p.play(usual, len(g))
+			return p.run(usual, len(g))
 		}) {
 			mismatch, ok := errors.AsType[*control.MismatchError](err)
 			require.True(t, ok, "%v", err)
@@ -278,12 +323,12 @@ func TestRandomProgramsAndThenAMismatch(t *testing.T) {
 // wait all the same.
 func TestABarrierLateInACallWaitsForAll(t *testing.T) {
 	backends := tcptest.Open(t, maxRanks)
-	for _, nodes := range [][]int{{0, 1, 0}, {0, 1, 2, 3, 4, 5, 6, 7, 8, 0}} { // envelopes are mailed, and gathered
-		g := newGroup(t, backends, layout{nodes: nodes, rails: 1, tray: slot})
+	for _, nodes := range [][]int{{0, 1, 0}, {0, 1, 2, 3, 4, 5, 6, 7, 8, 0}} {
+		g := newGroup(t, backends, layout{nodes: nodes, rails: 1, small: bulk})
 		var arrived atomic.Int32
-		require.NoError(t, errors.Join(g.each(func(p *player) error {
+		require.NoError(t, errors.Join(g.each(func(p *member) error {
 			defer p.monitor.End()
-			defer p.Rest()
+			defer p.EndCall()
 			if err := errors.Join(p.monitor.Begin(t.Context(), &control.Header{Call: control.Init}, nil), p.Barrier()); err != nil {
 				return err
 			}
@@ -298,4 +343,79 @@ func TestABarrierLateInACallWaitsForAll(t *testing.T) {
 			return err
 		})...))
 	}
+}
+
+// Between hosts with one rank each, the sizes are on both sides of each change of algorithm.
+func TestEveryAlgorithmOfTheNetwork(t *testing.T) {
+	backends := tcptest.Open(t, 17)
+	for _, ranks := range []int{2, 3, 5, 6, 7, 8, 13, 16, 17} {
+		nodes := make([]int, ranks)
+		for rank := range nodes {
+			nodes[rank] = rank
+		}
+		cube, chunk := engine.HypercubeLimit(ranks)/4, engine.NetworkChunk(ranks)/4
+		var program []call
+		add := func(kinds []control.Call, counts ...int) {
+			for _, kind := range kinds {
+				for _, count := range counts {
+					program = append(program, call{kind, count, len(program) % ranks, elem.Sum})
+				}
+			}
+		}
+		whole := []control.Call{control.Broadcast, control.AllReduce, control.Reduce, control.AllReduceMany}
+		blocks := []control.Call{control.AllGather, control.AllGatherV, control.Gather, control.Scatter, control.ReduceScatter, control.AllToAll, control.AllToAllV}
+		add(whole, 0, 1, 17*ranks, engine.MessageCost/4+1, cube, cube+1)
+		add(blocks, 0, 1, 17, cube/ranks, cube/ranks+1)
+		if ranks <= 5 && !testing.Short() { // several segments and chunks
+			add(whole, chunk+33)
+			add(blocks, 2*chunk/max(ranks, 4)+33)
+		}
+		g := newGroup(t, backends, layout{nodes: nodes, staged: ranks%3 == 0})
+		if ranks == 5 || ranks == 2 {
+			g = append(g, newGroup(t, backends, layout{nodes: nodes, staged: true})...)
+		}
+		for g := range slices.Chunk(g, ranks) {
+			require.NoError(t, errors.Join(g.each(func(p *member) (err error) {
+				for i := 0; err == nil && i < len(program); i++ {
+					err = p.run(program[i], ranks)
+				}
+				return err
+			})...), "%d ranks", ranks)
+		}
+	}
+}
+
+func TestMessagesWithinAndBetweenNodes(t *testing.T) {
+	nodes := []int{0, 1, 0, 1, 2, 0}
+	g := newGroup(t, tcptest.Open(t, len(nodes)), layout{nodes: nodes, rails: 1, small: bulk})
+	exchange := func(p *member, transfers ...engine.Transfer) error {
+		defer p.monitor.End()
+		defer p.EndCall()
+		return errors.Join(p.monitor.Begin(t.Context(), &control.Header{Call: control.Exchange}, nil), p.Exchange(transfers))
+	}
+	transfer := func(peer int, send bool, data []float32) engine.Transfer {
+		return engine.Transfer{Peer: peer, Send: send, Shape: control.Message{Type: elem.Float32, Count: int64(len(data))}, Data: record.Bytes(data)}
+	}
+	for _, count := range []int{0, 3, 300_000} {
+		require.NoError(t, errors.Join(g.each(func(p *member) error {
+			var transfers []engine.Transfer
+			var got, want [][]float32
+			for peer := range g {
+				if peer != p.rank {
+					got, want = append(got, make([]float32, count)), append(want, operands(10*peer+p.rank, count))
+					transfers = append(transfers, transfer(peer, true, operands(10*p.rank+peer, count)), transfer(peer, false, got[len(got)-1]))
+				}
+			}
+			if err := exchange(p, transfers...); err != nil || slices.EqualFunc(got, want, slices.Equal) {
+				return err
+			}
+			return fmt.Errorf("rank %d got wrong data", p.rank)
+		})...))
+	}
+
+	// Within a node the error still names ranks of the group.
+	require.NoError(t, exchange(g[5], transfer(2, true, make([]float32, 3))))
+	mismatch, ok := errors.AsType[*control.MismatchError](exchange(g[2], transfer(5, false, make([]float32, 2))))
+	require.True(t, ok)
+	require.Equal(t, []int{2, 5}, mismatch.Ranks)
 }

@@ -1,7 +1,6 @@
 package network
 
 import (
-	"errors"
 	"unsafe"
 
 	"github.com/lockstep/lockstep/internal/backend"
@@ -12,112 +11,117 @@ import (
 
 // A message travels in pieces. The first holds its shape and its first bytes, and
 // fits the receiver's buffer whatever either side believes. If there is more, the
-// sender waits for the receiver's consent, which shows that the shapes agree and that
-// both have arrived. From then on neither naps.
+// sender waits for a clear-to-send, which shows that the shapes agree and that
+// both have arrived. From then on neither sleeps.
 
 // firstPiece is below the size up to which libraries send without a handshake.
 const firstPiece = 4000
 
-// A lane is the piece in flight to or from one peer.
-type lane struct {
-	op         backend.Operation
-	buffer     scratch.Buffer
-	consenting bool // op is the consent
+// A queue is the piece in flight to or from one peer.
+type queue struct {
+	op       backend.Operation
+	buffer   scratch.Buffer
+	clearing bool // op is the clear-to-send
 }
 
 // Await implements engine.Transport.
-func (m *Transport) Await(moved func() bool, peers []int) error {
-	sleeper := m.arriving
-	if m.streaming > 0 {
-		sleeper = m.moving
+func (t *Transport) Await(moved func() bool, peers []int) error {
+	return t.await(moved, peers, t.arriving, t.moving)
+}
+
+// Poll is Await where moved may also come true without the backend.
+func (t *Transport) Poll(moved func() bool, peers []int) error {
+	return t.await(moved, peers, arriving, arriving)
+}
+
+func (t *Transport) await(moved func() bool, peers []int, sleeper, whileStreaming control.Sleeper) error {
+	if t.streaming > 0 {
+		sleeper = whileStreaming
 	}
-	return m.monitor.Await(moved, sleeper, peers)
+	return t.group.Await(moved, sleeper, peers)
 }
 
 // Advance implements engine.Transport.
-func (m *Transport) Advance(t *engine.Transfer, _ bool) (bool, error) {
-	if m.lanes == nil {
-		m.lanes = make([]lane, 2*m.size)
+func (t *Transport) Advance(m *engine.Transfer, _ bool) (bool, error) {
+	q := t.queues[m.Queue()]
+	if q == nil {
+		q = new(queue)
+		t.queues[m.Queue()] = q
 	}
-	l := &m.lanes[t.Lane()]
-	if l.consenting {
-		done, err := m.poll(l)
+	if q.clearing {
+		done, err := t.poll(q)
 		if done {
-			l.consenting = false
-			m.streaming++
+			q.clearing = false
+			t.streaming++
 		}
 		return done, err
 	}
-	head, limit := 0, chunk
-	if !t.Opened {
+	head, limit := 0, maxSegment
+	if !m.Opened {
 		head, limit = control.MessageSize, firstPiece
 	}
-	part := t.Data[t.Moved:min(t.Moved+limit, len(t.Data))]
+	part := m.Data[m.Moved:min(m.Moved+limit, len(m.Data))]
 	// The first piece's buffer is aligned, and begins with a shape.
-	piece := l.buffer.Reserve(head + max(len(part), firstPiece))
+	piece := q.buffer.Reserve(head + max(len(part), firstPiece))
 	shape := (*control.Message)(unsafe.Pointer(&piece[0]))
 
-	if l.op == nil {
-		if t.Send {
-			*shape = t.Shape
+	if q.op == nil {
+		if m.Send {
+			*shape = m.Shape
 			piece = piece[:head+copy(piece[head:], part)]
 		}
-		if err := m.startPiece(l, t.Send, t.Peer, piece, backend.Messages); err != nil {
+		if err := t.startPiece(q, m.Send, m.Peer, piece, backend.Messages); err != nil {
 			return false, err
 		}
 	}
-	if done, err := m.poll(l); !done {
+	if done, err := t.poll(q); !done {
 		return false, err
 	}
 
-	first := !t.Opened
-	if !t.Send {
-		if first && !shape.Fits(t.Shape) {
-			return false, m.monitor.MessageMismatch(t.Peer, m.rank, *shape, t.Shape)
+	first := !m.Opened
+	if !m.Send {
+		if first && !shape.Fits(m.Shape) {
+			return false, t.group.MessageMismatch(m.Peer, t.rank, *shape, m.Shape)
 		}
 		copy(part, piece[head:])
 	}
-	t.Opened, t.Moved = true, t.Moved+len(part)
-	t.Done = t.Moved == len(t.Data)
+	m.Opened, m.Moved = true, m.Moved+len(part)
+	m.Done = m.Moved == len(m.Data)
 	switch {
-	case t.Done:
-		l.buffer.Release()
+	case m.Done:
+		q.buffer.Release()
 		if !first {
-			m.streaming--
+			t.streaming--
 		}
 	case first:
-		l.consenting = true
-		return true, m.startPiece(l, !t.Send, t.Peer, piece[:0], backend.ClearToSend)
+		q.clearing = true
+		return true, t.startPiece(q, !m.Send, m.Peer, piece[:0], backend.ClearToSend)
 	}
 	return true, nil
 }
 
-func (m *Transport) startPiece(l *lane, send bool, peer int, piece []byte, ch backend.Channel) (err error) {
-	messenger, ok := m.comm.(backend.Messenger)
-	if !ok {
-		return m.monitor.Fail(errors.New("its backend carries only collectives"))
-	}
-	m.unfinished++
+func (t *Transport) startPiece(q *queue, send bool, peer int, piece []byte, ch backend.Channel) (err error) {
+	t.unfinished++
 	if send {
-		l.op, err = messenger.Send(piece, peer, ch)
+		q.op, err = t.comm.Send(piece, peer, ch)
 	} else {
-		l.op, err = messenger.Recv(piece, peer, ch)
+		q.op, err = t.comm.Recv(piece, peer, ch)
 	}
 	if err != nil {
-		return m.monitor.Fail(err)
+		return t.group.Fail(err)
 	}
 	return nil
 }
 
-// poll reports whether a lane's operation has just ended well.
-func (m *Transport) poll(l *lane) (bool, error) {
-	done, err := l.op.Poll()
+// poll reports whether a queue's operation has just ended well.
+func (t *Transport) poll(q *queue) (bool, error) {
+	done, err := q.op.Poll()
 	if err != nil {
-		return false, m.monitor.Fail(err)
+		return false, t.group.Fail(err)
 	}
 	if done {
-		l.op = nil
-		m.unfinished--
+		q.op = nil
+		t.unfinished--
 	}
 	return done, nil
 }

@@ -1,5 +1,3 @@
-// Package network makes a backend's Comm into a engine.Transport, by copying
-// through buffers of its own.
 package network
 
 import (
@@ -12,172 +10,205 @@ import (
 	"github.com/lockstep/lockstep/internal/mem/scratch"
 )
 
+// A library moves data only while it is polled. So a rank sleeps early only while it waits
+// for its peers to arrive.
 const (
-	// chunk is the most that one rank sends to another in one operation.
-	chunk = 1 << 20
-	// boxLimit bounds the outbox and the inbox.
-	boxLimit = 4 << 20
-
-	// A library moves data only while it is polled. So a rank naps early only while
-	// it waits for its peers to arrive.
 	arriving = control.Poll(4 * time.Millisecond)
 	moving   = control.Poll(time.Second)
 )
 
 // A Transport is one rank's end of a group on a backend.
 type Transport struct {
-	rank, size int
-	comm       backend.Comm
-	monitor    control.Subgroup
-
+	rank, size       int
+	group            control.Subgroup
+	comm             backend.Comm
+	exchanger        backend.Exchanger
+	canceler         backend.Canceler // nil if the caller's memory must be staged
 	arriving, moving control.Sleeper
+	cube             hypercube
 
-	envelope  envelopeShape
-	exchanger backend.Exchanger // nil if envelopes are all-gathered
-	messages  [2 * smallGroup]backend.Message
-	opened    bool // the current call's headers have been compared
-
-	sealed  scratch.Buffer // this rank's envelope
-	out, in scratch.Buffer
-	sending backend.Blocks
-	getting backend.Blocks
+	agreed bool              // the current call's headers are known to be equal
+	step   []backend.Message // the next one
+	op     backend.Operation // the step that is under way
+	// Staging memory. A pipeline alternates between the two of each.
+	out, in [2]scratch.Buffer
 	rows    elem.Rows
 
-	lanes      []lane
-	streaming  int // messages that are past their first piece
-	unfinished int // operations; the library may touch their memory at any time
+	queues     map[int]*queue // by engine.Transfer.Queue
+	streaming  int            // messages that are past their first piece
+	unfinished int            // operations; the library may touch their memory at any time
 }
+
+var _ engine.Network = (*Transport)(nil)
 
 // New returns the transport over comm, which it then owns.
-func New(comm backend.Comm, subgroup control.Subgroup) *Transport {
-	size := subgroup.Size
-	m := &Transport{
-		rank: subgroup.Rank, size: size, comm: comm, monitor: subgroup,
-		arriving: arriving, moving: moving,
-		sending: backend.Blocks{Offsets: make([]int, size), Sizes: make([]int, size)},
-		getting: backend.Blocks{Offsets: make([]int, size), Sizes: make([]int, size)},
+func New(comm backend.Comm, group control.Subgroup) *Transport {
+	t := &Transport{
+		rank: group.Rank, size: group.Size, group: group, comm: comm, exchanger: backend.ExchangerOf(comm),
+		arriving: arriving, moving: moving, cube: newHypercube(group.Rank, group.Size), queues: map[int]*queue{},
 	}
-	if n, ok := comm.(backend.Notifier); ok {
+	t.canceler, _ = comm.(backend.Canceler)
+	if n, ok := comm.(backend.Notifier); ok { // TEMP
 		sleeper := control.NewChannelSleeper(n.Changed())
-		m.arriving, m.moving = sleeper, sleeper
+		t.arriving, t.moving = sleeper, sleeper
 	}
-	if messenger, ok := comm.(backend.Messenger); ok && size <= smallGroup {
-		m.exchanger = backend.ExchangerOf(messenger)
+	if sleeper, ok := comm.(control.Sleeper); ok {
+		t.arriving, t.moving = sleeper, sleeper
 	}
-	m.envelope = shapeOfEnvelopes(size, m.exchanger != nil)
-	return m
+	return t
 }
 
-// Limits implements engine.Transport.
-func (m *Transport) Limits() engine.Limits { return Limits(m.size) }
+// SetAgreed says that the members have compared the current call's headers in another way.
+// A large call then needs no opening steps.
+func (t *Transport) SetAgreed() { t.agreed = true }
 
-// Limits returns the limits of a group of the given size.
-func Limits(ranks int) engine.Limits {
-	each := func(total int) int {
-		return max(min(total/ranks, chunk)&^(engine.BlockAlign-1), engine.BlockAlign)
+// agree must come before a call's first step outside the hypercube, whose sizes a member in
+// another call would not expect.
+func (t *Transport) agree() error {
+	if t.agreed {
+		return nil
 	}
-	return engine.Limits{Broadcast: chunk, Common: each(boxLimit), Personal: each(boxLimit), Direct: each(32 << 10)}
+	return t.Barrier()
 }
 
-// Outbox implements engine.Transport.
-func (m *Transport) Outbox(r *engine.Route) []byte {
-	if m.enveloped(r) {
-		return m.sealed.Reserve(m.envelope.size())[m.envelope.start:][:r.OutboxSize(m.size)]
+// send and receive add a message to the next step. Both sides leave an empty one out.
+func (t *Transport) send(peer int, data []byte) {
+	if len(data) > 0 {
+		t.step = append(t.step, backend.Message{Peer: peer, Send: true, Data: data})
 	}
-	return m.out.Reserve(r.OutboxSize(m.size))
 }
 
-// Deliver implements engine.Transport.
-func (m *Transport) Deliver(r *engine.Route) (*elem.Rows, error) {
-	if m.enveloped(r) {
-		return &m.rows, m.open(r)
+func (t *Transport) receive(peer int, room []byte) {
+	if len(room) > 0 {
+		t.step = append(t.step, backend.Message{Peer: peer, Data: room})
 	}
-	if !m.opened {
-		if err := m.open(nil); err != nil {
-			return nil, err
-		}
-	}
-	op, err := m.start(r)
-	return &m.rows, m.complete(op, err, m.moving)
 }
 
-// start starts the operation that carries a round, and points m.rows at its result.
-func (m *Transport) start(r *engine.Route) (backend.Operation, error) {
-	out := m.out.Reserve(r.OutboxSize(m.size))
-	if r.From != engine.Everyone && !r.Personal {
-		m.rows = elem.Rows{Data: out}
-		return m.comm.Broadcast(out, r.From)
+// start starts the next step, and finish waits for it.
+func (t *Transport) start() (err error) {
+	if len(t.step) == 0 {
+		return nil
 	}
-	in := m.in.Reserve(m.size * r.Block)
-	m.rows = elem.Rows{Data: in, Stride: r.Block}
-	// An all-gather also copies a rank's own block, which matters where there are few.
-	if r.To == engine.Everyone && !r.Personal && r.Sent == nil && m.size > smallGroup {
-		return m.comm.AllGather(in, out)
+	t.unfinished++
+	t.op, err = t.exchanger.Exchange(t.step, backend.Rounds)
+	t.dropStep()
+	if err != nil {
+		return t.giveUp(t.group.Fail(err))
 	}
-
-	m.sending.Data, m.getting.Data = out, in
-	for peer := range m.size {
-		m.sending.Offsets[peer], m.getting.Offsets[peer] = 0, peer*r.Block
-		if r.Personal {
-			m.sending.Offsets[peer] = peer * r.Block
-		}
-		m.sending.Sizes[peer] = used(r, m.rank, peer, r.Sent, peer)
-		m.getting.Sizes[peer] = used(r, peer, m.rank, r.Received, peer)
-	}
-	return m.comm.AllToAll(m.getting, m.sending)
-}
-
-// carries reports whether a round takes a block from one rank to another.
-func carries(r *engine.Route, from, to int) bool {
-	return from != to && (r.From == engine.Everyone || r.From == from) && (r.To == engine.Everyone || r.To == to)
-}
-
-// used returns the bytes that a round carries from one rank to another.
-func used(r *engine.Route, from, to int, sizes []int, peer int) int {
-	switch {
-	case !carries(r, from, to):
-		return 0
-	case sizes != nil:
-		return sizes[peer]
-	}
-	return r.Block
-}
-
-// complete waits for an operation, unless starting it gave an error.
-func (m *Transport) complete(op backend.Operation, failure error, sleeper control.Sleeper) error {
-	m.unfinished++
-	if failure == nil {
-		err := m.monitor.Await(func() (done bool) {
-			done, failure = op.Poll()
-			return done || failure != nil
-		}, sleeper, nil)
-		if err != nil {
-			return err
-		}
-	}
-	if failure != nil {
-		return m.monitor.Fail(failure)
-	}
-	m.unfinished--
 	return nil
 }
 
-// Rest implements engine.Transport.
-func (m *Transport) Rest() {
-	m.opened, m.rows, m.sending.Data, m.getting.Data = false, elem.Rows{}, nil, nil
-	clear(m.messages[:])
-	if m.unfinished == 0 {
-		m.sealed.Release()
-		m.out.Release()
-		m.in.Release()
+func (t *Transport) dropStep() {
+	clear(t.step) // do not keep buffers alive
+	t.step = t.step[:0]
+}
+
+func (t *Transport) finish(sleeper control.Sleeper) error {
+	if t.op == nil {
+		return nil
+	}
+	var failure error
+	err := t.group.Await(func() (done bool) {
+		done, failure = t.op.Poll()
+		return done || failure != nil
+	}, sleeper, nil)
+	t.op = nil
+	if err == nil && failure != nil {
+		err = t.group.Fail(failure)
+	}
+	if err != nil {
+		return t.giveUp(err)
+	}
+	t.unfinished--
+	return nil
+}
+
+// run makes the next step.
+func (t *Transport) run(sleeper control.Sleeper) error {
+	if err := t.start(); err != nil {
+		return err
+	}
+	return t.finish(sleeper)
+}
+
+// pipeline makes a series of steps. prepare lists the messages of step k, and consume uses
+// what they brought. Each runs while another step is under way.
+func (t *Transport) pipeline(steps int, prepare, consume func(k int)) error {
+	if err := t.agree(); err != nil || steps == 0 {
+		return err
+	}
+	prepare(0)
+	for k := range steps {
+		if err := t.start(); err != nil {
+			return err
+		}
+		if k > 0 {
+			consume(k - 1)
+		}
+		if k+1 < steps {
+			prepare(k + 1)
+		}
+		if err := t.finish(t.moving); err != nil {
+			return err
+		}
+	}
+	consume(steps - 1)
+	return nil
+}
+
+// stage returns memory that the backend may use in place of the caller's buf: buf itself,
+// or else the start of staging.
+func (t *Transport) stage(buf, staging []byte) []byte {
+	if t.canceler != nil {
+		return buf
+	}
+	return staging[:len(buf)]
+}
+
+// copyUnlessSame copies to or from the result of stage. Where that is the caller's own
+// memory it writes nothing, since the backend or the caller may be reading it.
+func copyUnlessSame(dst, src []byte) {
+	if len(dst) > 0 && len(src) > 0 && &dst[0] != &src[0] {
+		copy(dst, src)
+	}
+}
+
+// reserve returns size bytes of b for stage, and takes no memory if stage needs none.
+func (t *Transport) reserve(b *scratch.Buffer, size int) []byte {
+	if t.canceler != nil {
+		return nil
+	}
+	return b.Reserve(size)
+}
+
+// giveUp takes the caller's memory back from the backend, and returns err.
+func (t *Transport) giveUp(err error) error {
+	if t.canceler != nil && t.unfinished > 0 {
+		t.canceler.Cancel()
+		t.unfinished = 0
+	}
+	return err
+}
+
+// EndCall implements engine.Transport.
+func (t *Transport) EndCall() {
+	t.agreed, t.rows = false, elem.Rows{}
+	t.dropStep()
+	_ = t.giveUp(nil) // after a failed message, or a panic
+	if t.unfinished == 0 {
+		t.cube.release()
+		for i := range t.out {
+			t.out[i].Release()
+			t.in[i].Release()
+		}
 	}
 }
 
 // Close implements engine.Transport. After a failure the communicator is left
 // to the library's own shutdown.
-func (m *Transport) Close() error {
-	if m.unfinished > 0 {
+func (t *Transport) Close() error {
+	if t.unfinished > 0 {
 		return nil
 	}
-	return m.comm.Close()
+	return t.comm.Close()
 }

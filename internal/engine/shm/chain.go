@@ -109,7 +109,7 @@ func (c *chain) copyOut(k int) {
 		copy(c.shard[max(lo-start, 0):], accumulator[max(start-lo, 0):])
 	case c.rank != c.size-1:
 		span := c.buf.Span(lo, hi)
-		span.Unpack(accumulator, c.limits.ResultWay(c.buf.Len()))
+		span.Unpack(accumulator, c.limits.ResultMode(c.buf.Len()))
 	}
 }
 

@@ -95,7 +95,7 @@ func newLayout(ranks int, t Tuning) layout {
 	for i := range l.small {
 		// A CPU prefetches within a page, and would drag the inline buffers along.
 		l.size = segment.PageAlign(l.size)
-		l.small[i] = next(ranks * alignUp(t.Tray, linePair))
+		l.small[i] = next(ranks * alignUp(t.Small, linePair))
 	}
 	l.channels = next(ranks * ranks * sizeOf[channel]())
 

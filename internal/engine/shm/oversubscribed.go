@@ -48,7 +48,7 @@ func (m *Transport) peerNeedsCPU(inline []inlineBuffer, first int) bool {
 
 // spinOn spins for a while, and reports whether all of inline then shows this round.
 func (m *Transport) spinOn(inline []inlineBuffer) bool {
-	polls := m.tuning.Linger
+	polls := m.tuning.SharedCPUSpins
 	for i := range inline {
 		for inline[i].round.Load() < m.round {
 			polls--

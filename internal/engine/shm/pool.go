@@ -63,8 +63,8 @@ func (m *Transport) touchOwn() {
 	}
 }
 
-// Rest implements engine.Transport.
-func (m *Transport) Rest() {
+// EndCall implements engine.Transport.
+func (m *Transport) EndCall() {
 	if m.zeroCopy.round != 0 {
 		m.abortZeroCopy()
 	}

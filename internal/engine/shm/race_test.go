@@ -37,7 +37,7 @@ func (g *group) shareHeap(size int) {
 	all := heapPages(len(g.members) * stride)
 	for rank, p := range g.members {
 		r := &Region{own: all[rank*stride:][:stride], all: all, stride: stride, table: &p.transport.regions, users: 1}
-		r.Shelve()
+		r.Register()
 		p.regions = append(p.regions, r)
 	}
 }

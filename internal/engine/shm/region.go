@@ -47,8 +47,8 @@ func (m *Transport) NewRegion(s *segment.Segment) (*Region, error) {
 	return &Region{window: w, own: w.Bytes(), stride: stride, table: &m.regions, segment: s, all: s.Bytes(), users: 1}, nil
 }
 
-// Shelve lets collectives use r. All members call it, within the same call.
-func (r *Region) Shelve() {
+// Register lets collectives use r. All members call it, within the same call.
+func (r *Region) Register() {
 	s := r.table
 	s.Lock()
 	defer s.Unlock()

@@ -92,7 +92,7 @@ func (m *Transport) Outbox(r *engine.Route) []byte {
 		first, stride = m.layout.inlineData(parity), linePair
 	case m.size == 2:
 		return m.outboxInPair(r, size)
-	case size <= m.tuning.Tray:
+	case size <= m.tuning.Small:
 		first, stride = m.layout.small[parity].offset, alignUp(size, linePair)
 	default:
 		m.useBulk()
@@ -109,7 +109,7 @@ func (m *Transport) Outbox(r *engine.Route) []byte {
 func (m *Transport) outboxInPair(r *engine.Route, size int) []byte {
 	l := &m.layout
 	out, in, swapped := l.small[0].offset, l.small[1].offset, &m.smallSwapped
-	if size > m.tuning.Tray {
+	if size > m.tuning.Small {
 		m.useBulk()
 		out, in, swapped = l.bulk.offset, l.bulk.offset+l.bulkStride, &m.pages.swapped
 	}
@@ -164,7 +164,7 @@ func (m *Transport) awaitRound() error {
 		return m.awaitRoundInTree()
 	}
 	inline, agree := m.inline[m.round&1], true
-	if m.tuning.Linger > 0 {
+	if m.tuning.SharedCPUSpins > 0 {
 		m.awaitOnSharedCPU(inline)
 	}
 	for i := range inline {

@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 
 // tiny puts every boundary within a few thousand bytes.
 var tiny = Tuning{
-	YieldFor: 4 * time.Millisecond, Tray: 256, Bulk: 1024, Direct: 320, BroadcastChunk: 384, Ring: 1024,
+	YieldFor: 4 * time.Millisecond, Small: 256, Bulk: 1024, Direct: 320, BroadcastChunk: 384, Ring: 1024,
 	LargeFrom: 4096, ScatterChainFrom: 2048, Chunk: 512, ChainDepth: 3, SharedFrom: 512, Tile: 192,
 }
 
@@ -46,7 +46,7 @@ var singleCopying = func() Tuning {
 func drawTuning(t *rapid.T) Tuning {
 	tuning := singleCopying
 	tuning.Spins = rapid.SampledFrom([]int{0, 20}).Draw(t, "spins")
-	tuning.Linger = rapid.SampledFrom([]int{0, 20}).Draw(t, "linger")
+	tuning.SharedCPUSpins = rapid.SampledFrom([]int{0, 20}).Draw(t, "linger")
 	tuning.FirstTouch = rapid.Bool().Draw(t, "first touch")
 	tuning.Fan = rapid.SampledFrom([]int{0, 0, 2, 3}).Draw(t, "fan")
 	tuning.Bulk = rapid.SampledFrom([]int{1024, 8192}).Draw(t, "bulk")
@@ -107,7 +107,7 @@ func (g *group) share(t require.TestingT, size int) {
 		require.NoError(t, err)
 		r, err := p.transport.NewRegion(s)
 		require.NoError(t, err)
-		r.Shelve()
+		r.Register()
 		p.regions = append(p.regions, r)
 	}
 	require.NoError(t, first.Close())
@@ -135,7 +135,7 @@ func (p *member) call(h control.Header, run func(p *member) error) error {
 	if err := p.monitor.Begin(p.ctx, &h, nil); err != nil {
 		return err
 	}
-	defer p.Rest()
+	defer p.EndCall()
 	err := run(p)
 	if errors.Is(err, errWrong) {
 		_ = p.monitor.Fail(err) // releases the others
@@ -311,7 +311,7 @@ func TestEvictionSparesWhatThePeerOfAPairHasStaged(t *testing.T) {
 	out[0] = 7
 	require.True(t, idle.evict())
 	require.EqualValues(t, 7, out[0])
-	early.Rest()
+	early.EndCall()
 }
 
 func TestPublishingWakesASleeper(t *testing.T) {
@@ -356,7 +356,7 @@ func TestFirstTouchClaimsOwnBulkBuffersOnly(t *testing.T) {
 		want[1] = 0
 	}
 	m.useBulk()
-	defer m.Rest()
+	defer m.EndCall()
 	for rank := range want {
 		present := residency(t, m.layout.bulk.part(rank, 3).in(m.mem))
 		require.Equal(t, slices.Repeat(want[rank:rank+1], len(present)), present, "rank %d", rank)

@@ -11,15 +11,15 @@ import (
 // Tuning holds the sizes and thresholds of a group. All members must use the
 // same. Sizes are multiples of engine.BlockAlign.
 type Tuning struct {
-	Spins      int           // polls before a waiter yields its CPU
-	Linger     int           // the same on a shared CPU that no awaited rank needs; zero to yield at once
-	YieldFor   time.Duration // how long it then yields, before it sleeps
-	Fan        int           // children of a rank in the tree of flags; zero for no tree
-	FirstTouch bool          // a rank claims the pages of its bulk buffers before it uses them
+	Spins          int           // polls before a waiter yields its CPU
+	SharedCPUSpins int           // the same on a shared CPU that no awaited rank needs; zero to yield at once
+	YieldFor       time.Duration // how long it then yields, before it sleeps
+	Fan            int           // children of a rank in the tree of flags; zero for no tree
+	FirstTouch     bool          // a rank claims the pages of its bulk buffers before it uses them
 
-	Tray int // the size of a small buffer
-	Bulk int // the size of a bulk buffer
-	Ring int // what the sender of a message may have in flight
+	Small int // the size of a small buffer
+	Bulk  int // the size of a bulk buffer
+	Ring  int // what the sender of a message may have in flight
 
 	// See engine.Limits for these.
 	Direct, BroadcastChunk, StreamFrom            int
@@ -50,7 +50,7 @@ func Tune(ranks int, oversubscribed bool, machine Machine) Tuning {
 	t := Tuning{
 		// A sleep and its wake-up cost tens of microseconds, which is little beside YieldFor.
 		Spins: 1000, YieldFor: 4 * time.Millisecond, FirstTouch: machine.MemoryNodes > 1,
-		Tray: 4 << 10, Bulk: fit(core/4, 64<<10, 128<<10), Ring: 256 << 10,
+		Small: 4 << 10, Bulk: fit(core/4, 64<<10, 128<<10), Ring: 256 << 10,
 		Direct:         max(32<<10/ranks&^(engine.BlockAlign-1), engine.BlockAlign),
 		BroadcastChunk: 16 << 10, StreamFrom: max(last/sharers, core),
 		Chunk:      fit(core/8, 32<<10, 64<<10),
@@ -68,7 +68,7 @@ func Tune(ranks int, oversubscribed bool, machine Machine) Tuning {
 		t.Fan = 8
 	}
 	if oversubscribed {
-		t.Spins, t.Linger = 0, 2000
+		t.Spins, t.SharedCPUSpins = 0, 2000
 	}
 	if machine.NoSingleCopy {
 		t.SingleCopyFrom = 0
@@ -79,11 +79,11 @@ func Tune(ranks int, oversubscribed bool, machine Machine) Tuning {
 // fit returns the greatest power of two up to size, within bounds that are such powers.
 func fit(size, least, most int) int { return 1 << (bits.Len(uint(min(max(size, least), most))) - 1) }
 
-// ForRounds returns the tuning of a transport that is used only through Outbox and
-// Deliver, with outboxes of up to outbox bytes.
-func (t Tuning) ForRounds(outbox int) Tuning {
+// BelowNetwork returns the tuning of one node's part of a group that has several. It makes
+// no all-reduce of its own, and its rounds carry outboxes of up to outbox bytes.
+func (t Tuning) BelowNetwork(outbox int) Tuning {
 	t.Bulk = outbox
-	t.Ring, t.Chunk, t.ChainDepth, t.Linger = 0, 0, 0, 0
+	t.Chunk, t.ChainDepth, t.SharedCPUSpins = 0, 0, 0
 	if t.Spins == 0 { // the others mostly wait for one rank, which needs their CPU
 		t.YieldFor = 100 * time.Microsecond
 	}
@@ -99,7 +99,7 @@ func (t Tuning) Limits(ranks int) engine.Limits {
 	l := engine.Limits{
 		Broadcast: bulk, Common: bulk, Personal: bulk / ranks &^ (engine.BlockAlign - 1), Direct: min(t.Direct, bulk),
 		BroadcastChunk: t.BroadcastChunk, StreamFrom: t.StreamFrom,
-		Small: t.Tray, SmallReduce: max(inlineSize, min(t.Tray, t.Direct)), PairFrom: t.LargeFrom,
+		Small: t.Small, SmallReduce: max(inlineSize, min(t.Small, t.Direct)), PairFrom: t.LargeFrom,
 		SharedFrom: t.SharedFrom, SingleCopyFrom: t.SingleCopyFrom, SingleCopyReaders: t.SingleCopyReaders,
 	}
 	if t.ChainDepth > 0 {

@@ -21,7 +21,7 @@ func (m *Transport) ZeroCopyMove(r engine.Route, dst engine.Blocks, src []byte, 
 	if begun, err := m.beginZeroCopy(collectiveOf(&r), access, src, r.Block, false); !begun {
 		return err != nil, err
 	}
-	offset, way := 0, m.limits.ResultWay(dst.Len())
+	offset, way := 0, m.limits.ResultMode(dst.Len())
 	if r.Personal {
 		offset = m.rank * r.Block
 	}
@@ -36,7 +36,7 @@ func (m *Transport) ZeroCopyMove(r engine.Route, dst engine.Blocks, src []byte, 
 }
 
 // read fills dst from a rank's exposed buffer, from offset on.
-func (m *Transport) read(dst []byte, rank, offset int, way memcopy.Way) {
+func (m *Transport) read(dst []byte, rank, offset int, way memcopy.Mode) {
 	z := &m.zeroCopy
 	owner := &z.descriptors[rank]
 	switch {

@@ -231,7 +231,7 @@ func TestTrialsGiveRightResults(t *testing.T) {
 
 // A stack may move while a peer reads from it.
 func TestNoBufferStaysOnAStack(t *testing.T) {
-	m := &Transport{tuning: Tuning{Tray: 256}}
+	m := &Transport{tuning: Tuning{Small: 256}}
 	require.Equal(t, 1, testjob.Allocations(10, func() {
 		var local [64]byte
 		if begun, _ := m.beginZeroCopy(opBroadcast, engine.Access{}, local[:], len(local), false); begun {

@@ -2,13 +2,13 @@ package memcopy
 
 import "unsafe"
 
-// A Way is a kind of store. Where the CPU lacks one, Builtin stands in.
-type Way uint8
+// A Mode is a kind of store. Where the CPU lacks one, Builtin stands in.
+type Mode uint8
 
 // The ways.
 const (
 	// Builtin is Go's copy, which on Intel's CPUs is mostly a string instruction.
-	Builtin Way = iota
+	Builtin Mode = iota
 	// Vector is a loop of vector loads and stores, with prefetching.
 	Vector
 	// Streaming stores pass the cache by. They spare a result that would not stay
@@ -24,7 +24,7 @@ const (
 )
 
 // Copy is Go's copy, for dst and src that are the same memory or do not overlap.
-func (w Way) Copy(dst, src []byte) {
+func (w Mode) Copy(dst, src []byte) {
 	if w == Builtin || len(src) < shortest {
 		copy(dst, src)
 		return
@@ -49,7 +49,7 @@ func Prefetch(b []byte) {
 	}
 }
 
-func (w Way) inLines(dst, src []byte, least int) {
+func (w Mode) inLines(dst, src []byte, least int) {
 	n := min(len(dst), len(src))
 	if !available || n < least || &dst[0] == &src[0] {
 		copy(dst, src)

@@ -11,7 +11,7 @@ import (
 func TestEveryWayIsCopy(t *testing.T) {
 	src := make([]byte, 3*shortest)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(src) // it never fails
-	for _, w := range []Way{Builtin, Vector, Streaming} {
+	for _, w := range []Mode{Builtin, Vector, Streaming} {
 		for start := range lineSize + 1 {
 			for _, n := range []int{0, 1, shortest - 1, shortest, shortest + stride - 1, 2*shortest + start} {
 				for _, spare := range [][2]int{{0, 0}, {200, 0}, {0, 200}} {

@@ -12,7 +12,6 @@ import (
 
 	"github.com/lockstep/lockstep/dist"
 	"github.com/lockstep/lockstep/internal/engine"
-	"github.com/lockstep/lockstep/internal/engine/network"
 	"github.com/lockstep/lockstep/internal/engine/shm"
 )
 
@@ -38,17 +37,19 @@ func fresh(t *testing.T, opts ...dist.Option) *dist.Group {
 }
 
 // boundaries returns the counts of 4-byte elements around every size at which g's
-// medium changes its ways. A call's own limits are among those that pick returns.
+// transport changes its algorithm. A call's own limits are among those that pick returns.
 func boundaries(g *dist.Group, pick func(l engine.Limits) []int) []int {
 	n := g.Size()
 	sizes := []int{32, 96, 104, 96 / n, 104 / n} // the data that travels with a header
 	if g.Backend() == "shm" {
 		for _, crowded := range []bool{false, true} {
 			tuning := shm.Tune(n, crowded, shm.ThisMachine())
-			sizes = slices.Concat(sizes, pick(tuning.Limits(n)), []int{tuning.Tray, tuning.Tray / n})
+			sizes = slices.Concat(sizes, pick(tuning.Limits(n)), []int{tuning.Small, tuning.Small / n})
 		}
 	} else {
-		sizes = slices.Concat(sizes, pick(network.Limits(n)), network.EnvelopeRooms(n))
+		cube := engine.HypercubeLimit(n)
+		between := engine.Limits{Broadcast: cube, Common: cube / n, Personal: cube / n, Direct: engine.MessageCost / n}
+		sizes = slices.Concat(sizes, pick(between), []int{engine.MessageCost / 2})
 	}
 	if testing.Short() {
 		return justPast(sizes)
