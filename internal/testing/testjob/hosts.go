@@ -126,6 +126,12 @@ func (h *Hosts) LinkUp(t testing.TB, host int) {
 	h.do(t, "link", HostName(host), "up")
 }
 
+// LimitRate limits what each host sends, in Mbit/s.
+func (h *Hosts) LimitRate(t testing.TB, mbits int) {
+	t.Helper()
+	h.do(t, "rate", strconv.Itoa(mbits))
+}
+
 func (h *Hosts) words(args ...string) []string {
 	return append([]string{"env", "TESTBED=" + h.state, h.script}, args...)
 }

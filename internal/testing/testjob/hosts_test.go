@@ -51,6 +51,23 @@ func TestALinkCountsAndCanBeCut(t *testing.T) {
 	ranks[0].Await(t, strings.Repeat("heard\n", before+1))
 }
 
+func TestALinksRateCanBeLimited(t *testing.T) {
+	const size, mbits, burst = 60_000, 1, 128 << 10 // the sender offers 48 Mbit/s
+	if IsRank() {
+		greetForEver(t, size)
+	}
+	hosts := NewHosts(t, 2)
+	hosts.LimitRate(t, mbits)
+	start := time.Now()
+	ranks := Start(t, Self(t, 2).On(hosts))
+	ranks[0].Await(t, "heard\n")
+	time.Sleep(time.Second)
+	sent := hosts.Sent(t, 1)
+	allowed := burst + time.Since(start).Seconds()*mbits*1e6/8
+	require.Greater(t, sent, int64(burst))
+	require.Less(t, float64(sent), allowed)
+}
+
 // greetForEver has rank 1 send datagrams to rank 0.
 func greetForEver(t *testing.T, size int) {
 	master := net.JoinHostPort(os.Getenv("MASTER_ADDR"), os.Getenv("MASTER_PORT"))
