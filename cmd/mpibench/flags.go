@@ -32,12 +32,13 @@ Benchmarks: allreduce broadcast reduce allgather allgatherv reducescatter gather
   -time SECONDS  how long to time each size, such as 0.5 or 50ms (default 0.2)
   -w COUNT       warm-up calls for each size (default 5)
   -c COUNT       checks after timing a size, besides the one before (default 1)
+  -late SECONDS  time the calls from the 11th after the last rank was this late
   -d LIST        int8 uint8 int32 uint32 int64 uint64 half float double bfloat16,
                  or all (default float)
   -o LIST        sum prod max min avg, or all (default sum)
   -r RANK        the root, or all to rotate it with every call (default all)
   -api NAME      dist or mpi: the package to time (default dist)
-  -backend NAME  auto, shm, mpi, gloo, ucc or nccl, which times device buffers
+  -backend NAME  auto, shm, mpi, tcp, gloo, ucc or nccl, which times device buffers
   -cold          rotate buffers, so that no call finds them in a cache
   -shared        use buffers from dist.Shared
   -pieces LIST   allreduce each size as this many buffers, with AllReduceMany
@@ -98,6 +99,7 @@ func parseArgs(args []string) (cfg config, err error) {
 	flags.Func("sizes", "", listInto(&cfg.sizes, nil, results.ParseSize))
 	flags.IntVar(&cfg.calls, "n", 0, "")
 	flags.Func("time", "", into(&cfg.budget, parseBudget))
+	flags.Func("late", "", into(&cfg.late, parseBudget))
 	flags.IntVar(&cfg.warmup, "w", 5, "")
 	flags.IntVar(&cfg.checks, "c", 1, "")
 	flags.Func("d", "", listInto(&cfg.datatypes, datatypes, findDatatype))

@@ -120,6 +120,20 @@ func TestAlone(t *testing.T) {
 		require.EqualError(t, s.conclude(), "2 elements were wrong")
 	})
 
+	t.Run("a late rank", func(t *testing.T) {
+		const late = 200 * time.Millisecond
+		var runs []int
+		start := time.Now()
+		took, err := timeCalls(ctx, world, parse("barrier -n 1 -w 2 -late "+late.String()).schedule, func(calls int) error {
+			runs = append(runs, calls)
+			return nil
+		})
+		require.NoError(t, err)
+		require.Equal(t, []int{recoveryCalls, 1, 2, recoveryCalls, 1}, runs)
+		require.GreaterOrEqual(t, time.Since(start), 2*late)
+		require.Less(t, took.mean, late.Seconds(), "the delay is not timed")
+	})
+
 	t.Run("laps", func(t *testing.T) {
 		var laps []int
 		took, err := timeCalls(ctx, world, schedule{calls: 100_001, warmup: 2}, func(calls int) error {

@@ -23,11 +23,15 @@ const (
 	slowCall   = 1.5 // budgets; unless calls are counted, so long a call gets no warm-up
 )
 
+// recoveryCalls are those that are not timed after a rank was late.
+const recoveryCalls = 10
+
 // A schedule says how long to time.
 type schedule struct {
 	warmup int
 	calls  int // 0 to fill the budget
 	budget time.Duration
+	late   time.Duration // by how much the last rank delays the start of each batch
 }
 
 // A timing has the seconds of one call. Each is the largest over the ranks.
@@ -38,7 +42,7 @@ type timing struct {
 
 func timeCalls(ctx context.Context, world *dist.Group, s schedule, run func(calls int) error) (timing, error) {
 	budget, calls := s.budget.Seconds(), 1
-	mean, err := batch(ctx, world, 1, 1, []float64{0}, run)
+	mean, err := s.batch(ctx, world, 1, 1, []float64{0}, run)
 	if err == nil && (s.calls > 0 || mean < slowCall*budget) {
 		err = run(s.warmup)
 	}
@@ -53,7 +57,7 @@ func timeCalls(ctx context.Context, world *dist.Group, s schedule, run func(call
 		}
 		lap := min(max(int(math.Ceil(lapSeconds/mean)), calls/maxLaps+1), calls)
 		laps := slices.Repeat([]float64{1}, (calls+lap-1)/lap) // written, so that no page faults later
-		mean, err = batch(ctx, world, calls, lap, laps, run)
+		mean, err = s.batch(ctx, world, calls, lap, laps, run)
 		if err == nil && (calls == s.calls || s.calls == 0 && mean*float64(calls) >= budget/2) {
 			slices.Sort(laps)
 			figures := []float64{percentile(laps, 50), percentile(laps, 99)}
@@ -65,9 +69,17 @@ func timeCalls(ctx context.Context, world *dist.Group, s schedule, run func(call
 }
 
 // batch returns the slowest rank's seconds a call, and leaves this rank's for each lap in laps.
-func batch(ctx context.Context, world *dist.Group, calls, lap int, laps []float64, run func(calls int) error) (float64, error) {
+func (s schedule) batch(ctx context.Context, world *dist.Group, calls, lap int, laps []float64, run func(calls int) error) (float64, error) {
 	if err := world.Barrier(ctx); err != nil {
 		return 0, err
+	}
+	if s.late > 0 {
+		if world.Rank() == world.Size()-1 {
+			time.Sleep(s.late)
+		}
+		if err := run(recoveryCalls); err != nil {
+			return 0, err
+		}
 	}
 	start, previous := time.Now(), time.Duration(0)
 	for i := range laps {
