@@ -28,6 +28,9 @@ func TestOptions(t *testing.T) {
 	for args, want := range map[string]string{
 		"0": "no count of ranks", "-p 0": "must be positive", "-hosts 2": "no placement", "-a c": "use dist or mpi",
 		"-c scan": "not one of allreduce", "-peers nccl": "not one of openmpi4", "-by mode": "use mean", "-sizes x": "no size",
+		"-hosts 1x4": "no placement", "-hosts 255x1": "no placement", "-rate 400": "add -hosts", "-backends tcp": "add -hosts",
+		"-hosts -backends shm": "not one of mpi", "-hosts -a mpi -backends tcp": "no backends", "-hosts -rate -1": "must be positive",
+		"-sweep -sizes 8": "a least and a greatest", "-sweep -c barrier": "calls that have a size",
 		"-a mpi -c shared": "for dist on one host", "-plot a.gif": ".svg or .png", "-table /no/such/file": "could not be written",
 	} {
 		_, err := parseOptions(strings.Fields(args))
@@ -138,5 +141,52 @@ func TestRealPeers(t *testing.T) {
 	if os.Geteuid() != 0 {
 		testjob.Unavailable(t, "only root can make separate hosts")
 	}
-	require.Regexp(t, `2 hosts × 1 rank \| All-reduce.* \| \d+\.\d\d \| 8 B`, run("-hosts -peers openmpi4 -sizes 8 single"))
+	const figure = ` \| \d+\.\d\d \|`
+	report = run("-hosts -backends mpi -peers openmpi4,han -c allreduce,latency,late -sizes 64k -rate 400 single 3x2")
+	for _, line := range []string{
+		"2 hosts × 1 rank . Ping-pong on `mpi`", "3 hosts × 2 ranks . All-reduce on `mpi` against `coll/han`",
+		"after a late rank against none late", "against the wire",
+	} {
+		require.Regexp(t, line+figure, report)
+	}
+	// 64 KiB is 524,288 bits, of which each of 3 hosts sends 4/3.
+	require.Contains(t, report, "| 1,750 | 400 Mbit/s |")
+	require.Contains(t, report, "With 3 hosts × 2 ranks, a host sends 1.")
+}
+
+func TestWorkBetweenHosts(t *testing.T) {
+	o := parsed(t, "-hosts")
+	c := &comparison{options: o}
+	c.peers = append(c.ourPeers(), &peer{name: "c", library: &library{openMPI: true}})
+	got := map[string][]string{}
+	for _, l := range o.layouts() {
+		for _, s := range c.series(l) {
+			if title, ok := strings.CutSuffix(s.title, " on `tcp`"); ok {
+				require.Len(t, s.rows, 5, s.title)
+				got[l.title] = append(got[l.title], title)
+			}
+		}
+		require.Empty(t, c.workloadsFor(c.peer("ours-gloo"), l))
+	}
+	four := []string{"All-reduce", "All-gather", "Reduce-scatter", "All-to-all"}
+	require.Equal(t, map[string][]string{
+		"2 hosts × 1 rank": {"All-reduce", "Ping-pong"}, "4 hosts × 1 rank": four[:1], "5 hosts × 1 rank": four[:1],
+		"8 hosts × 1 rank": four, "16 hosts × 1 rank": four[:1], "4 hosts × 4 ranks": four,
+	}, got)
+	require.Equal(t, [][]int{{0, 1}, {2, 3}, {4, 5}}, placement("3x2"))
+}
+
+func TestSweepFindsAStep(t *testing.T) {
+	c, l, give := invented(t, "-p 1 -sweep -sizes 256k,1M")
+	require.Subset(t, l.sizes, []int{256 << 10, 508 << 10, 512 << 10, 516 << 10, 1 << 20})
+	require.Empty(t, c.workloadsFor(c.peers[1], l))
+	for _, at := range c.workloadsFor(c.peers[0], l) {
+		micros := 100.0
+		if at.size >= 512<<10 {
+			micros = 400
+		}
+		give(c.peers[0], at, micros)
+	}
+	require.Contains(t, c.report(), "| – | 0.25 | 512 KiB |")
+	require.Contains(t, c.report(), "| 400 | 100 | Ours at 508 KiB |")
 }

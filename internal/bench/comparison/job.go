@@ -136,29 +136,30 @@ func (c *comparison) runGloo(ctx context.Context, python string, l *layout, work
 			filepath.Join(folder, "file"), strconv.Itoa(l.ranks), joinInts(ranks)}, c.arguments(workloads))
 	}
 	if l.hosts == nil {
-		ranks := make([]int, l.ranks)
-		for i := range ranks {
-			ranks[i] = i
-		}
-		times, _, err := c.follow(ctx, l, words("lo", ranks), workloads, longestJob)
+		times, _, err := c.follow(ctx, l, words("lo", firstRanks(l.ranks)), workloads, longestJob)
 		return times, err
+	}
+	on := func(host int) []string {
+		return slices.Concat(c.testbed("on", hostName(host)), words("eth0", l.hosts[host]))
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	var second sync.WaitGroup
-	var secondErr error
-	second.Go(func() {
-		_, secondErr = output(ctx, slices.Concat(c.testbed("on", "node2"), words("eth0", l.hosts[1]))...)
-		if secondErr != nil {
-			cancel()
-		}
-	})
-	times, _, err := c.follow(ctx, l, slices.Concat(c.testbed("on", "node1"), words("eth0", l.hosts[0])), workloads, longestJob)
+	var others sync.WaitGroup
+	errs := make([]error, len(l.hosts))
+	for host := 1; host < len(l.hosts); host++ {
+		others.Go(func() {
+			_, errs[host] = output(ctx, on(host)...)
+			if errs[host] != nil {
+				cancel()
+			}
+		})
+	}
+	times, _, err := c.follow(ctx, l, on(0), workloads, longestJob)
 	if err != nil {
 		cancel()
 	}
-	second.Wait()
-	return times, errors.Join(err, secondErr)
+	others.Wait()
+	return times, errors.Join(append(errs, err)...)
 }
 
 func joinInts(list []int) string {

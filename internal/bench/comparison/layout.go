@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -12,7 +13,7 @@ import (
 // A layout is a placement of ranks, and what was measured on it.
 type layout struct {
 	name, title string
-	collectives []string // and extras
+	collectives []string // with extras and late
 	ranks       int
 	hosts       [][]int // the ranks of each host; nil on this machine
 	sizes       []int
@@ -34,19 +35,68 @@ type entry struct {
 	workload
 }
 
+// workBetweenHosts is what a placement times by default, if more than all-reduce.
+var workBetweenHosts = map[string][]string{
+	"2x1":  {"allreduce", "latency"},
+	"8x1":  {"allreduce", "broadcast", "allgather", "reducescatter", "alltoall"},
+	"16x1": {"allreduce", "late"},
+	"4x4":  {"allreduce", "allgather", "reducescatter", "alltoall"},
+}
+
+var shapePattern = regexp.MustCompile(`^([1-9]\d{0,2})x([1-9]\d{0,3})$`)
+
+// placement returns the ranks of each host, or nil if shape names no placement.
+func placement(shape string) (hosts [][]int) {
+	switch shape {
+	case "round-robin":
+		return [][]int{{0, 2, 4, 6}, {1, 3, 5, 7}}
+	case "block":
+		shape = "2x4"
+	case "single":
+		shape = "2x1"
+	}
+	m := shapePattern.FindStringSubmatch(shape)
+	if m == nil {
+		return nil
+	}
+	count, _ := strconv.Atoi(m[1]) // the pattern has checked both
+	each, _ := strconv.Atoi(m[2])
+	if count < 2 || count > 254 {
+		return nil
+	}
+	return slices.Collect(slices.Chunk(firstRanks(count*each), each))
+}
+
+func firstRanks(n int) (ranks []int) {
+	for rank := range n {
+		ranks = append(ranks, rank)
+	}
+	return ranks
+}
+
+func hostName(host int) string { return fmt.Sprint("node", host+1) }
+
+func ranksTitle(n int) string {
+	if n == 1 {
+		return "1 rank"
+	}
+	return fmt.Sprint(n, " ranks")
+}
+
 func (o *options) layouts() (all []*layout) {
 	for _, shape := range o.shapes {
-		l := &layout{name: shape, ranks: 8, collectives: o.collectives, sizes: o.sizes, times: map[entry]map[int]float64{}, timedOut: map[entry]bool{}, extra: map[int]int{}}
-		switch shape {
-		case "block":
-			l.title, l.hosts = "2 hosts × 4 ranks", [][]int{{0, 1, 2, 3}, {4, 5, 6, 7}}
-		case "round-robin":
-			l.title, l.hosts = "2 hosts × 4 ranks, round-robin", [][]int{{0, 2, 4, 6}, {1, 3, 5, 7}}
-		case "single":
-			l.title, l.hosts, l.ranks = "2 hosts × 1 rank", [][]int{{0}, {1}}, 2
-		default:
-			l.title = shape + " ranks"
+		l := &layout{name: shape, collectives: o.collectives, sizes: o.sizes, times: map[entry]map[int]float64{}, timedOut: map[entry]bool{}, extra: map[int]int{}}
+		if o.hosts {
+			l.hosts = placement(shape)
+			l.ranks = len(l.hosts) * len(l.hosts[0])
+			l.title = fmt.Sprintf("%d hosts × %s", len(l.hosts), ranksTitle(len(l.hosts[0])))
+			l.collectives = orElse(l.collectives, orElse(workBetweenHosts[shape], []string{"allreduce"}))
+		} else {
 			l.ranks, _ = strconv.Atoi(shape) // it has been checked
+			l.title = ranksTitle(l.ranks)
+		}
+		if shape == "round-robin" {
+			l.title += ", round-robin"
 		}
 		if l.sizes == nil {
 			l.sizes = []int{8, 1 << 10, 64 << 10, 1 << 20, 16 << 20}
@@ -60,6 +110,9 @@ func (o *options) layouts() (all []*layout) {
 }
 
 func (l *layout) wants(collective string) bool { return slices.Contains(l.collectives, collective) }
+
+// twoLevel reports whether there are several hosts with several ranks each.
+func (l *layout) twoLevel() bool { return l.hosts != nil && len(l.hosts[0]) > 1 }
 
 func (l *layout) oversubscribed() bool { return l.ranks > runtime.NumCPU() }
 

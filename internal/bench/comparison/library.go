@@ -73,8 +73,8 @@ func (lib *library) build(ctx context.Context) error {
 	return err
 }
 
-// launch returns the words that start a layout's ranks. Where each rank can have a
-// core it is bound to one. Elsewhere Open MPI yields when idle.
+// launch returns the words that start a layout's ranks. On one host with a core for each
+// rank, they are bound to those. Where ranks outnumber cores, Open MPI yields when idle.
 func (c *comparison) launch(lib *library, l *layout) []string {
 	words := []string{lib.mpirun, "-np", strconv.Itoa(l.ranks)}
 	switch {
@@ -85,11 +85,19 @@ func (c *comparison) launch(lib *library, l *layout) []string {
 	case l.hosts == nil && !l.oversubscribed():
 		return append(words, "--oversubscribe", "--bind-to", "core:overload-allowed")
 	}
-	words = append(words, "--oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", "1")
+	// Hosts that share CPUs would each bind their first rank to the same core.
+	words = append(words, "--oversubscribe", "--bind-to", "none")
+	if l.oversubscribed() {
+		words = append(words, "--mca", "mpi_yield_when_idle", "1")
+	}
 	if l.hosts == nil {
 		return words
 	}
-	words = append(words, "--host", fmt.Sprintf("node1:%d,node2:%d", len(l.hosts[0]), len(l.hosts[1])))
+	var slots []string
+	for host, ranks := range l.hosts {
+		slots = append(slots, fmt.Sprintf("%s:%d", hostName(host), len(ranks)))
+	}
+	words = append(words, "--host", strings.Join(slots, ","))
 	if l.name == "round-robin" {
 		words = append(words, "--map-by", "node")
 	}

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -61,13 +62,19 @@ func compare(ctx context.Context, opts options) (err error) {
 		return err
 	}
 	if c.hosts {
-		if _, err := output(ctx, c.testbed("up", "2")...); err != nil {
+		largest := slices.MaxFunc(c.layouts, func(a, b *layout) int { return len(a.hosts) - len(b.hosts) })
+		if _, err := output(ctx, c.testbed("up", strconv.Itoa(len(largest.hosts)))...); err != nil {
 			return err
 		}
 		defer func() {
 			_, down := output(context.WithoutCancel(ctx), c.testbed("down")...)
 			err = errors.Join(err, down)
 		}()
+	}
+	if c.rate > 0 {
+		if _, err := output(ctx, c.testbed("rate", strconv.Itoa(c.rate))...); err != nil {
+			return err
+		}
 	}
 	for _, l := range c.layouts {
 		if err := c.measure(ctx, l); err != nil {
@@ -81,6 +88,11 @@ func compare(ctx context.Context, opts options) (err error) {
 // measure runs all rounds of a layout. A peer that fails is left out from then on,
 // and the report and the exit code say so.
 func (c *comparison) measure(ctx context.Context, l *layout) error {
+	if han := c.peer("han"); han != nil && l.twoLevel() {
+		if err := c.checkHan(ctx, han.library, l); err != nil {
+			return err
+		}
+	}
 	order, failed := slices.Clone(c.peers), map[*peer]bool{}
 	for round := range c.rounds {
 		took := ""
@@ -114,8 +126,10 @@ func (c *comparison) measure(ctx context.Context, l *layout) error {
 		c.notef("With %s, a process held beyond its buffer at most %.1f MiB at %s and %.1f MiB at %s.", l.title,
 			float64(l.extra[growthFrom])/(1<<20), results.FormatSize(growthFrom), float64(l.extra[growthTo])/(1<<20), results.FormatSize(growthTo))
 	}
-	if l.hosts != nil && l.ranks > 2 && l.wants("allreduce") {
-		return c.measureTraffic(ctx, l)
+	for _, backend := range c.ourBackends() {
+		if l.twoLevel() && l.wants("allreduce") && !c.sweep && !failed[c.peer(peerName("ours", backend))] {
+			c.failed = append(c.failed, c.measureTraffic(ctx, l, backend))
+		}
 	}
 	return nil
 }

@@ -12,6 +12,41 @@ import (
 	"github.com/lockstep/lockstep/internal/bench/results"
 )
 
+// ourPeers returns the ways to run mpibench. Only those that a series names get a turn.
+func (c *comparison) ourPeers() (all []*peer) {
+	backends := c.ourBackends()
+	if c.backends != nil && !slices.Contains(backends, "gloo") {
+		backends = slices.Concat(backends, []string{"gloo"}) // to set against PyTorch's
+	}
+	for _, backend := range backends {
+		title := "`" + c.api + "`" + onBackend(backend)
+		all = append(all,
+			c.ours(peerName("ours", backend), title, c.flagsOn(backend)...),
+			c.ours(peerName("late", backend), title+" after a late rank", append(c.flagsOn(backend), "-late", lateness.String())...))
+	}
+	return append(all,
+		c.ours("shared", "`dist`", "-shared"),
+		c.ours("types", "`dist`", "-d", "float,bfloat16,half"),
+		c.ours("pieces", "`dist`", "-pieces", fmt.Sprint("1,", pieces)),
+		c.ours("growth", "`dist`"))
+}
+
+// ourBackends returns those to time. Where there is no choice, it is the one named "".
+func (c *comparison) ourBackends() []string { return orElse(c.backends, []string{""}) }
+
+func (c *comparison) flagsOn(backend string) []string {
+	return []string{"-api", c.api, "-backend", backend}
+}
+
+func peerName(kind, backend string) string { return strings.TrimSuffix(kind+"-"+backend, "-") }
+
+func onBackend(backend string) string {
+	if backend == "" {
+		return ""
+	}
+	return " on `" + backend + "`"
+}
+
 // ours returns the peer that runs mpibench with these flags.
 func (c *comparison) ours(name, title string, flags ...string) *peer {
 	run := func(ctx context.Context, l *layout, workloads []workload) (map[workload]float64, error) {
@@ -59,7 +94,7 @@ func (c *comparison) mpibench(ctx context.Context, l *layout, benchmarks string,
 	}
 	for host, ranks := range l.hosts {
 		for _, rank := range ranks {
-			if want := fmt.Sprint("node", host+1); run.Ranks[rank].Host != want {
+			if want := hostName(host); run.Ranks[rank].Host != want {
 				return nil, fmt.Errorf("the launcher did not put rank %d on %s", rank, want)
 			}
 		}
@@ -85,31 +120,35 @@ func (c workload) matches(row results.Row, ranks int) bool {
 
 // measureTraffic finds what a host sends in the largest all-reduce. Two jobs differ only
 // in their number of calls, so that starting and ending cancel out.
-func (c *comparison) measureTraffic(ctx context.Context, l *layout) error {
+func (c *comparison) measureTraffic(ctx context.Context, l *layout, backend string) error {
 	const few, more = 3, 7
 	size := slices.Max(l.sizes)
-	var sent [3][2]int // before, between and after; by host
+	var sent [3][]int // before, between and after; by host
 	for i, calls := range []int{0, few, more} {
 		if calls > 0 {
-			if _, err := c.mpibench(ctx, l, "allreduce", []int{size}, []string{"-backend", "mpi", "-api", c.api, "-w", "0", "-n", strconv.Itoa(calls)}); err != nil {
+			flags := append(c.flagsOn(backend), "-w", "0", "-n", strconv.Itoa(calls))
+			if _, err := c.mpibench(ctx, l, "allreduce", []int{size}, flags); err != nil {
 				return err
 			}
 		}
-		for host := range sent[i] {
-			text, err := output(ctx, c.testbed("sent", fmt.Sprint("node", host+1))...)
+		for host := range l.hosts {
+			text, err := output(ctx, c.testbed("sent", hostName(host))...)
 			if err != nil {
 				return err
 			}
-			if sent[i][host], err = strconv.Atoi(strings.TrimSpace(text)); err != nil {
+			bytes, err := strconv.Atoi(strings.TrimSpace(text))
+			if err != nil {
 				return err
 			}
+			sent[i] = append(sent[i], bytes)
 		}
 	}
 	most := 0
-	for host := range 2 {
+	for host := range l.hosts {
 		first, second := sent[1][host]-sent[0][host], sent[2][host]-sent[1][host]
 		most = max(most, second-first)
 	}
-	c.notef("With %s, a host sends %.2f times the buffer in an all-reduce of %s.", l.title, float64(most)/float64((more-few)*size), results.FormatSize(size))
+	perCall := float64(most) / (more - few)
+	c.notef("With %s, a host sends %.2f times the buffer in an all-reduce of %s%s.", l.title, perCall/float64(size), results.FormatSize(size), onBackend(backend))
 	return nil
 }

@@ -8,6 +8,11 @@ import (
 	"github.com/lockstep/lockstep/internal/bench/chart"
 )
 
+// special reports whether the peer makes its calls in an unusual way, which is not drawn.
+func (p *peer) special() bool {
+	return slices.Contains(extras, p.name) || strings.HasPrefix(p.name, "late")
+}
+
 // savePlot draws, for each layout, the times of its first collective and the ratios to C.
 func (c *comparison) savePlot() error {
 	if c.plot == "" {
@@ -18,7 +23,7 @@ func (c *comparison) savePlot() error {
 		first := collectives[max(slices.IndexFunc(collectives, l.wants), 0)]
 		times := chart.Panel{Title: titles[first] + ", " + l.title + ": time of a call", Unit: "µs", Log: true}
 		for _, p := range c.peers {
-			if slices.Contains(extras, p.name) {
+			if p.special() || len(c.workloadsFor(p, l)) == 0 && !p.limited(l) {
 				continue
 			}
 			curve := chart.Curve{Name: strings.ReplaceAll(p.title, "`", "")}
@@ -35,7 +40,7 @@ func (c *comparison) savePlot() error {
 		for _, s := range c.series(l) {
 			curve := chart.Curve{Name: strings.ReplaceAll(s.title, "`", "")}
 			for _, o := range l.outcomes(s) {
-				if o.baseline.peer.library != nil && o.ours.size > 0 && !slices.Contains(extras, o.ours.peer.name) {
+				if o.baseline.peer.library != nil && o.ours.size > 0 && !o.ours.peer.special() {
 					curve.Points = append(curve.Points, chart.Point{Size: o.ours.size, Value: o.ratio()})
 				}
 			}

@@ -15,6 +15,9 @@ import (
 	"github.com/lockstep/lockstep/internal/bench/results"
 )
 
+// steepestSteps is how many of a sweep's sizes the report shows.
+const steepestSteps = 3
+
 func hardware() string {
 	info, _ := os.ReadFile("/proc/cpuinfo") // it is only a label
 	model := runtime.GOARCH
@@ -44,7 +47,12 @@ func (c *comparison) report() string {
 				continue
 			}
 			worst := slices.MinFunc(outcomes, byRatio)
-			summary.WriteString(tableRow(l.title, s.title, formatRatio(geometricMean(outcomes)), formatRatio(worst.ratio()), worst.ours.formatSize()))
+			mean := formatRatio(geometricMean(outcomes))
+			if c.sweep {
+				slices.SortFunc(outcomes, byRatio)
+				mean, outcomes = "–", outcomes[:min(len(outcomes), steepestSteps)]
+			}
+			summary.WriteString(tableRow(l.title, s.title, mean, formatRatio(worst.ratio()), worst.ours.formatSize()))
 			for _, o := range outcomes {
 				details.WriteString(c.detailRow(s.title, o))
 			}
@@ -110,6 +118,12 @@ func (c *comparison) saveTable() error {
 	}
 	if c.api == "mpi" {
 		name += " -a mpi"
+	}
+	if c.rate > 0 {
+		name += " -rate"
+	}
+	if c.sweep {
+		name += " -sweep"
 	}
 	begin, end := "<!-- "+name+" -->", "<!-- end of "+name+" -->"
 	before, rest, begun := strings.Cut(string(old), begin)

@@ -1,6 +1,9 @@
 package main
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // A series is a line of the report's summary. The series decide both what is timed and
 // what is reported.
@@ -25,6 +28,7 @@ const (
 	largeFrom, typesFrom = 1 << 20, 64 << 10
 	pieces, pieceSize    = 1000, 1 << 10
 	growthFrom, growthTo = 64 << 20, 640 << 20
+	lateness             = 30 * time.Millisecond
 )
 
 var titles = map[string]string{
@@ -35,30 +39,86 @@ var titles = map[string]string{
 // series returns all that a layout compares. One without rows is not reported.
 func (c *comparison) series(l *layout) (all []series) {
 	for _, name := range collectives {
-		if l.wants(name) && (name != "latency" || l.ranks > 1) {
-			all = append(all, c.collectiveSeries(l, name)...)
+		if !l.wants(name) || name == "latency" && l.ranks == 1 {
+			continue
 		}
+		for _, backend := range c.ourBackends() {
+			all = append(all, c.backendSeries(l, name, backend)...)
+		}
+		// The Python peers are slow, so they time other calls only on request.
+		if name == "allreduce" || c.chosen {
+			all = append(all, c.glooSeries(l, name))
+		}
+	}
+	if l.wants("late") {
+		all = append(all, c.lateSeries(l)...)
 	}
 	return append(all, c.extraSeries(l)...)
 }
 
-func (c *comparison) collectiveSeries(l *layout, name string) []series {
-	ours, workloads := c.peer("ours"), l.workloads(name, "", 0)
-	all := []series{{titles[name], against(ours, workloads, c.libraries()...)}}
-	// The Python peers are slow, so they time other calls only on request.
+// backendSeries returns those of one collective on one of our backends.
+func (c *comparison) backendSeries(l *layout, name, backend string) []series {
+	ours, title := c.peer(peerName("ours", backend)), titles[name]+onBackend(backend)
+	workloads := l.workloads(name, "", 0)
+	if c.sweep {
+		return []series{{title + " against the size below", paired(ours, workloads[1:], ours, workloads)}}
+	}
+	if name == "broadcast" && c.hosts && c.sizes == nil {
+		// Below that, C's root does not wait for the others, and ours compares all headers.
+		title += ", from 64 KiB"
+		workloads = l.workloads(name, "", 64<<10)
+	}
+	all := []series{{title, against(ours, workloads, c.libraries()...)}}
+	if l.twoLevel() {
+		all = append(all, series{title + " against `coll/han`", against(ours, workloads, c.peer("han"))})
+	}
+	if name == "allreduce" || name == "broadcast" {
+		all = append(all, series{title + " against the wire", against(ours, workloads, c.peer("wire"))})
+	}
 	if name == "allreduce" || c.chosen {
-		all = append(all, series{titles[name] + " against mpi4py", against(ours, workloads, c.peer("mpi4py"))})
-		title := titles[name]
-		if c.hosts && c.api == "dist" {
-			ours, title = c.peer("ours-gloo"), title+" on `gloo`"
-		}
-		all = append(all, series{title + " against PyTorch's Gloo", against(ours, workloads, c.peer("gloo"))})
+		all = append(all, series{title + " against mpi4py", against(ours, workloads, c.peer("mpi4py"))})
 	}
 	if memcpy := c.peer("limit"); name == "allreduce" && memcpy != nil {
-		rows := paired(c.peer("ours"), l.workloads(name, "", largeFrom), memcpy, l.workloads("copy", "", largeFrom))
-		all = append(all, series{"All-reduce against a copy", rows})
+		rows := paired(ours, l.workloads(name, "", largeFrom), memcpy, l.workloads("copy", "", largeFrom))
+		all = append(all, series{title + " against a copy", rows})
 	}
 	return all
+}
+
+// glooSeries sets ours against PyTorch's Gloo. Between hosts, dist then runs on Gloo too.
+func (c *comparison) glooSeries(l *layout, name string) series {
+	backend := ""
+	if c.backends != nil {
+		backend = "gloo"
+	}
+	rows := against(c.peer(peerName("ours", backend)), l.workloads(name, "", 0), c.peer("gloo"))
+	return series{titles[name] + onBackend(backend) + " against PyTorch's Gloo", rows}
+}
+
+// lateSeries sets the smallest all-reduce after a late rank against jobs in which none is
+// late. C is among them, since a backend that recovers badly may be slow in both of its own.
+func (c *comparison) lateSeries(l *layout) (all []series) {
+	smallest := l.workloads("allreduce", "", 0)[:1]
+	for _, backend := range c.ourBackends() {
+		late, title := c.peer(peerName("late", backend)), "All-reduce"+onBackend(backend)+" after a late rank"
+		all = append(all,
+			series{title, against(late, smallest, c.libraries()...)},
+			series{title + " against none late", against(late, smallest, c.peer(peerName("ours", backend)))})
+	}
+	return all
+}
+
+// sweepSizes returns sizes from first to last, five to each doubling. They come close to
+// each power of two from both sides, since that is where algorithms change.
+func sweepSizes(first, last int) []int {
+	sizes := []int{first, last}
+	for power := 8; power/2 <= last; power *= 2 {
+		near := max(power/128, 4) // at least one float32
+		sizes = append(sizes, power-near, power, power+near, power+power/4, power+power/2)
+	}
+	sizes = slices.DeleteFunc(sizes, func(size int) bool { return size < first || size > last })
+	slices.Sort(sizes)
+	return slices.Compact(sizes)
 }
 
 // extraSeries returns those of the other ways to make an all-reduce.
