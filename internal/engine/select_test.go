@@ -40,7 +40,7 @@ func (r reporter) ZeroCopyReduce([]byte, elem.Reduction, int) (bool, error) {
 
 func TestWhichAlgorithmReduces(t *testing.T) {
 	all, shared := reporter{}, reporter{sharedBuffers: true}
-	roundsOnly := struct{ Transport }{all}
+	roundsOnly := struct{ Rounds }{all}
 	for _, c := range []struct {
 		transport         Transport
 		ranks, size, root int
@@ -65,5 +65,46 @@ func TestWhichAlgorithmReduces(t *testing.T) {
 	} {
 		err := New(0, c.ranks, c.transport).Reduce(make([]byte, c.size), c.typ, elem.Sum, c.root)
 		require.EqualError(t, err, c.want, "%+v", c)
+	}
+}
+
+// A networkReporter does the same between nodes.
+type networkReporter struct{ Network }
+
+func (networkReporter) HypercubeGather(Blocks, []byte, int) error {
+	return errors.New("hypercube gather")
+}
+func (networkReporter) DoublingAllGather(Blocks, []byte) error { return errors.New("doubling") }
+func (networkReporter) Direct(Route, Blocks, Blocks) error     { return errors.New("direct") }
+func (networkReporter) ChainBroadcast([]byte, int, int) error  { return errors.New("chain") }
+
+func (networkReporter) HypercubeAllToAll(Blocks, int, int) (*elem.Rows, error) {
+	return nil, errors.New("hypercube all-to-all")
+}
+
+func (networkReporter) DirectReduceScatter([]byte, Blocks, int, elem.Reduction) error {
+	return errors.New("direct reduce-scatter")
+}
+
+func TestWhichAlgorithmBeginsBetweenNodes(t *testing.T) {
+	allReduce := func(e *Engine, buf []byte) error { return e.Reduce(buf, elem.Float32, elem.Sum, Everyone) }
+	broadcast := func(e *Engine, buf []byte) error { return e.Broadcast(buf, 0) }
+	allGather := func(e *Engine, buf []byte) error { return e.AllGather(buf, buf[:len(buf)/e.size]) }
+	for i, c := range []struct {
+		call        func(e *Engine, buf []byte) error
+		ranks, size int
+		want        string
+	}{
+		{allReduce, 8, 1 << 10, "hypercube gather"},
+		{allReduce, 8, 64 << 10, "hypercube all-to-all"},
+		{allReduce, 8, 1 << 20, "direct reduce-scatter"},
+		{broadcast, 8, 1 << 10, "hypercube gather"},
+		{broadcast, 8, 8 << 20, "chain"},
+		{broadcast, 1024, 16 << 20, "direct"}, // the scatter of its shares
+		{allGather, 8, 64 << 10, "hypercube gather"},
+		{allGather, 8, 1 << 20, "doubling"},
+		{allGather, 8, 16 << 20, "direct"},
+	} {
+		require.EqualError(t, c.call(New(0, c.ranks, networkReporter{}), make([]byte, c.size)), c.want, "case %d", i)
 	}
 }

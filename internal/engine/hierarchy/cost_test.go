@@ -61,15 +61,22 @@ func (n countingNode) Deliver(*engine.Route) (*elem.Rows, error) {
 	return &elem.Rows{Data: n.memory}, nil
 }
 
-// count returns what a call on size bytes takes on the first leader, which is the root and has
-// the most to do. In a call with a block for each rank, size is that of all blocks.
+// count returns the most that a call on size bytes takes on the first two leaders. The first is
+// the root, and the second has a guest in a hypercube that has any. In a call with a block for
+// each rank, size is that of all blocks.
 func count(t *testing.T, nodes, perNode int, kind control.Call, size int) counts {
-	var c counts
+	a, b := countOn(t, 0, nodes, perNode, kind, size), countOn(t, perNode, nodes, perNode, kind, size)
+	c := counts{max(a.steps, b.steps), max(a.messages, b.messages), max(a.bytes, b.bytes), max(a.rounds, b.rounds)}
+	t.Logf("%d × %d, %v of %d bytes: %+v", nodes, perNode, kind, size, c)
+	return c
+}
+
+func countOn(t *testing.T, member, nodes, perNode int, kind control.Call, size int) (c counts) {
 	ranks, nodeOf := make([]int, nodes*perNode), make([]int, nodes*perNode)
 	for rank := range ranks {
 		ranks[rank], nodeOf[rank] = rank, rank/perNode
 	}
-	monitor := control.NewMonitor(control.Config{Ranks: ranks, Timeout: time.Minute}, control.NewPrivateTable(0, len(ranks)))
+	monitor := control.NewMonitor(control.Config{Member: member, Ranks: ranks, Timeout: time.Minute}, control.NewPrivateTable(member, len(ranks)))
 	onNetwork := func(s control.Subgroup, _ int) (*network.Transport, error) {
 		return network.New(countingComm{counts: &c, monitor: monitor}, s), nil
 	}
@@ -83,26 +90,25 @@ func count(t *testing.T, nodes, perNode int, kind control.Call, size int) counts
 	})
 	require.NoError(t, err)
 	require.NoError(t, monitor.Begin(t.Context(), &control.Header{Call: kind}, nil))
-	e, all, block := engine.New(0, len(ranks), transport), make([]byte, size), size/len(ranks)
+	e, all, block := engine.New(member, len(ranks), transport), make([]byte, size), size/len(ranks)
 	switch kind {
 	case control.AllReduce:
 		err = e.Reduce(all, elem.Float32, elem.Sum, engine.Everyone)
 	case control.Broadcast:
 		err = e.Broadcast(all, 0)
 	case control.AllGather:
-		err = e.Gather(engine.Equal(all, block), all[:block], block, engine.Everyone)
+		err = e.Gather(engine.Equal(all, block), make([]byte, block), block, engine.Everyone)
 	case control.Gather:
 		err = e.Gather(engine.Equal(all, block), make([]byte, block), block, 0)
 	case control.Scatter:
 		err = e.Scatter(make([]byte, block), all, 0)
 	case control.ReduceScatter:
-		err = e.ReduceScatter(all[:block], all, elem.Float32, elem.Sum)
+		err = e.ReduceScatter(make([]byte, block), all, elem.Float32, elem.Sum)
 	case control.AllToAll:
 		err = e.AllToAll(engine.Equal(make([]byte, size), block), engine.Equal(all, block), block)
 	}
 	require.NoError(t, err)
 	e.EndCall()
-	t.Logf("%d × %d, %v of %d bytes: %+v", nodes, perNode, kind, size, c)
 	return c
 }
 
@@ -115,7 +121,7 @@ func TestSmallCallsTakeLogNSteps(t *testing.T) {
 			control.Scatter: 8 * 8 * nodes, control.ReduceScatter: 8 * 8 * nodes, control.AllToAll: 8 * 8 * nodes,
 		} {
 			c := count(t, nodes, 8, kind, size)
-			require.LessOrEqual(t, c.steps, 10, kind)
+			require.LessOrEqual(t, c.steps, 11, kind)
 			require.LessOrEqual(t, c.messages, 10, kind)
 			require.LessOrEqual(t, c.rounds, 9, kind)
 		}

@@ -134,13 +134,16 @@ func (t *Transport) Barrier() error { return t.HypercubeGather(engine.Blocks{}, 
 // doubles in each step. With a root, only the corners that lead to it pass data on.
 func (t *Transport) HypercubeGather(dst engine.Blocks, src []byte, root int) error {
 	c := &t.cube
-	result, toAll := dst, root == engine.Everyone
-	// Blocks collect in memory of ours, so that a mismatch leaves the caller's alone.
-	dst = dst.In(c.held[0].Reserve(dst.Offset(t.size)))
-	copy(dst.Of(t.rank), src)
+	toAll := root == engine.Everyone
+	if !engine.Includes(root, t.rank) { // it has no memory for the blocks that it passes on
+		dst = dst.In(c.held[0].Reserve(dst.Offset(t.size)))
+	}
+	copyUnlessSame(dst.Of(t.rank), src)
 	exchange := func(peer, directions int, out, in []byte) error {
 		got, err := t.hop(peer, directions, copy(t.payload(len(out)), out))
-		copy(in, got)
+		if !c.differ || c.unchecked {
+			copy(in, got)
+		}
 		return err
 	}
 	// resultFor returns what a guest gets at the end.
@@ -174,13 +177,10 @@ func (t *Transport) HypercubeGather(dst engine.Blocks, src []byte, root int) err
 	if hasGuest && err == nil {
 		err = exchange(t.rank-1, sending, resultFor(t.rank-1), nil)
 	}
-	if err == nil {
-		err = t.conclude()
+	if err != nil {
+		return err
 	}
-	if err == nil && engine.Includes(root, t.rank) {
-		copy(result.Range(0, t.size), dst.Range(0, t.size))
-	}
-	return err
+	return t.conclude()
 }
 
 // HypercubeAllToAll implements engine.Network.
