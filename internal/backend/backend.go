@@ -103,12 +103,16 @@ type Exchanger interface {
 	Exchange(messages []Message, ch Channel) (Operation, error)
 }
 
-// A Notifier is a Comm whose operations advance without being polled, so that its
-// caller can sleep.
-type Notifier interface {
-	// Changed returns a channel that holds a value if Poll may have news since the
-	// last one was taken.
-	Changed() <-chan struct{}
+// A Comm may be a control.Sleeper, so that its caller need not poll to the end. Its Sleep
+// blocks until one of the Comm's unfinished operations may advance, or has ended.
+
+// A Canceler is a Comm whose operations can be stopped, so they may be given the user's memory.
+type Canceler interface {
+	// Cancel fails the unfinished operations. After it returns, the backend never reads or
+	// writes their memory. A peer gets each of their messages whole and unchanged, or not
+	// at all. The Comm can then only be closed, and other Comms go on working. Like the
+	// other methods, it must not run at the same time as another call on the Comm.
+	Cancel()
 }
 
 // Blocks is memory with a part for each member.

@@ -2,44 +2,53 @@ package tcp
 
 import (
 	"context"
+	"fmt"
 	"net"
+	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/backend/pairwise"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/net/mesh"
+	"github.com/lockstep/lockstep/internal/proc/poll"
 )
 
 // Name is the backend's name.
 const Name = "tcp"
 
+// lingerLimit is how long Close waits for peers that take no more of what was sent to them.
+const lingerLimit = 2 * time.Second
+
 // A Backend is one rank's connections.
 type Backend struct {
 	mesh  *mesh.Mesh
 	place backend.Place
+	met   atomic.Bool // the mesh knows every rank's address
 
 	open  context.Context // ends with Close
 	close context.CancelFunc
 	tasks sync.WaitGroup
+	waker waker // the background's
 
-	mu      sync.Mutex // guards these, and all that they lead to
-	senders map[int]*sender
-	inboxes map[int]*inbox
+	mu          sync.Mutex
+	peers       []*peer // only grows
+	peerOf      map[int]*peer
+	openGroups  map[groupKey]bool
+	generations map[uint64]uint16 // how many Comms each id has had
 }
 
 func newBackend(m *mesh.Mesh, place backend.Place) *Backend {
-	b := &Backend{mesh: m, place: place, senders: map[int]*sender{}, inboxes: map[int]*inbox{}}
+	b := &Backend{mesh: m, place: place, peerOf: map[int]*peer{}, openGroups: map[groupKey]bool{}, generations: map[uint64]uint16{}}
 	b.open, b.close = context.WithCancel(context.Background())
 	m.Handle(mesh.Data, func(rank int, conn net.Conn) {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		if b.open.Err() != nil {
+		if !b.spawn(func() { b.peer(rank).accept(conn) }) {
 			_ = conn.Close()
-			return
 		}
-		b.tasks.Go(func() { b.receive(rank, conn) })
 	})
+	b.tasks.Go(b.serveUnpolled)
 	return b
 }
 
@@ -55,59 +64,104 @@ func (b *Backend) Mesh() *mesh.Mesh { return b.mesh }
 // Collective implements backend.Bootstrap.
 func (*Backend) Collective() bool { return false }
 
-// Connect implements backend.Backend. It needs no word with the other ranks.
+// Connect implements backend.Backend. It needs no word with the other ranks. The Comm is
+// also a backend.Messenger, Exchanger and Canceler, and a control.Sleeper.
 func (b *Backend) Connect(_ context.Context, ranks []int, id uint32) (backend.Comm, error) {
+	if !slices.Contains(ranks, b.place.Rank) {
+		return nil, fmt.Errorf("rank %d is not a member of the group; only members call Connect", b.place.Rank)
+	}
 	return b.connect(ranks, id), nil
 }
 
-// Close implements backend.Backend. The kernel still delivers what has been sent.
+func (b *Backend) connect(ranks []int, id uint32) *comm {
+	c := &comm{backend: b, ranks: ranks, links: make([]*link, len(ranks))}
+	c.Comm = pairwise.New(c, slices.Index(ranks, b.place.Rank), len(ranks), c.Close)
+	c.key.id = uint64(control.Digest(ranks))<<32 | uint64(id)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	c.key.generation = b.generations[c.key.id]
+	b.generations[c.key.id]++
+	b.openGroups[c.key] = true
+	return c
+}
+
+// closeGroup has a group's frames discarded from now on, and returns the peers that may
+// have a link of it.
+func (b *Backend) closeGroup(group groupKey) []*peer {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.openGroups, group)
+	return b.peers
+}
+
+// isClosed tells a group that is over from one that is open or yet to come.
+func (b *Backend) isClosed(group groupKey) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	ahead := int16(group.generation - b.generations[group.id]) // the counts wrap around
+	return b.open.Err() != nil || ahead < 0 && !b.openGroups[group]
+}
+
+func (b *Backend) peer(rank int) *peer {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	p := b.peerOf[rank]
+	if p == nil {
+		p = &peer{backend: b, rank: rank, links: map[groupKey]*link{}}
+		b.peerOf[rank] = p
+		b.peers = append(b.peers, p)
+	}
+	return p
+}
+
+func (b *Backend) allPeers() []*peer {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.peers
+}
+
+// spawn runs task in a goroutine that Close waits for, unless Close has begun.
+func (b *Backend) spawn(task func()) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.open.Err() != nil {
+		return false
+	}
+	b.tasks.Go(task)
+	return true
+}
+
+// Close implements backend.Backend. It ends unfinished operations, and waits until the
+// peers' kernels have what finished ones sent: closing a socket may reset its connection.
 func (b *Backend) Close() error {
 	b.mu.Lock()
 	b.close()
 	b.mu.Unlock()
+	b.waker.wake()
 	err := b.mesh.Close()
 	b.tasks.Wait()
+
+	peers := b.allPeers()
+	undelivered := func() (bytes int) {
+		for _, p := range peers {
+			bytes += p.closeIfDelivered()
+		}
+		return bytes
+	}
+	for left := undelivered(); left > 0; {
+		before := left
+		moved := poll.For(lingerLimit, func() bool {
+			left = undelivered()
+			return left != before
+		})
+		if !moved {
+			break
+		}
+	}
+	for _, p := range peers {
+		p.mu.Lock()
+		p.fail(errBackendClosed)
+		p.mu.Unlock()
+	}
 	return err
-}
-
-// A comm is a group's share of the connections.
-type comm struct {
-	*pairwise.Comm
-	changed chan struct{}
-}
-
-// Changed implements backend.Notifier.
-func (c comm) Changed() <-chan struct{} { return c.changed }
-
-func (b *Backend) connect(ranks []int, id uint32) comm {
-	m := messenger{b, ranks, uint64(control.Digest(ranks))<<32 | uint64(id), make(chan struct{}, 1), map[int]int{}}
-	member := 0
-	for ranks[member] != b.place.Rank {
-		member++
-	}
-	return comm{pairwise.New(m, member, len(ranks), func() error { return nil }), m.changed}
-}
-
-type messenger struct {
-	b       *Backend
-	ranks   []int
-	comm    uint64
-	changed chan struct{}
-	sent    map[int]int // the program's messages, by member; only the Comm's caller uses it
-}
-
-func (m messenger) Send(data []byte, dest int, ch backend.Channel) (backend.Operation, error) {
-	op := &operation{stream: stream{m.comm, ch}, data: data, receipt: len(data) > eagerLimit, changed: m.changed}
-	if ch == backend.Messages {
-		m.sent[dest]++
-		op.receipt = op.receipt || m.sent[dest]%backlog == 0
-	}
-	m.b.send(op, m.ranks[dest])
-	return op, nil
-}
-
-func (m messenger) Recv(buf []byte, source int, ch backend.Channel) (backend.Operation, error) {
-	op := &operation{stream: stream{m.comm, ch}, data: buf, changed: m.changed}
-	m.b.expect(op, m.ranks[source])
-	return op, nil
 }

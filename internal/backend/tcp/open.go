@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"strconv"
+	"time"
 
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/backend/pairwise"
@@ -100,18 +101,21 @@ func (b *Backend) tradeCards(ctx context.Context, dir *store.Session) error {
 			for peer, card := range cards {
 				b.mesh.Learn(peer, card)
 			}
+			b.met.Store(true)
 			return c.Close()
 		}
+		if err == nil && ctx.Err() != nil {
+			err = fmt.Errorf("some have not connected to each other; is a firewall in the way? %w", context.Cause(ctx))
+		}
 		if err == nil {
-			select {
-			case <-c.Changed():
-			case <-ctx.Done():
-				err = fmt.Errorf("some have not connected to each other; is a firewall in the way? %w", context.Cause(ctx))
-			}
+			c.Sleep(contextCheck)
 		}
 	}
 	return err
 }
+
+// contextCheck is how often the meeting looks at its context.
+const contextCheck = 20 * time.Millisecond
 
 // meetingID is that of the Comm that is used only here.
 const meetingID = 1<<32 - 1

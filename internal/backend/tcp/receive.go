@@ -1,119 +1,200 @@
 package tcp
 
-import (
-	"bufio"
-	"context"
-	"fmt"
-	"io"
-	"net"
-)
+import "fmt"
 
-// An inbox is what has come from one peer, and what is expected of it. A stream has
-// early messages or waiting receives, never both.
-type inbox struct {
-	conn    net.Conn
-	early   queues[message]
-	waiting queues[*operation]
-	err     error
+// A header says where its payload goes, so it is read into a staging buffer, with up to
+// so much of what follows. A small message thus takes one read and a copy, and the rest
+// of a large one goes straight to its receive.
+const stagingSize = 16 << 10
+
+// inbound is the receiving half of a connection.
+type inbound struct {
+	staging  []byte // holds nothing between reads
+	buffered int    // the memory of the early messages
+
+	encoded    [headerSize]byte
+	headerRead int // headerSize while a payload is read
+
+	// The frame whose payload is being read. That goes to receive or to early, or else nowhere.
+	frame       header
+	payloadRead int
+	link        *link
+	receive     *request
+	early       *earlyMessage
 }
 
-// A message is one that has arrived.
-type message struct {
-	data    []byte
-	receipt bool // its sender still waits for one
-}
-
-// inbox returns a peer's inbox. The caller holds b.mu.
-func (b *Backend) inbox(rank int) *inbox {
-	if b.inboxes[rank] == nil {
-		b.inboxes[rank] = &inbox{early: queues[message]{}, waiting: queues[*operation]{}}
-	}
-	return b.inboxes[rank]
-}
-
-func (b *Backend) expect(op *operation, rank int) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	in := b.inbox(rank)
-	if m, ok := in.early.pop(op.stream); ok {
-		in.deliver(op, copy(op.data, m.data), m)
-	} else if in.err != nil {
-		op.finish(in.err)
-	} else {
-		in.waiting.push(op.stream, op)
-	}
-}
-
-// deliver ends a receive that has taken some of a message's bytes.
-func (in *inbox) deliver(op *operation, taken int, m message) {
-	if m.receipt {
-		in.answer(op.stream)
-	}
-	if size := len(m.data); taken < size {
-		op.finish(fmt.Errorf("a message of %d bytes came for a buffer of %d", size, taken))
-	} else {
-		op.finish(nil)
-	}
-}
-
-// answer sends a receipt. Few are under way, so it cannot block. If it fails, so does the sender.
-func (in *inbox) answer(s stream) { _, _ = in.conn.Write(s.label(0, false)) }
-
-// receive reads a peer's messages until its connection ends.
-func (b *Backend) receive(rank int, conn net.Conn) {
-	defer context.AfterFunc(b.open, func() { _ = conn.Close() })()
-	b.mu.Lock()
-	in := b.inbox(rank)
-	in.conn = conn
-	b.mu.Unlock()
-
-	var err error
-	for r := bufio.NewReader(conn); err == nil; {
-		err = b.receiveOne(in, r)
-	}
-	_ = conn.Close()
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	in.err = brokenTo(rank, err)
-	failAll(in.waiting, in.err)
-}
-
-func (b *Backend) receiveOne(in *inbox, r io.Reader) error {
-	stream, size, receipt, err := readLabel(r)
-	if err != nil {
-		return err
-	}
-	if size > sizeLimit {
-		return fmt.Errorf("it announced a message of %d bytes, and the limit is %d", size, sizeLimit)
-	}
-	// Only this goroutine ends a waiting receive, so it may fill one without the lock.
-	m := message{receipt: receipt}
-	b.mu.Lock()
-	line := in.waiting[stream]
-	direct := len(line) > 0 && size <= len(line[0].data)
-	b.mu.Unlock()
-	if direct {
-		m.data = line[0].data[:size]
-	} else {
-		m.data = make([]byte, size)
-	}
-	if _, err := io.ReadFull(r, m.data); err != nil {
-		return err
-	}
-
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	switch op, ok := in.waiting.pop(stream); {
-	case !ok:
-		if m.receipt && size <= eagerLimit && len(in.early[stream]) < backlog {
-			m.receipt = false
-			in.answer(stream)
+func (p *peer) startReceive(r *request) {
+	l, in := r.link, &p.in
+	if l.early[r.channel].len() == 0 {
+		if p.err != nil {
+			r.finish(p.err)
+		} else {
+			l.posted[r.channel].push(r)
 		}
-		in.early.push(stream, m)
-	case direct:
-		in.deliver(op, size, m)
-	default:
-		in.deliver(op, copy(op.data, m.data), m)
+		return
+	}
+	m := l.early[r.channel].pop()
+	if m == in.early {
+		in.early = nil
+		if in.receiveInto(r) {
+			copy(r.data, m.buffer[:in.payloadRead])
+		}
+	} else {
+		err := checkFit(m.size, r)
+		if err == nil {
+			copy(r.data, m.buffer[:m.size])
+		}
+		p.queueReceipt(m.header)
+		r.finish(err)
+	}
+	p.release(m)
+}
+
+func checkFit(size int, r *request) error {
+	if size > len(r.data) {
+		return fmt.Errorf("a message of %d bytes came for a buffer of %d", size, len(r.data))
 	}
 	return nil
+}
+
+// receiveInto gives the current frame to r, or fails r if it does not fit.
+func (in *inbound) receiveInto(r *request) bool {
+	if err := checkFit(in.frame.size, r); err != nil {
+		r.finish(err)
+		return false
+	}
+	in.receive = r
+	return true
+}
+
+// readSome reads until nothing is waiting, in at most so many system calls.
+func (p *peer) readSome(calls int) {
+	for calls > 0 && p.read() {
+		calls--
+	}
+}
+
+// read makes one system call, and reports whether more may be waiting.
+func (p *peer) read() (more bool) {
+	if p.socket == nil {
+		return false
+	}
+	direct := p.destination(p.in.frame.size - p.in.payloadRead)
+	p.socket.add(direct)
+	p.socket.add(p.in.staging)
+	n, more, err := p.socket.read()
+	directRead := min(n, len(direct))
+	if directRead > 0 {
+		p.advancePayload(directRead)
+	}
+	if err == nil {
+		err = p.parse(p.in.staging[:n-directRead])
+	}
+	if err != nil {
+		p.fail(err)
+		return false
+	}
+	return more
+}
+
+// destination returns where the payload's next n bytes go, or nil if nowhere.
+func (p *peer) destination(n int) []byte {
+	in := &p.in
+	switch {
+	case in.receive != nil:
+		return in.receive.data[in.payloadRead:][:n]
+	case in.early != nil:
+		if in.payloadRead+n > len(in.early.buffer) {
+			p.grow(in.early)
+		}
+		return in.early.buffer[in.payloadRead:][:n]
+	}
+	return nil
+}
+
+// parse takes the connection's next bytes, which may begin and end anywhere in a frame.
+func (p *peer) parse(data []byte) error {
+	in := &p.in
+	for len(data) > 0 {
+		if in.headerRead == headerSize {
+			n := min(len(data), in.frame.size-in.payloadRead)
+			copy(p.destination(n), data)
+			data = data[n:]
+			p.advancePayload(n)
+			continue
+		}
+		n := copy(in.encoded[in.headerRead:], data)
+		data = data[n:]
+		in.headerRead += n
+		if in.headerRead == headerSize {
+			h, err := decodeHeader(&in.encoded)
+			if err != nil {
+				return err
+			}
+			p.beginFrame(h)
+		}
+	}
+	return nil
+}
+
+func (p *peer) beginFrame(h header) {
+	in, l := &p.in, p.link(h.group)
+	if h.kind == receipt {
+		if l != nil {
+			l.takeReceipt(h)
+		}
+		in.headerRead = 0
+		return
+	}
+	in.frame, in.payloadRead, in.link = h, 0, l
+	switch {
+	case l == nil:
+	case l.posted[h.channel].len() > 0:
+		in.receiveInto(l.posted[h.channel].pop())
+	default:
+		// Its receive is often posted before the next read, so a large buffer can wait.
+		in.early = p.newEarlyMessage(h, min(h.size, stagingSize))
+		l.early[h.channel].push(in.early)
+	}
+	p.advancePayload(0)
+}
+
+// advancePayload counts n bytes that have reached their destination, and ends the frame
+// after its last.
+func (p *peer) advancePayload(n int) {
+	in := &p.in
+	in.payloadRead += n
+	if in.payloadRead < in.frame.size {
+		return
+	}
+	small := in.frame.size <= eagerLimit
+	switch {
+	case in.early != nil:
+		if small && in.link.early[in.frame.channel].len() <= backlog {
+			p.queueReceipt(in.frame)
+			in.early.kind = plainMessage
+		}
+	case in.link != nil || small: // a large message to a closed group is never taken
+		p.queueReceipt(in.frame)
+	}
+	if in.receive != nil {
+		in.receive.finish(nil)
+	}
+	in.headerRead, in.link, in.receive, in.early = 0, nil, nil, nil
+}
+
+// abandonFrame has the rest of the current frame discarded, if that is l's.
+func (p *peer) abandonFrame(l *link, err error) {
+	in := &p.in
+	if in.link != l {
+		return
+	}
+	if in.receive != nil {
+		in.receive.finish(err)
+	}
+	if in.early != nil {
+		l.early[in.frame.channel].remove(func(m *earlyMessage) bool { return m == in.early })
+		p.release(in.early)
+	}
+	in.link, in.receive, in.early = nil, nil, nil
 }

@@ -14,14 +14,18 @@ import (
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/backend/tcp"
 	"github.com/lockstep/lockstep/internal/backend/tcp/tcptest"
+	"github.com/lockstep/lockstep/internal/control"
 )
 
 type comm interface {
 	backend.Comm
 	backend.Messenger
+	backend.Exchanger
+	backend.Canceler
+	control.Sleeper
 }
 
-func connect(t *testing.T, backends []*tcp.Backend, id uint32, ranks ...int) (comms []comm) {
+func connect(t testing.TB, backends []*tcp.Backend, id uint32, ranks ...int) (comms []comm) {
 	t.Helper()
 	for _, rank := range ranks {
 		c, err := backends[rank].Connect(t.Context(), ranks, id)
@@ -112,19 +116,15 @@ func TestSmallMessagesDoNotPileUp(t *testing.T) {
 	pair := connect(t, tcptest.Open(t, 2), 1, 0, 1)
 	ends := func(op backend.Operation, err error) bool {
 		require.NoError(t, err)
-		for limit := time.After(2 * time.Second); ; {
+		for limit := time.Now().Add(2 * time.Second); time.Now().Before(limit); {
 			done, err := op.Poll()
 			require.NoError(t, err)
 			if done {
 				return true
 			}
-			select {
-			case <-pair[0].(backend.Notifier).Changed():
-			case <-pair[1].(backend.Notifier).Changed():
-			case <-limit:
-				return false
-			}
+			time.Sleep(50 * time.Microsecond)
 		}
+		return false
 	}
 	buf := make([]byte, 1)
 

@@ -14,7 +14,7 @@ import (
 )
 
 // Open returns the backends of a job's ranks, which close with the test.
-func Open(t *testing.T, ranks int) []*tcp.Backend {
+func Open(t testing.TB, ranks int) []*tcp.Backend {
 	t.Helper()
 	url := "file://" + filepath.Join(t.TempDir(), "store")
 	backends, errs := make([]*tcp.Backend, ranks), make([]error, ranks)

@@ -1,0 +1,100 @@
+package tcp
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// PollFor implements control.Sleeper. A wake-up costs tens to hundreds of microseconds,
+// which only a wait much longer than a round trip can hide.
+func (*comm) PollFor() time.Duration { return time.Millisecond }
+
+// Sleep implements control.Sleeper.
+func (c *comm) Sleep(d time.Duration) {
+	c.awaited, c.pollSet = c.awaited[:0], c.pollSet[:0]
+	for _, l := range c.used {
+		l.peer.mu.Lock()
+		if l.unfinished > 0 && l.peer.socket != nil {
+			c.awaited = append(c.awaited, l)
+			c.pollSet = append(c.pollSet, l.peer.pollEntry())
+		}
+		l.peer.mu.Unlock()
+	}
+	c.pollSet = c.waker.wait(c.pollSet, max(d, 0))
+	// The caller may poll only some of its operations, and the others' sockets would stay ready.
+	for i, l := range c.awaited {
+		if c.pollSet[i].Revents != 0 {
+			l.advance()
+		}
+	}
+}
+
+// forever is the timeout of a wait that has none.
+const forever time.Duration = -1
+
+// A waker lets any goroutine end one goroutine's wait for sockets. It has an eventfd only
+// during a wait, so a group holds no descriptor.
+type waker struct {
+	// wake sets woken and then reads waiting, and wait does the reverse. So one sees the other.
+	woken, waiting atomic.Bool
+
+	mu    sync.Mutex // keeps event open while it is written
+	event int
+}
+
+// wake ends the current wait, or else the next.
+func (w *waker) wake() {
+	if w.woken.Load() || w.woken.Swap(true) || !w.waiting.Load() {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.waiting.Load() {
+		increment := [8]byte{1}
+		_, _ = unix.Write(w.event, increment[:]) // it fails only if the count is already high
+	}
+}
+
+// wait blocks until a socket in set is ready, wake is called, or the time is over. It
+// returns set, whose memory may have grown. The caller then looks at all that it awaits.
+func (w *waker) wait(set []unix.PollFd, timeout time.Duration) []unix.PollFd {
+	if w.woken.Swap(false) {
+		return set
+	}
+	event, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		const withoutWaker = 2 * time.Millisecond // out of descriptors, which may pass
+		if timeout == forever || timeout > withoutWaker {
+			timeout = withoutWaker
+		}
+		ppoll(set, timeout)
+		return set
+	}
+	set = append(set, unix.PollFd{Fd: int32(event), Events: unix.POLLIN})
+	w.mu.Lock()
+	w.event = event
+	w.waiting.Store(true)
+	w.mu.Unlock()
+	if !w.woken.Load() {
+		ppoll(set, timeout)
+	}
+	w.mu.Lock()
+	w.waiting.Store(false)
+	w.mu.Unlock()
+	w.woken.Store(false)
+	_ = unix.Close(event)
+	return set[:len(set)-1]
+}
+
+// ppoll may return early, for a signal.
+func ppoll(set []unix.PollFd, timeout time.Duration) {
+	var limit *unix.Timespec
+	if timeout != forever {
+		spec := unix.NsecToTimespec(int64(timeout))
+		limit = &spec
+	}
+	_, _ = unix.Ppoll(set, limit, nil)
+}
