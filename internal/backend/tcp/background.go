@@ -38,7 +38,7 @@ func (b *Backend) serveUnpolled() {
 			}
 			p.mu.Unlock()
 		}
-		set = b.waker.wait(set, timeout)
+		set = b.waker.wait(set, timeout, ppoll)
 
 		anyPolled := false
 		for i, p := range watched {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -31,9 +32,10 @@ type comm struct {
 	spare    []*single
 
 	// Of Sleep.
-	waker   waker
-	awaited []*link
-	pollSet []unix.PollFd
+	waker    waker
+	awaited  []*link
+	pollSet  []unix.PollFd
+	quietFor time.Duration // slept since an operation last started or a socket was ready
 }
 
 // Send implements backend.Messenger.
@@ -56,6 +58,7 @@ func (c *comm) startSingle(m backend.Message, ch backend.Channel) (backend.Opera
 	last := len(c.spare) - 1
 	s := c.spare[last]
 	c.spare = c.spare[:last]
+	c.quietFor = 0
 	c.link(m.Peer).start(&s.request, &m, ch, false)
 	return s, nil
 }
@@ -74,7 +77,7 @@ func (c *comm) Exchange(messages []backend.Message, ch backend.Channel) (backend
 	if len(e.requests) < len(messages) {
 		e.requests = make([]request, len(messages))
 	}
-	e.pending = e.pending[:0]
+	e.pending, c.quietFor = e.pending[:0], 0
 	for i := range messages {
 		m, r := &messages[i], &e.requests[i]
 		// A run of sends to one peer shares a system call.

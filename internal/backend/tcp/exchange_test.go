@@ -350,3 +350,31 @@ func BenchmarkExchange(b *testing.B) {
 		})
 	}
 }
+
+func TestALongSleepEndsWithItsMessage(t *testing.T) {
+	one, other := connectedPair(t)
+	// The other group's goroutine polls all the time, so it often reads the message first.
+	for _, rival := range []bool{false, true} {
+		var wg sync.WaitGroup
+		if rival {
+			wg.Go(func() {
+				op, err := other[1].Recv(nil, 0, backend.Rounds)
+				assert.NoError(t, finish(op, err))
+			})
+		}
+		op, err := one[1].Recv(nil, 0, backend.Rounds)
+		require.NoError(t, err)
+		for range 3 {
+			one[1].Sleep(30 * time.Millisecond)
+		}
+		wg.Go(func() {
+			time.Sleep(50 * time.Millisecond)
+			assert.NoError(t, exchange(one[0], send(1, nil)))
+		})
+		require.NoError(t, await(one[1], op, nil))
+		if rival {
+			require.NoError(t, exchange(other[0], send(1, nil)))
+		}
+		wg.Wait()
+	}
+}

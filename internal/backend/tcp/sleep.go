@@ -12,6 +12,10 @@ import (
 // which only a wait much longer than a round trip can hide.
 func (*comm) PollFor() time.Duration { return time.Millisecond }
 
+// longWait is the sleep without any traffic after which being quiet counts for more than
+// waking quickly.
+const longWait = 20 * time.Millisecond
+
 // Sleep implements control.Sleeper.
 func (c *comm) Sleep(d time.Duration) {
 	c.awaited, c.pollSet = c.awaited[:0], c.pollSet[:0]
@@ -23,17 +27,21 @@ func (c *comm) Sleep(d time.Duration) {
 		}
 		l.peer.mu.Unlock()
 	}
-	c.pollSet = c.waker.wait(c.pollSet, max(d, 0))
+	block := ppoll
+	if c.quietFor >= longWait && d >= longWait {
+		block = park
+	}
+	start := time.Now()
+	c.pollSet = c.waker.wait(c.pollSet, max(d, 0), block)
+	c.quietFor += time.Since(start)
 	// The caller may poll only some of its operations, and the others' sockets would stay ready.
 	for i, l := range c.awaited {
 		if c.pollSet[i].Revents != 0 {
+			c.quietFor = 0
 			l.advance()
 		}
 	}
 }
-
-// forever is the timeout of a wait that has none.
-const forever time.Duration = -1
 
 // A waker lets any goroutine end one goroutine's wait for sockets. It has an eventfd only
 // during a wait, so a group holds no descriptor.
@@ -60,7 +68,7 @@ func (w *waker) wake() {
 
 // wait blocks until a socket in set is ready, wake is called, or the time is over. It
 // returns set, whose memory may have grown. The caller then looks at all that it awaits.
-func (w *waker) wait(set []unix.PollFd, timeout time.Duration) []unix.PollFd {
+func (w *waker) wait(set []unix.PollFd, timeout time.Duration, block func([]unix.PollFd, time.Duration) bool) []unix.PollFd {
 	if w.woken.Swap(false) {
 		return set
 	}
@@ -79,7 +87,7 @@ func (w *waker) wait(set []unix.PollFd, timeout time.Duration) []unix.PollFd {
 	w.waiting.Store(true)
 	w.mu.Unlock()
 	if !w.woken.Load() {
-		ppoll(set, timeout)
+		block(set, timeout)
 	}
 	w.mu.Lock()
 	w.waiting.Store(false)
@@ -87,14 +95,4 @@ func (w *waker) wait(set []unix.PollFd, timeout time.Duration) []unix.PollFd {
 	w.woken.Store(false)
 	_ = unix.Close(event)
 	return set[:len(set)-1]
-}
-
-// ppoll may return early, for a signal.
-func ppoll(set []unix.PollFd, timeout time.Duration) {
-	var limit *unix.Timespec
-	if timeout != forever {
-		spec := unix.NsecToTimespec(int64(timeout))
-		limit = &spec
-	}
-	_, _ = unix.Ppoll(set, limit, nil)
 }
