@@ -2,14 +2,14 @@
 // where shared memory does not. Each folder below it implements the contract for
 // one library.
 //
-// A backend only moves bytes. Validation, deadlines, the comparison of headers and
-// all arithmetic are done above it, once. Three rules make that safe:
+// A backend only sends and receives messages. Collectives, deadlines, the comparison of
+// headers and all arithmetic are done above it, once. Three rules make that safe:
 //
 //   - A library call cannot be cancelled. So operations only start work, and the
-//     caller polls it. The memory is never the user's, and after a failure it is
-//     left to the operation and not used again.
+//     caller polls it. The memory is not the user's, unless the Comm is a Canceler.
+//     After a failure it is left to the operation and not used again.
 //   - A library may crash or hang on sizes that differ between ranks. So the first
-//     operation of each call has a fixed size and carries the header.
+//     messages of each call carry the header, into buffers of a fixed size.
 //   - A stuck library cannot say who is missing. That is package control's job.
 //
 // An ability that some libraries lack is a further interface.
@@ -53,24 +53,15 @@ type Place struct {
 	Node int
 }
 
-// A Comm connects the members of one group. All members start the same
-// collectives in the same order, each after the previous one is done.
+// A Comm connects the members of one group.
 type Comm interface {
 	Messenger
-	// AllGather puts each member's src in dst, in rank order.
-	AllGather(dst, src []byte) (Operation, error)
-	// Broadcast copies root's buf to all.
-	Broadcast(buf []byte, root int) (Operation, error)
-	// AllToAll sends block j of src to member j, and receives block i of dst from
-	// member i. The blocks of src may overlap.
-	AllToAll(dst, src Blocks) (Operation, error)
 	// Close waits for no other member. No operation may be unfinished.
 	Close() error
 }
 
 // A Messenger can carry messages between two members of a Comm. They keep their
-// order for each pair and channel, and do not mix with collectives. A message may
-// be empty. Several may be under way at once.
+// order for each pair and channel. A message may be empty. Several may be under way at once.
 type Messenger interface {
 	Send(data []byte, dest int, ch Channel) (Operation, error)
 	// Recv accepts a message that is no longer than buf.
@@ -84,8 +75,7 @@ type Channel uint8
 const (
 	Messages    Channel = iota // the program's own
 	ClearToSend                // say that a long one has found its receiver
-	Rounds                     // the messages of the engine's collectives
-	Collectives                // those of package pairwise
+	Collectives                // the steps of collectives
 	Channels                   // how many there are
 )
 
@@ -113,20 +103,6 @@ type Canceler interface {
 	// at all. The Comm can then only be closed, and other Comms go on working. Like the
 	// other methods, it must not run at the same time as another call on the Comm.
 	Cancel()
-}
-
-// Blocks is memory with a part for each member.
-type Blocks struct {
-	Data           []byte
-	Offsets, Sizes []int
-}
-
-// Of returns a member's part.
-func (b *Blocks) Of(member int) []byte {
-	if b.Sizes[member] == 0 {
-		return nil
-	}
-	return b.Data[b.Offsets[member]:][:b.Sizes[member]]
 }
 
 // An Operation is started work.

@@ -23,6 +23,7 @@ import (
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/backend/gloo"
 	mpibackend "github.com/lockstep/lockstep/internal/backend/mpi"
+	"github.com/lockstep/lockstep/internal/backend/oob"
 	"github.com/lockstep/lockstep/internal/backend/tcp"
 	"github.com/lockstep/lockstep/internal/backend/ucc"
 	"github.com/lockstep/lockstep/internal/net/store"
@@ -38,10 +39,7 @@ type rank struct {
 	rank int
 }
 
-type comm interface {
-	backend.Comm
-	backend.Messenger
-}
+type comm = backend.Comm
 
 // onEachLibrary runs body on the ranks of a job for each library. The first survivors of
 // them must get to its end, where each closes the library without waiting for the others.
@@ -108,7 +106,7 @@ func TestMain(m *testing.M) {
 func (r rank) connect(id uint32, ranks ...int) comm {
 	c, err := r.Connect(r.Context(), ranks, id)
 	require.NoError(r, err)
-	return c.(comm)
+	return c
 }
 
 func finish(op backend.Operation, err error) error {
@@ -151,34 +149,29 @@ func checkCollectives(t *testing.T, c comm, me, size, block int) {
 		assert.NoError(t, err)
 		assert.True(t, bytes.Equal(want, got), "%s of %d bytes on member %d of %d", name, block, me, size)
 	}
+	ch := oob.New(t.Context(), c, me, make([]int, size))
 	var all []byte
 	for member := range size {
 		all = append(all, part(member, 0, block)...)
 	}
 	got := make([]byte, len(all))
-	check("AllGather", got, all, finish(c.AllGather(got, part(me, 0, block))))
+	check("AllGather", got, all, ch.AllGather(got, part(me, 0, block)))
 	clear(got)
 	own := got[me*block:][:block]
 	copy(own, part(me, 0, block))
-	check("AllGather in place", got, all, finish(c.AllGather(got, own)))
+	check("AllGather in place", got, all, ch.AllGather(got, own))
 
 	for root := range size {
 		buf := part(me, 1, block)
-		check("Broadcast", buf, part(root, 1, block), finish(c.Broadcast(buf, root)))
+		check("Broadcast", buf, part(root, 1, block), ch.Broadcast(buf, root))
 	}
 
-	// Some blocks are empty, and those of src overlap.
-	length := func(from, to int) int { return block * ((from + 2*to) % 3) / 2 }
-	src := backend.Blocks{Data: part(me, 2, block), Offsets: make([]int, size)}
-	var dst backend.Blocks
-	var want []byte
+	var sent, want []byte
 	for peer := range size {
-		src.Sizes = append(src.Sizes, length(me, peer))
-		dst.Offsets, dst.Sizes = append(dst.Offsets, len(want)), append(dst.Sizes, length(peer, me))
-		want = append(want, part(peer, 2, length(peer, me))...)
+		sent, want = append(sent, part(me, peer, block)...), append(want, part(peer, me, block)...)
 	}
-	dst.Data = make([]byte, len(want))
-	check("AllToAll", dst.Data, want, finish(c.AllToAll(dst, src)))
+	got, err := ch.AllToAll(sent)
+	check("AllToAll", got, want, err)
 }
 
 func TestMessages(t *testing.T) {
@@ -229,7 +222,7 @@ func TestWaitingAndGivingUp(t *testing.T) {
 		c := r.connect(1, 0, 1)
 		unmatched := []backend.Operation{
 			r.started(c.Recv(make([]byte, 10), 1-r.rank, backend.Messages)),
-			r.started(c.Send(make([]byte, 8<<20), 1-r.rank, backend.Rounds)),
+			r.started(c.Send(make([]byte, 8<<20), 1-r.rank, backend.ClearToSend)),
 		}
 		for range 100 {
 			left, err := backend.PollAll(unmatched)
@@ -317,7 +310,7 @@ func checkExchanges(r rank, c comm) {
 	sizes := []int{3, 0, 300_000, 1, 5000}
 	content := func(from, to, i int) []byte { return bytes.Repeat([]byte{byte(1 + 64*from + 8*to + i)}, sizes[i]) }
 	exchanger := c.(backend.Exchanger)
-	require.NoError(r, finish(exchanger.Exchange(nil, backend.Rounds)))
+	require.NoError(r, finish(exchanger.Exchange(nil, backend.Collectives)))
 	other := r.started(c.Send([]byte{255}, (r.rank+1)%3, backend.Messages))
 	for range 2 {
 		var messages []backend.Message
@@ -330,7 +323,7 @@ func checkExchanges(r rank, c comm) {
 				messages = append(messages, backend.Message{Peer: peer, Send: true, Data: content(r.rank, peer, i)}, backend.Message{Peer: peer, Data: buf})
 			}
 		}
-		op := r.started(exchanger.Exchange(messages, backend.Rounds))
+		op := r.started(exchanger.Exchange(messages, backend.Collectives))
 		clear(messages)
 		runtime.GC() // nothing but the exchange holds what is being sent
 		require.NoError(r, finish(op, nil))
@@ -342,7 +335,7 @@ func checkExchanges(r rank, c comm) {
 	require.NoError(r, finish(exchanger.Exchange([]backend.Message{{Peer: (r.rank + 2) % 3, Data: buf}}, backend.Messages)))
 	require.NoError(r, finish(other, nil))
 	require.Equal(r, []byte{255}, buf)
-	require.ErrorContains(r, finish(exchanger.Exchange([]backend.Message{{Peer: 3, Send: true}}, backend.Rounds)), "3 is not a rank")
+	require.ErrorContains(r, finish(exchanger.Exchange([]backend.Message{{Peer: 3, Send: true}}, backend.Collectives)), "3 is not a rank")
 }
 
 func TestMPIExchange(t *testing.T) {
@@ -374,7 +367,7 @@ func TestMPIExchangeOnOneThread(t *testing.T) {
 		checkExchanges(r, c)
 		elsewhere := make(chan error)
 		go func() {
-			elsewhere <- finish(c.(backend.Exchanger).Exchange([]backend.Message{{Peer: 0, Send: true}}, backend.Rounds))
+			elsewhere <- finish(c.(backend.Exchanger).Exchange([]backend.Message{{Peer: 0, Send: true}}, backend.Collectives))
 		}()
 		require.ErrorContains(r, <-elsewhere, "ThreadFunneled")
 		require.NoError(r, c.Close())
@@ -386,8 +379,8 @@ func TestMPIExchangeThatIsAbandoned(t *testing.T) {
 		c, idle := r.connect(1, 0, 1, 2), r.connect(2, 0, 1, 2)
 		buf := make([]byte, 1000)
 		alive := weak.Make(&buf[0])
-		r.started(c.(backend.Exchanger).Exchange([]backend.Message{{Peer: (r.rank + 1) % 3, Data: buf}}, backend.Rounds))
-		_, err := c.(backend.Exchanger).Exchange(nil, backend.Rounds)
+		r.started(c.(backend.Exchanger).Exchange([]backend.Message{{Peer: (r.rank + 1) % 3, Data: buf}}, backend.Collectives))
+		_, err := c.(backend.Exchanger).Exchange(nil, backend.Collectives)
 		require.ErrorContains(r, err, "before the last one was done")
 		require.NoError(r, c.Close())
 		runtime.GC()
@@ -396,7 +389,7 @@ func TestMPIExchangeThatIsAbandoned(t *testing.T) {
 
 		// MPICH is unloaded by then, so a call into it would crash.
 		require.NoError(r, errors.Join(r.Close(), mpi.Finalize()))
-		_, err = idle.(backend.Exchanger).Exchange([]backend.Message{{Peer: 0, Send: true}}, backend.Rounds)
+		_, err = idle.(backend.Exchanger).Exchange([]backend.Message{{Peer: 0, Send: true}}, backend.Collectives)
 		require.ErrorIs(r, err, mpi.ErrFinalized)
 	})
 }

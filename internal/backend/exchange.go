@@ -33,6 +33,3 @@ func (b *batch) Poll() (done bool, err error) {
 	b.pending, err = PollAll(b.pending)
 	return err == nil && len(b.pending) == 0, err
 }
-
-// TEMP
-type Canceler interface{ Cancel() }

@@ -23,7 +23,6 @@ import (
 
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/backend/oob"
-	"github.com/lockstep/lockstep/internal/backend/pairwise"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/proc"
 )
@@ -74,10 +73,10 @@ func (l *library) Connect(ctx context.Context, ranks []int, id uint32) (backend.
 		return m.Agree(c.connect(ctx, addresses))
 	})
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("gloo: %w", err), c.close())
+		return nil, errors.Join(fmt.Errorf("gloo: %w", err), c.Close())
 	}
 	unclosed.Store(c, l) // only now, since connect uses the mesh without its lock
-	return pairwise.New(c, c.rank, len(ranks), c.close), nil
+	return c, nil
 }
 
 // listen gives c a socket for each peer, and writes their addresses.
@@ -140,7 +139,7 @@ func (l *library) Close() error {
 	var errs []error
 	unclosed.Range(func(c, owner any) bool {
 		if owner == l {
-			errs = append(errs, c.(*messenger).close())
+			errs = append(errs, c.(*messenger).Close())
 		}
 		return true
 	})

@@ -1,8 +1,7 @@
 // Package gloo is the backend on Gloo's TCP transport. Gloo is C++ and cannot be
 // opened at run time, so it is built in only with the tag gloo.
 //
-// Gloo carries messages, and package pairwise makes the collectives of them: Gloo's
-// own block their thread, and cannot be given up.
+// Only Gloo's messages are used: its collectives block their thread, and cannot be given up.
 package gloo
 
 // Name is the backend's name.

@@ -94,7 +94,7 @@ func (m *message) failure(result C.lockstep_gloo_result) error {
 	return nil
 }
 
-func (c *messenger) close() error {
+func (c *messenger) Close() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	C.lockstep_gloo_close(c.mesh)

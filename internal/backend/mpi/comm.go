@@ -8,11 +8,11 @@ import (
 
 // A comm uses only nonblocking calls, so that its caller can give up on them.
 type comm struct {
-	c        *mpi.Comm
-	counts   counts
-	releases *releases
-	exchange *exchange         // nil below ThreadMultiple
-	oneByOne backend.Exchanger // for what exchange cannot take
+	c          *mpi.Comm
+	unreceived int64 // sends less receives
+	releases   *releases
+	exchange   *exchange         // nil below ThreadMultiple
+	oneByOne   backend.Exchanger // for what exchange cannot take
 }
 
 func (b *Backend) newComm(mpiComm *mpi.Comm) *comm {
@@ -25,37 +25,28 @@ func (b *Backend) newComm(mpiComm *mpi.Comm) *comm {
 	return c
 }
 
-func (c *comm) AllGather(dst, src []byte) (backend.Operation, error) {
-	c.counts.collectives++
-	return started(mpi.Iallgather(c.c, dst, src))
-}
-
-func (c *comm) Broadcast(buf []byte, root int) (backend.Operation, error) {
-	c.counts.collectives++
-	return started(mpi.Ibcast(c.c, buf, root))
-}
-
-func (c *comm) AllToAll(dst, src backend.Blocks) (backend.Operation, error) {
-	c.counts.collectives++
-	return started(mpi.Ialltoallv(c.c,
-		dst.Data, mpi.Layout{Counts: dst.Sizes, Offsets: dst.Offsets},
-		src.Data, mpi.Layout{Counts: src.Sizes, Offsets: src.Offsets}))
-}
-
 func (c *comm) Send(data []byte, dest int, ch backend.Channel) (backend.Operation, error) {
-	c.counts.addMessage(true)
+	c.count(true)
 	return started(mpi.Isend(c.c, data, dest, int(ch)))
 }
 
 func (c *comm) Recv(buf []byte, source int, ch backend.Channel) (backend.Operation, error) {
-	c.counts.addMessage(false)
+	c.count(false)
 	return started(mpi.Irecv(c.c, buf, source, int(ch)))
+}
+
+func (c *comm) count(send bool) {
+	if send {
+		c.unreceived++
+	} else {
+		c.unreceived--
+	}
 }
 
 func (c *comm) Close() error {
 	c.exchange.close()
 	defer c.releases.advance()
-	return c.releases.begin(c.c, c.counts)
+	return c.releases.begin(c.c, c.unreceived)
 }
 
 type operation struct{ r *mpi.Request }

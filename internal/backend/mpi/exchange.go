@@ -95,7 +95,7 @@ func (c *comm) Exchange(messages []backend.Message, ch backend.Channel) (backend
 	e.state.count, e.state.started, e.state.done = C.int(len(messages)), 0, 0
 	_, err := e.Poll()
 	for _, m := range messages[:e.state.started] {
-		c.counts.addMessage(m.Send)
+		c.count(m.Send)
 	}
 	return e, err
 }

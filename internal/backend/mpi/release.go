@@ -19,38 +19,12 @@ import (
 // releaseTag is that of no channel.
 const releaseTag = int(backend.Channels)
 
-// counts are the operations that one member has started.
-type counts struct {
-	collectives int64
-	unreceived  int64 // sends less receives
-}
-
-func (c *counts) addMessage(send bool) {
-	if send {
-		c.unreceived++
-	} else {
-		c.unreceived--
-	}
-}
-
-// balanced reports whether every operation has been matched.
-func balanced(members []counts) bool {
-	var unreceived int64
-	for _, member := range members {
-		if member.collectives != members[0].collectives {
-			return false
-		}
-		unreceived += member.unreceived
-	}
-	return unreceived == 0
-}
-
 // A release is one member's part in freeing a closed communicator.
 type release struct {
 	c         *mpi.Comm
-	counts    []counts // of all members on rank 0, and elsewhere its own
-	free      []bool   // the answer, which is one element
-	gathering bool     // rank 0 has yet to answer
+	counts    []int64 // sends less receives: of all members on rank 0, and elsewhere its own
+	free      []bool  // the answer, which is one element
+	gathering bool    // rank 0 has yet to answer
 	waiting   []backend.Operation
 }
 
@@ -60,8 +34,8 @@ type releases struct {
 	list []*release
 }
 
-func (all *releases) begin(c *mpi.Comm, mine counts) error {
-	r := &release{c: c, counts: []counts{mine}, free: []bool{false}, gathering: c.Rank() == 0}
+func (all *releases) begin(c *mpi.Comm, mine int64) error {
+	r := &release{c: c, counts: []int64{mine}, free: []bool{false}, gathering: c.Rank() == 0}
 	var err error
 	if r.gathering {
 		r.counts = slices.Repeat(r.counts, c.Size())
@@ -99,7 +73,11 @@ func (r *release) advance() (over bool) {
 		}
 		return true
 	}
-	r.gathering, r.free[0] = false, balanced(r.counts)
+	var unreceived int64
+	for _, n := range r.counts {
+		unreceived += n
+	}
+	r.gathering, r.free[0] = false, unreceived == 0
 	for member := 1; member < r.c.Size(); member++ {
 		if r.add(mpi.Isend(r.c, r.free, member, releaseTag)) != nil {
 			return true

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/backend"
-	"github.com/lockstep/lockstep/internal/backend/pairwise"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/net/mesh"
 	"github.com/lockstep/lockstep/internal/proc/poll"
@@ -52,6 +51,14 @@ func newBackend(m *mesh.Mesh, place backend.Place) *Backend {
 	return b
 }
 
+// Over returns the backend of a job that has met in another way. It then owns m, which must
+// know every rank's address.
+func Over(m *mesh.Mesh, place backend.Place) *Backend {
+	b := newBackend(m, place)
+	b.met.Store(true)
+	return b
+}
+
 // Name implements backend.Backend.
 func (*Backend) Name() string { return Name }
 
@@ -65,7 +72,7 @@ func (b *Backend) Mesh() *mesh.Mesh { return b.mesh }
 func (*Backend) Collective() bool { return false }
 
 // Connect implements backend.Backend. It needs no word with the other ranks. The Comm is
-// also a backend.Messenger, Exchanger and Canceler, and a control.Sleeper.
+// also a backend.Exchanger and Canceler, and a control.Sleeper.
 func (b *Backend) Connect(_ context.Context, ranks []int, id uint32) (backend.Comm, error) {
 	if !slices.Contains(ranks, b.place.Rank) {
 		return nil, fmt.Errorf("rank %d is not a member of the group; only members call Connect", b.place.Rank)
@@ -75,7 +82,6 @@ func (b *Backend) Connect(_ context.Context, ranks []int, id uint32) (backend.Co
 
 func (b *Backend) connect(ranks []int, id uint32) *comm {
 	c := &comm{backend: b, ranks: ranks, links: make([]*link, len(ranks))}
-	c.Comm = pairwise.New(c, slices.Index(ranks, b.place.Rank), len(ranks), c.Close)
 	c.key.id = uint64(control.Digest(ranks))<<32 | uint64(id)
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockstep/lockstep/internal/backend"
-	"github.com/lockstep/lockstep/internal/backend/pairwise"
 )
 
 var (
@@ -19,7 +18,6 @@ var (
 
 // A comm is a group's share of the connections. One goroutine at a time uses it.
 type comm struct {
-	*pairwise.Comm
 	backend *Backend
 	key     groupKey
 	ranks   []int

@@ -41,7 +41,7 @@ func await(c comm, op backend.Operation, err error) error {
 }
 
 func exchange(c comm, messages ...backend.Message) error {
-	op, err := c.Exchange(messages, backend.Rounds)
+	op, err := c.Exchange(messages, backend.Collectives)
 	return await(c, op, err)
 }
 
@@ -152,7 +152,7 @@ func TestRandomGroupsSideBySide(t *testing.T) {
 				p := &program{canceler: rng.IntN(len(members)), cancelStep: -1, cancelPolls: rng.IntN(3)}
 				for range 10 {
 					p.steps = append(p.steps, randomTransfers(rng, len(members)))
-					p.channels = append(p.channels, []backend.Channel{backend.Rounds, backend.Rounds, backend.Messages}[rng.IntN(3)])
+					p.channels = append(p.channels, []backend.Channel{backend.Collectives, backend.Collectives, backend.Messages}[rng.IntN(3)])
 				}
 				if id%2 == 1 {
 					p.cancelStep = rng.IntN(len(p.steps))
@@ -191,9 +191,9 @@ func TestCancelInMidFrame(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			one, other := connectedPair(t)
 			buffers := [][]byte{bytes.Clone(content), make([]byte, len(content))}
-			receiving, err := one[1].Exchange([]backend.Message{recv(0, buffers[1])}, backend.Rounds)
+			receiving, err := one[1].Exchange([]backend.Message{recv(0, buffers[1])}, backend.Collectives)
 			require.NoError(t, err)
-			sending, err := one[0].Exchange([]backend.Message{send(1, buffers[0])}, backend.Rounds)
+			sending, err := one[0].Exchange([]backend.Message{send(1, buffers[0])}, backend.Collectives)
 			require.NoError(t, err)
 			_, err = receiving.Poll()
 			require.NoError(t, err)
@@ -220,7 +220,7 @@ func TestCancelInMidFrame(t *testing.T) {
 func TestSendsNeedNoCallOnTheReceiver(t *testing.T) {
 	one, other := connectedPair(t)
 	// This group's sender is not polled, and its message is more than the sockets hold.
-	_, err := one[0].Exchange([]backend.Message{send(1, noise())}, backend.Rounds)
+	_, err := one[0].Exchange([]backend.Message{send(1, noise())}, backend.Collectives)
 	require.NoError(t, err)
 	for i := range 1000 {
 		op, err := other[0].Send(noise()[i:][:16<<10], 1, backend.Messages)
@@ -284,7 +284,7 @@ func TestBadMessagesAreRefused(t *testing.T) {
 		require.ErrorContains(t, exchange(one[0], send(peer, nil)), "is not another member of this group of 2")
 	}
 	require.ErrorContains(t, exchange(one[0], send(1, make([]byte, 256<<20+1))), "send it in pieces")
-	_, err := one[0].Exchange([]backend.Message{recv(1, nil)}, backend.Rounds)
+	_, err := one[0].Exchange([]backend.Message{recv(1, nil)}, backend.Collectives)
 	require.NoError(t, err)
 	require.ErrorContains(t, exchange(one[0], recv(1, nil)), "previous exchange is unfinished")
 	require.NoError(t, one[0].Close())
@@ -319,7 +319,7 @@ func swapper(t testing.TB, size int, ch backend.Channel) func() {
 
 func TestNoAllocations(t *testing.T) {
 	for _, size := range []int{8, 64 << 10, 4 << 20} {
-		for _, ch := range []backend.Channel{backend.Rounds, backend.Messages} {
+		for _, ch := range []backend.Channel{backend.Collectives, backend.Messages} {
 			require.Zero(t, testjob.Allocations(20, swapper(t, size, ch)), "%d bytes on channel %d", size, ch)
 		}
 	}
@@ -341,7 +341,7 @@ func TestNoAllocations(t *testing.T) {
 func BenchmarkExchange(b *testing.B) {
 	for _, size := range []int{8, 64 << 10, 4 << 20} {
 		b.Run(fmt.Sprint(size, "B"), func(b *testing.B) {
-			swap := swapper(b, size, backend.Rounds)
+			swap := swapper(b, size, backend.Collectives)
 			b.SetBytes(2 * int64(size))
 			b.ReportAllocs()
 			for b.Loop() {
@@ -358,11 +358,11 @@ func TestALongSleepEndsWithItsMessage(t *testing.T) {
 		var wg sync.WaitGroup
 		if rival {
 			wg.Go(func() {
-				op, err := other[1].Recv(nil, 0, backend.Rounds)
+				op, err := other[1].Recv(nil, 0, backend.Collectives)
 				assert.NoError(t, finish(op, err))
 			})
 		}
-		op, err := one[1].Recv(nil, 0, backend.Rounds)
+		op, err := one[1].Recv(nil, 0, backend.Collectives)
 		require.NoError(t, err)
 		for range 3 {
 			one[1].Sleep(30 * time.Millisecond)

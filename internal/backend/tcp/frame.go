@@ -14,7 +14,7 @@ const (
 )
 
 // A message may ask for a receipt, so that unwanted data cannot pile up. The sender then
-// waits until the receiver has sent the header back. Those of channel Rounds never ask.
+// waits until the receiver has sent the header back. Those of channel Collectives never ask.
 //
 // One above eagerLimit always asks, and is answered when it has been taken. Of the
 // program's smaller ones, every backlog-th asks. It is answered as soon as it arrives,

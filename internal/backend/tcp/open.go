@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"net/netip"
 	"strconv"
-	"time"
 
 	"github.com/lockstep/lockstep/internal/backend"
-	"github.com/lockstep/lockstep/internal/backend/pairwise"
+	"github.com/lockstep/lockstep/internal/backend/oob"
 	"github.com/lockstep/lockstep/internal/mem/record"
 	"github.com/lockstep/lockstep/internal/net/mesh"
 	"github.com/lockstep/lockstep/internal/net/netif"
@@ -52,7 +51,7 @@ func open(ctx context.Context, dir *store.Session, rank, size int) (*Backend, er
 		return nil, err
 	}
 	b := newBackend(m, backend.Place{Rank: rank, Size: size, Node: -1})
-	return b, b.tradeCards(ctx, dir)
+	return b, b.exchangeAddresses(ctx, dir)
 }
 
 // listenAt returns the address to listen on, or zero for all of them.
@@ -73,20 +72,21 @@ func listenAt(ctx context.Context, dir *store.Session, rank, size int) (netip.Ad
 	return at, nil
 }
 
-// tradeCards reads from the store only the cards of the few peers that an all-gather
+// exchangeAddresses reads from the store only the addresses of the few peers that an all-gather
 // sends to, and gets the rest from that all-gather. Otherwise the server's work would
 // grow with the square of the ranks. When it returns on any rank, all have done their Gets.
-func (b *Backend) tradeCards(ctx context.Context, dir *store.Session) error {
+func (b *Backend) exchangeAddresses(ctx context.Context, dir *store.Session) error {
 	rank, size := b.place.Rank, b.place.Size
-	cards, mine := make([]mesh.Address, size), b.mesh.Address()
-	if err := dir.Set(ctx, "card/"+strconv.Itoa(rank), record.Of(&mine)); err != nil {
+	all, mine := make([]mesh.Address, size), b.mesh.Address()
+	if err := dir.Set(ctx, "address/"+strconv.Itoa(rank), record.Of(&mine)); err != nil {
 		return err
 	}
-	for _, peer := range pairwise.AllGatherReceivers(rank, size) {
-		if err := get(ctx, dir, "card/"+strconv.Itoa(peer), &cards[peer]); err != nil {
+	for _, peer := range oob.AllGatherReceivers(rank, size) {
+		var theirs mesh.Address
+		if err := get(ctx, dir, "address/"+strconv.Itoa(peer), &theirs); err != nil {
 			return err
 		}
-		b.mesh.Learn(peer, cards[peer])
+		b.mesh.Learn(peer, theirs)
 	}
 
 	everyone := make([]int, size)
@@ -94,28 +94,15 @@ func (b *Backend) tradeCards(ctx context.Context, dir *store.Session) error {
 		everyone[i] = i
 	}
 	c := b.connect(everyone, meetingID)
-	op, err := c.AllGather(record.Bytes(cards), record.Of(&mine))
-	for done := false; err == nil; {
-		done, err = op.Poll()
-		if done {
-			for peer, card := range cards {
-				b.mesh.Learn(peer, card)
-			}
-			b.met.Store(true)
-			return c.Close()
-		}
-		if err == nil && ctx.Err() != nil {
-			err = fmt.Errorf("some have not connected to each other; is a firewall in the way? %w", context.Cause(ctx))
-		}
-		if err == nil {
-			c.Sleep(contextCheck)
-		}
+	if err := oob.New(ctx, c, rank, everyone).AllGather(record.Bytes(all), record.Of(&mine)); err != nil {
+		return fmt.Errorf("some have not connected to each other: %w", err)
 	}
-	return err
+	for peer, address := range all {
+		b.mesh.Learn(peer, address)
+	}
+	b.met.Store(true)
+	return c.Close()
 }
-
-// contextCheck is how often the meeting looks at its context.
-const contextCheck = 20 * time.Millisecond
 
 // meetingID is that of the Comm that is used only here.
 const meetingID = 1<<32 - 1

@@ -53,7 +53,7 @@ func TestSentDataOutlivesItsSender(t *testing.T) {
 					_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 				}
 				buf := make([]byte, len(content))
-				op, err := c.Recv(buf, 1, backend.Rounds)
+				op, err := c.Recv(buf, 1, backend.Collectives)
 				for done := false; !done; time.Sleep(5 * time.Millisecond) {
 					require.NoError(t, err)
 					_, _ = c.Send([]byte("unwanted"), 1, backend.ClearToSend)
@@ -97,7 +97,7 @@ func TestWaitingForAFrozenPeerIsQuiet(t *testing.T) {
 				}
 				require.NoError(t, exchange(c, recv(1, nil)))
 				time.Sleep(200 * time.Millisecond)
-				op, err := c.Exchange([]backend.Message{send(1, content), recv(1, nil)}, backend.Rounds)
+				op, err := c.Exchange([]backend.Message{send(1, content), recv(1, nil)}, backend.Collectives)
 				require.NoError(t, err)
 				const wait = 2 * time.Second
 				before := cpuTime(t)

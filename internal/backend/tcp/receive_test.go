@@ -24,7 +24,7 @@ func frame(h header, payload []byte) []byte {
 }
 
 // wholeMessages is the plain way to parse a stream. It returns one group's messages on
-// channel Rounds, and whether a header was bad.
+// channel Collectives, and whether a header was bad.
 func wholeMessages(stream []byte, group groupKey) (messages [][]byte, bad bool) {
 	for len(stream) >= headerSize {
 		size, channel, kind := int(binary.LittleEndian.Uint32(stream[8:])), backend.Channel(stream[14]), frameKind(stream[15])
@@ -37,7 +37,7 @@ func wholeMessages(stream []byte, group groupKey) (messages [][]byte, bad bool) 
 			continue
 		case size > len(stream):
 			return messages, false
-		case ours && channel == backend.Rounds:
+		case ours && channel == backend.Collectives:
 			messages = append(messages, stream[:size])
 		}
 		stream = stream[size:]
@@ -48,7 +48,7 @@ func wholeMessages(stream []byte, group groupKey) (messages [][]byte, bad bool) 
 // However the bytes are cut, and whenever the receives are posted, they get the same messages.
 func FuzzParse(f *testing.F) {
 	c, _ := unconnected()
-	ours := header{group: c.key, size: 3, channel: backend.Rounds}
+	ours := header{group: c.key, size: 3, channel: backend.Collectives}
 	other, answer, empty, long, absurd := ours, ours, ours, ours, ours
 	other.group.generation, answer.kind, empty.size, long.size, absurd.size = 1, receipt, 0, 300, sizeLimit+1
 	seed := bytes.Join([][]byte{
@@ -68,7 +68,7 @@ func FuzzParse(f *testing.F) {
 		var buffers [][]byte
 		post := func() {
 			buf := make([]byte, room)
-			op, err := c.Recv(buf, 1, backend.Rounds)
+			op, err := c.Recv(buf, 1, backend.Collectives)
 			require.NoError(t, err)
 			receives, buffers = append(receives, op), append(buffers, buf)
 		}
@@ -109,7 +109,7 @@ func TestAbsurdSizesAreRefused(t *testing.T) {
 
 func TestClosedGroupsKeepNothing(t *testing.T) {
 	c, p := unconnected()
-	message := frame(header{group: c.key, size: 100_000, channel: backend.Rounds}, make([]byte, 100_000))
+	message := frame(header{group: c.key, size: 100_000, channel: backend.Collectives}, make([]byte, 100_000))
 	require.NoError(t, p.parse(message))
 	require.NoError(t, p.parse(message[:50_000]))
 	require.Greater(t, p.in.buffered, 150_000)

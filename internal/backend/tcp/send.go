@@ -32,7 +32,7 @@ func (p *peer) startSend(r *request) {
 		r.finish(p.err)
 		return
 	}
-	asks := r.size > eagerLimit && r.channel != backend.Rounds
+	asks := r.size > eagerLimit && r.channel != backend.Collectives
 	if r.channel == backend.Messages {
 		r.link.messagesSent++
 		asks = asks || r.link.messagesSent%backlog == 0

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lockstep/lockstep/internal/backend"
+	"github.com/lockstep/lockstep/internal/backend/oob"
 	"github.com/lockstep/lockstep/internal/backend/tcp"
 	"github.com/lockstep/lockstep/internal/backend/tcp/tcptest"
 	"github.com/lockstep/lockstep/internal/control"
@@ -46,30 +46,30 @@ func TestCollectivesAtEverySize(t *testing.T) {
 	backends := tcptest.Open(t, 7)
 	for size := 1; size <= len(backends); size++ {
 		for _, block := range []int{0, 3, 20_000} {
-			comms := connect(t, backends, uint32(block), []int{4, 0, 6, 2, 5, 1, 3}[:size]...)
+			members := []int{4, 0, 6, 2, 5, 1, 3}[:size]
+			comms := connect(t, backends, uint32(block), members...)
 			part := func(from, to int) []byte { return bytes.Repeat([]byte{byte(16*from + to)}, block) }
 			errs := make([]error, size)
 			var wg sync.WaitGroup
 			for rank, c := range comms {
 				wg.Go(func() {
 					var all, sent, wanted []byte
-					var offsets []int
 					for peer := range size {
 						all, sent, wanted = append(all, part(peer, 0)...), append(sent, part(rank, peer)...), append(wanted, part(peer, rank)...)
-						offsets = append(offsets, peer*block)
 					}
 					check := func(name string, got, want []byte, err error) {
 						if err != nil || !bytes.Equal(got, want) {
 							errs[rank] = fmt.Errorf("%s of %d bytes is wrong on rank %d of %d: %w", name, block, rank, size, err)
 						}
 					}
-					got, sizes := make([]byte, size*block), slices.Repeat([]int{block}, size)
-					check("AllGather", got, all, finish(c.AllGather(got, part(rank, 0))))
-					check("AllToAll", got, wanted, finish(c.AllToAll(
-						backend.Blocks{Data: got, Offsets: offsets, Sizes: sizes}, backend.Blocks{Data: sent, Offsets: offsets, Sizes: sizes})))
+					channel := oob.New(t.Context(), c, rank, members)
+					got := make([]byte, size*block)
+					check("AllGather", got, all, channel.AllGather(got, part(rank, 0)))
+					got, err := channel.AllToAll(sent)
+					check("AllToAll", got, wanted, err)
 					for root := range size {
 						buf := part(rank, 1)
-						check("Broadcast", buf, part(root, 1), finish(c.Broadcast(buf, root)))
+						check("Broadcast", buf, part(root, 1), channel.Broadcast(buf, root))
 					}
 				})
 			}
@@ -87,10 +87,10 @@ func TestMessages(t *testing.T) {
 	// A large message is not done before it is taken, and holds up no other stream.
 	large, err := one[0].Send(bytes.Repeat([]byte{9}, len(buf)), 1, backend.Messages)
 	require.NoError(t, err)
-	require.NoError(t, finish(one[0].Send([]byte{1}, 1, backend.Rounds)))
+	require.NoError(t, finish(one[0].Send([]byte{1}, 1, backend.Collectives)))
 	require.NoError(t, finish(other[0].Send([]byte{2}, 1, backend.Messages)))
 	require.NoError(t, finish(other[1].Recv(buf, 0, backend.Messages)))
-	require.NoError(t, finish(one[1].Recv(buf[1:], 0, backend.Rounds)))
+	require.NoError(t, finish(one[1].Recv(buf[1:], 0, backend.Collectives)))
 	require.Equal(t, []byte{2, 1, 0}, buf[:3])
 	done, err := large.Poll()
 	require.NoError(t, err)

@@ -180,34 +180,6 @@ static struct abi_coll_buffer_info bytes(void *data, size_t size) {
 	return (struct abi_coll_buffer_info){data, size, ABI_DT_UINT8, ABI_MEMORY_TYPE_HOST};
 }
 
-struct lockstep_ucc_result lockstep_ucc_allgather(void *team, int tag, void *dst, size_t total, void *src, size_t size) {
-	bool in_place = (uintptr_t)src - (uintptr_t)dst < total;
-	struct abi_coll_args args = {
-	    .mask = ABI_COLL_ARGS_FIELD_FLAGS,
-	    .flags = in_place ? ABI_COLL_ARGS_FLAG_IN_PLACE : 0,
-	    .coll_type = ABI_COLL_TYPE_ALLGATHER,
-	    .src.info = bytes(src, size),
-	    .dst.info = bytes(dst, total),
-	};
-	return start(team, tag, &args);
-}
-
-struct lockstep_ucc_result lockstep_ucc_broadcast(void *team, int tag, void *data, size_t size, int root) {
-	struct abi_coll_args args = {.coll_type = ABI_COLL_TYPE_BCAST, .src.info = bytes(data, size), .root = root};
-	return start(team, tag, &args);
-}
-
-struct lockstep_ucc_result lockstep_ucc_alltoall(void *team, int tag, void *dst, void *src, uint64_t *layout, int members) {
-	struct abi_coll_args args = {
-	    .mask = ABI_COLL_ARGS_FIELD_FLAGS,
-	    .flags = ABI_COLL_ARGS_FLAG_COUNT_64BIT | ABI_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT,
-	    .coll_type = ABI_COLL_TYPE_ALLTOALLV,
-	    .dst.info_v = {dst, layout, layout + members, ABI_DT_UINT8, ABI_MEMORY_TYPE_HOST},
-	    .src.info_v = {src, layout + 2 * members, layout + 3 * members, ABI_DT_UINT8, ABI_MEMORY_TYPE_HOST},
-	};
-	return start(team, tag, &args);
-}
-
 struct lockstep_ucc_result lockstep_ucc_message(void *team, int tag, void *data, size_t size, int from, int to) {
 	struct abi_coll_args args = {
 	    .mask = ABI_COLL_ARGS_FIELD_ACTIVE_SET,

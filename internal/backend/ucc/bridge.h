@@ -42,10 +42,7 @@ int lockstep_ucc_team_start(int rank, int size, int id, struct lockstep_ucc_exch
 int lockstep_ucc_team_test(void *team);
 int lockstep_ucc_team_destroy(void *team);
 
-struct lockstep_ucc_result lockstep_ucc_allgather(void *team, int tag, void *dst, size_t total, void *src, size_t size);
-struct lockstep_ucc_result lockstep_ucc_broadcast(void *team, int tag, void *data, size_t size, int root);
 // The layout is four lists of members entries: sizes and offsets in dst, and then in src.
-struct lockstep_ucc_result lockstep_ucc_alltoall(void *team, int tag, void *dst, void *src, uint64_t *layout, int members);
 struct lockstep_ucc_result lockstep_ucc_message(void *team, int tag, void *data, size_t size, int from, int to);
 struct lockstep_ucc_result lockstep_ucc_poll(struct abi_coll_req *request);
 

@@ -31,31 +31,6 @@ const unreachable = "a peer has died or cannot be reached; if it lives, set UCX_
 
 var errClosed = errors.New("ucc: the group is closed")
 
-func (t *team) AllGather(dst, src []byte) (backend.Operation, error) {
-	return t.start(func(o *operation) result {
-		return C.lockstep_ucc_allgather(t.handle, t.tag(backend.Collectives), o.pin(dst), C.size_t(t.size*len(src)), o.pin(src), C.size_t(len(src)))
-	})
-}
-
-func (t *team) Broadcast(buf []byte, root int) (backend.Operation, error) {
-	return t.start(func(o *operation) result {
-		return C.lockstep_ucc_broadcast(t.handle, t.tag(backend.Collectives), o.pin(buf), C.size_t(len(buf)), C.int(root))
-	})
-}
-
-func (t *team) AllToAll(dst, src backend.Blocks) (backend.Operation, error) {
-	layout := make([]C.uint64_t, 0, 4*t.size)
-	for _, list := range [][]int{dst.Sizes, dst.Offsets, src.Sizes, src.Offsets} {
-		for _, n := range list[:t.size] {
-			layout = append(layout, C.uint64_t(n))
-		}
-	}
-	return t.start(func(o *operation) result {
-		o.pinner.Pin(&layout[0])
-		return C.lockstep_ucc_alltoall(t.handle, t.tag(backend.Collectives), o.pin(dst.Data), o.pin(src.Data), &layout[0], C.int(t.size))
-	})
-}
-
 func (t *team) Send(data []byte, dest int, ch backend.Channel) (backend.Operation, error) {
 	return t.message(data, t.rank, dest, ch)
 }
@@ -77,7 +52,6 @@ func (t *team) message(data []byte, from, to int, ch backend.Channel) (backend.O
 	})
 }
 
-// tag serves for every collective too, since each starts after the previous one is done.
 func (t *team) tag(ch backend.Channel) C.int { return C.int(t.salt*int(backend.Channels) + int(ch)) }
 
 func (t *team) start(post func(o *operation) result) (backend.Operation, error) {

@@ -48,10 +48,6 @@ func New(comm backend.Comm, group control.Subgroup) *Transport {
 		arriving: arriving, moving: moving, cube: newHypercube(group.Rank, group.Size), queues: map[int]*queue{},
 	}
 	t.canceler, _ = comm.(backend.Canceler)
-	if n, ok := comm.(backend.Notifier); ok { // TEMP
-		sleeper := control.NewChannelSleeper(n.Changed())
-		t.arriving, t.moving = sleeper, sleeper
-	}
 	if sleeper, ok := comm.(control.Sleeper); ok {
 		t.arriving, t.moving = sleeper, sleeper
 	}
@@ -90,7 +86,7 @@ func (t *Transport) start() (err error) {
 		return nil
 	}
 	t.unfinished++
-	t.op, err = t.exchanger.Exchange(t.step, backend.Rounds)
+	t.op, err = t.exchanger.Exchange(t.step, backend.Collectives)
 	t.dropStep()
 	if err != nil {
 		return t.giveUp(t.group.Fail(err))
