@@ -98,7 +98,7 @@ func (m *Monitor) awaited() []int {
 	return m.peers
 }
 
-// scanEvery returns how often to look at so many peers. Each can cost a system call.
+// scanEvery returns how often to look at so many peers. Each costs a look at its status.
 func scanEvery(peers int) time.Duration { return time.Duration(min(1+peers/16, 5)) * checkEvery }
 
 // scan looks for a peer that has refused the current call, or has departed without

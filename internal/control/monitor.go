@@ -56,7 +56,7 @@ type wait struct {
 
 // NewMonitor returns the monitor of a group that has made no call yet.
 func NewMonitor(cfg Config, table StatusTable) *Monitor {
-	m := &Monitor{cfg: cfg, table: table, signals: table.Signals()}
+	m := &Monitor{cfg: cfg, table: table, signals: table.Signals(), others: make([]int, 0, len(cfg.Ranks))}
 	for member := range cfg.Ranks {
 		if member != cfg.Member {
 			m.others = append(m.others, member)

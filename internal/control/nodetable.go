@@ -18,7 +18,7 @@ type NodeTable struct {
 	head    *tableHead
 	entries []entry
 	mine    *entry
-	entryOf []int // by member; -1 for those on other nodes
+	entryOf map[int]int // by member; those on other nodes have none
 	alive   func(entry int) bool
 }
 
@@ -57,6 +57,11 @@ type entry struct {
 	reason      [472]byte
 	badMessageN atomic.Uint32
 	badMessage  [252]byte
+
+	// The other members write these.
+	probedAt atomic.Int64
+	detached atomic.Uint32
+	_        [116]byte
 }
 
 func (s *entry) silence() time.Duration {
@@ -74,17 +79,14 @@ func NodeTableSize(entries int) int {
 // NewNodeTable lays a table over mem, which starts as zeros. local lists the
 // members on this node, in the order of their entries; alive reports whether the
 // process in an entry still holds it.
-func NewNodeTable(mem []byte, member, size int, local []int, alive func(entry int) bool) *NodeTable {
+func NewNodeTable(mem []byte, member, _ int, local []int, alive func(entry int) bool) *NodeTable {
 	// The memory is aligned and holds no pointers, and the slice is long enough.
 	base := unsafe.Pointer(unsafe.SliceData(mem[:NodeTableSize(len(local))]))
 	b := &NodeTable{
 		head:    (*tableHead)(base),
 		entries: unsafe.Slice((*entry)(unsafe.Add(base, unsafe.Sizeof(tableHead{}))), len(local)),
-		entryOf: make([]int, size),
+		entryOf: make(map[int]int, len(local)),
 		alive:   alive,
-	}
-	for i := range b.entryOf {
-		b.entryOf[i] = -1
 	}
 	for i, m := range local {
 		b.entryOf[m] = i
@@ -126,13 +128,13 @@ func (b *NodeTable) Leave() { b.mine.left.Store(1) }
 
 // Status implements StatusTable.
 func (b *NodeTable) Status(member int) Status {
-	i := b.entryOf[member]
-	if i < 0 {
+	i, reached := b.entryOf[member]
+	if !reached {
 		return Status{}
 	}
 	// Presence first: what a member published before it went is then final.
 	s, status := &b.entries[i], Status{Presence: Present, Final: true}
-	if !b.Attached(member) {
+	if !b.held(i) {
 		status.Presence = Gone
 	}
 	if s.left.Load() != 0 {
@@ -151,7 +153,10 @@ func (b *NodeTable) Status(member int) Status {
 func (b *NodeTable) Entries() int { return len(b.entries) }
 
 // Reaches reports whether member has an entry.
-func (b *NodeTable) Reaches(member int) bool { return b.entryOf[member] >= 0 }
+func (b *NodeTable) Reaches(member int) bool {
+	_, reached := b.entryOf[member]
+	return reached
+}
 
 // Own returns this member's position and silence, to any goroutine. The position is
 // read as it is written: see Signals.
@@ -167,6 +172,9 @@ func (*NodeTable) Watch(time.Duration, []int) {}
 // Ask implements StatusTable.
 func (*NodeTable) Ask([]int) {}
 
+// Survey implements StatusTable.
+func (*NodeTable) Survey([]int) {}
+
 // Warn implements StatusTable.
 func (b *NodeTable) Warn(seq uint64) bool {
 	if seq != 0 {
@@ -180,8 +188,27 @@ func (b *NodeTable) Warn(seq uint64) bool {
 // Attached reports whether member may still hold the table. One that has left
 // does until it closes its segment or ends.
 func (b *NodeTable) Attached(member int) bool {
-	i := b.entryOf[member]
-	return i < 0 || &b.entries[i] == b.mine || b.alive(i)
+	i, reached := b.entryOf[member]
+	return !reached || b.held(i)
+}
+
+// probeEvery is how often a member's process is probed, by all the others together.
+const probeEvery = checkEvery / 2
+
+// held reports whether an entry's process was alive at its latest probe. A probe is a system
+// call, so the first member to find one due makes it, and leaves the result in the entry.
+// If that member stops in between, another finds the next one due.
+func (b *NodeTable) held(i int) bool {
+	s := &b.entries[i]
+	if s == b.mine {
+		return true
+	}
+	last, now := s.probedAt.Load(), nodeClock()
+	due := time.Duration(now-last).Abs() >= probeEvery // the clocks of two time namespaces differ either way
+	if due && s.detached.Load() == 0 && s.probedAt.CompareAndSwap(last, now) && !b.alive(i) {
+		s.detached.Store(1)
+	}
+	return s.detached.Load() == 0
 }
 
 // Post implements StatusTable.

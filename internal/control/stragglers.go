@@ -27,6 +27,7 @@ const (
 
 type query struct {
 	began, askedAt time.Time
+	asked          []int // in the latest round, in rising order
 	looks          int
 }
 
@@ -58,8 +59,8 @@ func (m *Monitor) queryStragglers(now time.Time, peers []int) (a *stragglers, ov
 	r := &m.wait.query
 	r.looks++
 	if r.began.IsZero() {
-		r.began, r.askedAt = now, now
-		m.table.Ask(peers)
+		r.began, r.askedAt, r.asked = now, now, slices.Sorted(slices.Values(peers))
+		m.table.Survey(peers)
 	}
 	a = new(stragglers)
 	fresh := time.Since(r.began) + stillNew
@@ -84,15 +85,33 @@ func (m *Monitor) queryStragglers(now time.Time, peers []int) (a *stragglers, ov
 		*list = append(*list, member)
 	}
 	if now.Sub(r.askedAt) >= askEvery {
-		r.askedAt = now
-		doubtful := slices.Concat(a.stuck, a.silent)
-		if doubtful == nil && m.Header.Call.Collective() {
-			doubtful = slices.Concat(a.waiting, a.behind)
-		}
-		m.table.Ask(doubtful)
+		m.askAgain(now, a)
 	}
 	// Few looks mean that this process was itself stopped, and could not hear the answers.
 	return a, now.Sub(r.began) >= queryWindow && r.looks > 10
+}
+
+// askAgain renews the status of the members that are in doubt, or of all if none is. Only
+// those that the previous round has not reached are asked one by one.
+func (m *Monitor) askAgain(now time.Time, a *stragglers) {
+	r := &m.wait.query
+	doubtful := slices.Concat(a.stuck, a.silent)
+	if doubtful == nil && m.Header.Call.Collective() {
+		doubtful = slices.Concat(a.waiting, a.behind)
+	}
+	slices.Sort(doubtful)
+	fresh := now.Sub(r.askedAt) + stillNew
+	var surveyed, unreached []int
+	for _, member := range doubtful {
+		if _, asked := slices.BinarySearch(r.asked, member); asked && m.table.Status(member).Age > fresh {
+			unreached = append(unreached, member)
+		} else {
+			surveyed = append(surveyed, member)
+		}
+	}
+	m.table.Survey(surveyed)
+	m.table.Ask(unreached)
+	r.askedAt, r.asked = now, doubtful
 }
 
 // blame returns the world ranks that are missing, and says what became of them.

@@ -85,6 +85,9 @@ type StatusTable interface {
 	Watch(waited time.Duration, peers []int)
 	// Ask makes the Status of members new, as soon as they answer.
 	Ask(members []int)
+	// Survey is Ask at a cost that suits any number of members. It may go through other
+	// members, so one that stays silent has to be asked itself.
+	Survey(members []int)
 	// Warn reports whether this member is the one on its node to warn of a long wait
 	// in a collective, or with seq 0 in another call.
 	Warn(seq uint64) bool

@@ -12,7 +12,7 @@
 //     and only a refusal from the rank's host shows that it is gone.
 //   - A failure spreads to the members 1, 2, 4, ... places further on, and to watchers.
 //   - A straggler query needs news of all n members. It asks √n of them to ask a block each,
-//     and then itself asks whoever has not been accounted for.
+//     in every round, and itself asks only those whom a round has not reached.
 //   - The error that ends a job is printed by the rank that an arbiter picks, which
 //     then tells all the others.
 //

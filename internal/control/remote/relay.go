@@ -15,23 +15,31 @@ const (
 	relayFor = 200 * time.Millisecond
 	// reuseFor is how long a relay passes the same answer on to all who ask.
 	reuseFor = 100 * time.Millisecond
-	// relayEvery spans a straggler query, whose later rounds must not rely on relays.
-	relayEvery = 1500 * time.Millisecond
 )
 
 // Ask implements control.StatusTable.
 func (b *Table) Ask(members []int) {
-	members = slices.DeleteFunc(slices.Clone(members), b.Reaches)
 	b.agent.mu.Lock()
 	defer b.agent.mu.Unlock()
-	if len(members) <= askDirectly || time.Since(b.relayedAt) < relayEvery {
-		for _, member := range members {
+	for _, member := range members {
+		if !b.Reaches(member) {
 			b.ask(b.ranks[member])
 		}
+	}
+}
+
+// Survey implements control.StatusTable.
+func (b *Table) Survey(members []int) {
+	members = slices.DeleteFunc(slices.Clone(members), b.Reaches)
+	if len(members) <= askDirectly {
+		b.Ask(members)
 		return
 	}
-	// All members cut the group alike, and pick different relays in each block.
-	b.relayedAt = time.Now()
+	// All members cut the group alike, and pick different relays in each block. Each
+	// picks the same ones when it asks again, and so needs no further connections.
+	slices.Sort(members)
+	b.agent.mu.Lock()
+	defer b.agent.mu.Unlock()
 	width := int(math.Sqrt(float64(len(b.ranks)))) + 1
 	blocks := map[int][]int{}
 	for _, member := range members {

@@ -224,6 +224,60 @@ func TestCostsStayLowInALargeJob(t *testing.T) {
 	})
 }
 
+func TestAQueryDialsFewWhenAllHaveArrived(t *testing.T) {
+	const size, root = 144, 12 + 1
+	for name, c := range map[string]struct {
+		stuck, silent []int
+		text          string
+	}{
+		"all wait":       {text: "every rank arrived, but the data did not"},
+		"half are stuck": {stuck: rand.New(rand.NewPCG(3, 4)).Perm(size)[:size/2], text: "stopped in the middle of it"},
+		"one is silent":  {silent: []int{5}, text: "rank 5 (node5) gave no answer"},
+	} {
+		play(t, size, time.Second, func(t *testing.T, all players) {
+			for _, rank := range c.stuck {
+				require.NoError(t, all[rank].monitor.Begin(t.Context(), &control.Header{Call: control.Barrier}, nil))
+			}
+			for _, rank := range c.silent {
+				all[rank].silent.Store(true)
+			}
+			start, missing := time.Now(), slices.Sorted(slices.Values(slices.Concat(c.stuck, c.silent)))
+			for _, err := range all.each(missing, waitInVain) {
+				require.ErrorContains(t, err, c.text, name)
+				require.Equal(t, missing, as[*control.TimeoutError](t, err).Missing, name)
+			}
+			require.Less(t, time.Since(start), 2500*time.Millisecond, name)
+			var most int64
+			for _, p := range all {
+				most = max(most, p.dials.Load())
+			}
+			t.Logf("%s: a rank dials at most %d of %d", name, most, size)
+			require.LessOrEqual(t, most, int64(3*root+8+3), "%s: √n each for relays, its block and other blocks, and log n for the failure", name)
+		})
+	}
+}
+
+func TestARankThatSticksLateIsFoundBehindARelayThatFreezes(t *testing.T) {
+	play(t, 36, time.Second, func(t *testing.T, all players) {
+		const relay, stuck = 7, 9 // rank 0 asks the first of each block of 7
+		ctx := control.WithoutTimeout(t.Context())
+		start := time.Now()
+		time.AfterFunc(1200*time.Millisecond, func() { all[relay].silent.Store(true) })
+		errs := all.each(nil, func(p *player) error {
+			if p == all[0] {
+				return waitInVain(p)
+			}
+			return p.call(ctx, control.Barrier, func() bool {
+				if p == all[stuck] && time.Since(start) > 1100*time.Millisecond {
+					time.Sleep(5 * time.Second)
+				}
+				return time.Since(start) > 5*time.Second
+			})
+		})
+		require.Contains(t, as[*control.TimeoutError](t, errs[0]).Missing, stuck)
+	})
+}
+
 func TestOneRankSpeaks(t *testing.T) {
 	for _, harm := range []func(p *player){func(*player) {}, (*player).kill, func(p *player) { p.silent.Store(true) }} {
 		play(t, 12, time.Hour, func(t *testing.T, all players) {

@@ -29,7 +29,6 @@ type Table struct {
 	watchers   map[*peerConn]struct{}
 	known      map[int]*peerState // by world rank
 	watch      watch
-	relayedAt  time.Time
 }
 
 // peerState is what this member has asked of another, and heard.
