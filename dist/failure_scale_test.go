@@ -163,6 +163,7 @@ func TestWithoutControlDeadlinesServe(t *testing.T) {
 		require.NoError(t, dist.Finalize())
 	})
 	if !testjob.IsRank() {
+		require.Contains(t, out, "a range that you name in LOCKSTEP_PORTS")
 		require.Equal(t, 1, strings.Count(out, "will show only as a timeout"), out)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -57,6 +58,10 @@ func appMain(mode string) {
 		attempt := os.Getenv("TORCHELASTIC_RESTART_COUNT")
 		if mode == "fail once" && attempt == "0" && world.Rank() == world.Size()-1 {
 			return errors.New("a bad batch")
+		}
+		if mode == "list listeners" && world.Rank() == 0 {
+			out, _ := exec.CommandContext(ctx, "ss", "-Hltn").CombinedOutput() // the test reads it
+			fmt.Print(string(out))
 		}
 		sum, err := dist.AllReduceScalar(ctx, world, world.Rank()+1, dist.Sum)
 		if err == nil {

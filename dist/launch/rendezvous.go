@@ -17,6 +17,7 @@ import (
 	"github.com/lockstep/lockstep/internal/launcher"
 	"github.com/lockstep/lockstep/internal/net/mesh"
 	"github.com/lockstep/lockstep/internal/net/netif"
+	"github.com/lockstep/lockstep/internal/net/ports"
 	"github.com/lockstep/lockstep/internal/net/store"
 	"github.com/lockstep/lockstep/internal/proc"
 	"github.com/lockstep/lockstep/internal/settings/env"
@@ -187,7 +188,7 @@ func (n *nodes) accept(ctx context.Context, session *store.Session, at netip.Add
 				conns[a.node] = a.conn
 			}
 		case <-ctx.Done():
-			return nil, fmt.Errorf("node %d is missing; is a firewall in the way? %w", 1+slices.Index(conns[1:], nil), context.Cause(ctx))
+			return nil, fmt.Errorf("node %d is missing: %w; if a firewall is in the way, %s", 1+slices.Index(conns[1:], nil), context.Cause(ctx), ports.Remedy())
 		}
 	}
 	return conns, nil

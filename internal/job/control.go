@@ -2,18 +2,21 @@ package job
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math"
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/control/remote"
 	"github.com/lockstep/lockstep/internal/net/mesh"
 	"github.com/lockstep/lockstep/internal/net/netif"
+	"github.com/lockstep/lockstep/internal/net/ports"
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
@@ -36,17 +39,24 @@ func (j *Job) openControl() error {
 	if err != nil {
 		return err
 	}
+	if err := j.checkPorts(unreachable); err != nil {
+		return err
+	}
 	if unreachable == nil {
 		unreachable = j.probeMesh()
 	}
 	fault, err := control.FirstFault(g.Engine, unreachable)
 	if err == nil && fault != nil && g.Rank == 0 && slices.Max(j.topology.domains) > 0 {
-		slog.Warn(fmt.Sprintf("dist: a late or lost rank on another node will show only as a timeout, without its name, because of rank %d (%s): %v; "+
-			"allow TCP between the hosts, or name an interface in %s", fault.Member, j.topology.hosts[fault.Member], fault.Err, env.SocketIfname))
+		j.warnOfNoControl(fault)
 	}
-	if err != nil || fault != nil {
-		return err
+	if err == nil && fault == nil {
+		j.startAgent()
 	}
+	return err
+}
+
+func (j *Job) startAgent() {
+	g := j.service
 	j.agent = remote.New(g.Rank, j.topology.hosts, func(ctx context.Context, rank int) (net.Conn, error) {
 		return j.mesh.Dial(ctx, rank, mesh.Control)
 	})
@@ -54,7 +64,28 @@ func (j *Job) openControl() error {
 	g.Monitor.Extend(g.remote, j.topology.hosts)
 	j.mesh.Handle(mesh.Control, j.agent.Serve)
 	j.watchdog.listen(j.agent)
-	return nil
+}
+
+// checkPorts makes a range of ports that is too small on one rank an error on all. Unlike
+// the other reasons to have no listener, it comes from what the user has asked for.
+func (j *Job) checkPorts(noListener error) error {
+	if !errors.Is(noListener, ports.ErrExhausted) {
+		noListener = nil
+	}
+	fault, err := control.FirstFault(j.service.Engine, noListener)
+	if err == nil && fault != nil {
+		err = fmt.Errorf("dist: Init: rank %d (%s) cannot listen: %w", fault.Member, j.topology.hosts[fault.Member], fault.Err)
+	}
+	return err
+}
+
+func (j *Job) warnOfNoControl(fault *control.Fault) {
+	reason := fault.Err.Error()
+	if !strings.Contains(reason, string(env.Ports)) { // the error of a first connection has this remedy already
+		reason += "; " + ports.Remedy()
+	}
+	slog.Warn(fmt.Sprintf("dist: a late or lost rank on another node will show only as a timeout, without its name, because of rank %d (%s): %s, "+
+		"or name an interface in %s", fault.Member, j.topology.hosts[fault.Member], reason, env.SocketIfname))
 }
 
 // openMesh makes j.mesh, unless the bootstrap backend has brought one. A rank that cannot
@@ -76,9 +107,9 @@ func (j *Job) openMesh() (noListener, err error) {
 	if noListener == nil {
 		mine, j.ownsMesh = j.mesh.Address(), true
 	}
-	all, err := control.AllGatherValues(j.service.Engine, mine)
-	for rank := 0; err == nil && noListener == nil && rank < len(all); rank++ {
-		j.mesh.Learn(rank, all[rank])
+	all, err := mesh.GatherAddresses(allGatherer{j.service.Engine}, mine)
+	if err == nil && noListener == nil {
+		j.mesh.LearnAll(all)
 	}
 	return noListener, err
 }

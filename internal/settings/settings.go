@@ -70,6 +70,7 @@ func Read[Option ~func(*Settings) error](opts []Option, timeout time.Duration) (
 		{env.InitTimeout, timeoutSetter(&s.InitTimeout)},
 		{env.Shm, func(value string) (err error) { s.Shm, err = env.ParseBool(value); return err }},
 		{env.InitMethod, s.SetInitMethod},
+		{env.Ports, func(value string) error { _, _, err := env.ParsePorts(value); return err }}, // package ports uses it
 	} {
 		if value := v.name.Get(); value != "" {
 			if err := v.set(value); err != nil {

@@ -17,15 +17,24 @@ func AllGatherReceivers(rank, size int) (ranks []int) {
 	return ranks
 }
 
-// AllGather puts every member's mine in all, in rank order. It is Bruck's: a rank holds the
+// AllGather puts every member's mine in all, in rank order.
+func (c *Channel) AllGather(all, mine []byte) error {
+	bounds := make([]int, c.Size()+1)
+	for rank := range bounds {
+		bounds[rank] = rank * len(mine)
+	}
+	return c.AllGatherUneven(all, bounds, mine, len(mine))
+}
+
+// AllGatherUneven implements control.AllGatherer. It is Bruck's algorithm: a rank holds the
 // blocks from its own on, and in each step doubles them with those of the rank just past them.
-func (c *Channel) AllGather(all, mine []byte) (err error) {
-	block, size := len(mine), c.Size()
-	copy(all[c.rank*block:], mine)
+func (c *Channel) AllGatherUneven(all []byte, bounds []int, mine []byte, _ int) (err error) {
+	size := c.Size()
+	copy(all[bounds[c.rank]:], mine)
 	around := func(distance int, send bool, first, count int) {
 		end := min(first+count, size)
-		c.add(distance, send, all[first*block:end*block])
-		c.add(distance, send, all[:(first+count-end)*block])
+		c.add(distance, send, all[bounds[first]:bounds[end]])
+		c.add(distance, send, all[:bounds[first+count-end]])
 	}
 	for held := 1; held < size && err == nil; held *= 2 {
 		count := min(held, size-held)

@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep/lockstep/internal/mem/record"
 	"github.com/lockstep/lockstep/internal/net/mesh"
 	"github.com/lockstep/lockstep/internal/net/netif"
+	"github.com/lockstep/lockstep/internal/net/ports"
 	"github.com/lockstep/lockstep/internal/net/store"
 	"github.com/lockstep/lockstep/internal/proc"
 )
@@ -77,7 +78,7 @@ func listenAt(ctx context.Context, dir *store.Session, rank, size int) (netip.Ad
 // grow with the square of the ranks. When it returns on any rank, all have done their Gets.
 func (b *Backend) exchangeAddresses(ctx context.Context, dir *store.Session) error {
 	rank, size := b.place.Rank, b.place.Size
-	all, mine := make([]mesh.Address, size), b.mesh.Address()
+	mine := b.mesh.Address()
 	if err := dir.Set(ctx, "address/"+strconv.Itoa(rank), record.Of(&mine)); err != nil {
 		return err
 	}
@@ -94,12 +95,11 @@ func (b *Backend) exchangeAddresses(ctx context.Context, dir *store.Session) err
 		everyone[i] = i
 	}
 	c := b.connect(everyone, meetingID)
-	if err := oob.New(ctx, c, rank, everyone).AllGather(record.Bytes(all), record.Of(&mine)); err != nil {
-		return fmt.Errorf("some have not connected to each other: %w", err)
+	all, err := mesh.GatherAddresses(oob.New(ctx, c, rank, everyone), mine)
+	if err != nil {
+		return fmt.Errorf("some have not connected to each other: %w; if a firewall is in the way, %s", err, ports.Remedy())
 	}
-	for peer, address := range all {
-		b.mesh.Learn(peer, address)
-	}
+	b.mesh.LearnAll(all)
 	b.met.Store(true)
 	return c.Close()
 }

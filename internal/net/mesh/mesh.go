@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/net/accept"
+	"github.com/lockstep/lockstep/internal/net/ports"
 )
 
 // A Service is what a connection is for.
@@ -47,7 +48,8 @@ type Mesh struct {
 		serve func(rank int, conn net.Conn)
 	}
 	mu    sync.Mutex
-	peers map[int]Address
+	peers map[int]Address // the few that were learned singly
+	all   Directory
 	// routes holds, for the addresses of a host, the index of the endpoint that last led there.
 	routes map[[6][16]byte]int
 }
@@ -59,12 +61,12 @@ func Listen(rank int, token Token, at netip.Addr) (*Mesh, error) {
 	if err != nil {
 		return nil, err
 	}
-	bind := ":0"
+	host := ""
 	if len(addrs) == 1 {
-		bind = netip.AddrPortFrom(addrs[0], 0).String()
+		host = addrs[0].String()
 	}
 	m := &Mesh{rank: rank, token: token, peers: map[int]Address{}, routes: map[[6][16]byte]int{}}
-	if m.listener, err = net.Listen("tcp", bind); err != nil {
+	if m.listener, err = ports.Listen(host); err != nil {
 		return nil, err
 	}
 	m.own = Address{Port: uint16(m.listener.Addr().(*net.TCPAddr).Port), Count: uint16(len(addrs))}
@@ -87,6 +89,13 @@ func (m *Mesh) Learn(rank int, c Address) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.peers[rank] = c
+}
+
+// LearnAll records where all ranks listen.
+func (m *Mesh) LearnAll(all Directory) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.all = all
 }
 
 // Handle has serve called, in a goroutine of its own, with each connection for s,
@@ -130,7 +139,10 @@ type attempt struct {
 // that any does, unless some address acts as that of a frozen rank would.
 func (m *Mesh) Dial(ctx context.Context, rank int, s Service) (net.Conn, error) {
 	m.mu.Lock()
-	address := m.peers[rank]
+	address, learned := m.peers[rank]
+	if !learned {
+		address = m.all.Of(rank)
+	}
 	route, proven := m.routes[address.Addrs]
 	m.mu.Unlock()
 	endpoints := address.endpoints(&m.own)
@@ -182,7 +194,11 @@ func (m *Mesh) Dial(ctx context.Context, rank int, s Service) (net.Conn, error) 
 		}
 		errs = append(errs, a.err)
 	}
-	return nil, fmt.Errorf("cannot reach rank %d: %w", rank, errors.Join(errs...))
+	err := fmt.Errorf("cannot reach rank %d: %w", rank, errors.Join(errs...))
+	if !proven && address.Addrs != m.own.Addrs { // nothing has ever reached that host
+		err = fmt.Errorf("%w; if a firewall is in the way, %s", err, ports.Remedy())
+	}
+	return nil, err
 }
 
 func (m *Mesh) try(ctx context.Context, delay time.Duration, endpoint string, g hello) (a attempt) {

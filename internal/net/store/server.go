@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/lockstep/lockstep/internal/net/accept"
+	"github.com/lockstep/lockstep/internal/net/ports"
 )
 
 // A Server holds a table of keys for clients that speak the protocol of PyTorch's
@@ -21,14 +22,21 @@ type Server struct {
 	running   sync.WaitGroup
 }
 
-// Listen starts a server on address, a host and a port; port 0 takes a free one.
+// Listen starts a server on address, a host and a port; with port 0, package ports picks one.
 // Unless token is empty, the server serves only clients that have it.
 func Listen(address, token string) (*Server, error) {
-	listener, err := net.Listen("tcp", address)
+	listener, err := listenOn(address)
 	if err != nil {
 		return nil, explainListen(address, err)
 	}
 	return serve([]net.Listener{listener}, token), nil
+}
+
+func listenOn(address string) (net.Listener, error) {
+	if host, port, err := net.SplitHostPort(address); err == nil && port == "0" {
+		return ports.Listen(host)
+	}
+	return net.Listen("tcp", address)
 }
 
 func serve(listeners []net.Listener, token string) *Server {

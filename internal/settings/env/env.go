@@ -40,6 +40,7 @@ var (
 	InitTimeout  = define("LOCKSTEP_INIT_TIMEOUT")
 	MPILibrary   = define("LOCKSTEP_MPI_LIBRARY")
 	NCCLLibrary  = define("LOCKSTEP_NCCL_LIBRARY")
+	Ports        = define("LOCKSTEP_PORTS")
 	Shm          = define("LOCKSTEP_SHM")
 	SingleCopy   = define("LOCKSTEP_SINGLE_COPY")
 	SocketIfname = define("LOCKSTEP_SOCKET_IFNAME")
@@ -103,6 +104,20 @@ func ParseDuration(text string) (time.Duration, error) {
 		return 0, errors.New("that is no duration; write it as 90s, 10m or 2h")
 	}
 	return d, nil
+}
+
+// ParsePorts reads a range of ports, which includes both ends, or a single port.
+func ParsePorts(text string) (low, high int, err error) {
+	first, last, isRange := strings.Cut(text, "-")
+	if !isRange {
+		last = first
+	}
+	lo, loErr := strconv.ParseUint(strings.TrimSpace(first), 10, 16)
+	hi, hiErr := strconv.ParseUint(strings.TrimSpace(last), 10, 16)
+	if loErr != nil || hiErr != nil || lo == 0 || lo > hi {
+		return 0, 0, errors.New("that is no range of ports; write it as lo-hi, such as 20000-20099, or as one port, from 1 to 65535")
+	}
+	return int(lo), int(hi), nil
 }
 
 // Warnings describes the entries of environ that have no effect: unknown names, and

@@ -41,6 +41,29 @@ func TestWarnings(t *testing.T) {
 	}
 }
 
+func TestParsePorts(t *testing.T) {
+	for text, want := range map[string][2]int{"20000-20099": {20000, 20099}, "7": {7, 7}, "1 - 65535": {1, 65535}} {
+		low, high, err := ParsePorts(text)
+		require.NoError(t, err)
+		require.Equal(t, want, [2]int{low, high})
+	}
+	for _, text := range []string{"0", "0-9", "9-8", "1-65536", "-5", "5-", "1-2-3", "1:2", "1,2", "+1", "http"} {
+		_, _, err := ParsePorts(text)
+		require.ErrorContains(t, err, "lo-hi", text)
+	}
+}
+
+func FuzzPorts(f *testing.F) {
+	for _, seed := range []string{"1-2", "65535", "2-1", "-"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if low, high, err := ParsePorts(text); err == nil {
+			require.True(t, 1 <= low && low <= high && high <= 65535)
+		}
+	})
+}
+
 func FuzzEntry(f *testing.F) {
 	for _, seed := range []string{"", "a=b", " 'x'\r", "\xff"} {
 		f.Add(seed)
