@@ -43,9 +43,14 @@ func (j *Job) Init(ctx context.Context, s settings.Settings) error {
 // openService meets the other ranks, if there are any, and makes the service group.
 func (j *Job) openService(ctx context.Context) error {
 	comm, err := j.openBootstrap(ctx)
-	if err != nil {
-		return err
+	if err == nil {
+		j.makeService(comm)
 	}
+	return err
+}
+
+// makeService makes the service group on comm, which is nil for a process that is alone.
+func (j *Job) makeService(comm backend.Comm) {
 	place := backend.Place{Size: 1}
 	if j.bootstrap != nil {
 		place = j.bootstrap.Place()
@@ -59,7 +64,6 @@ func (j *Job) openService(ctx context.Context) error {
 	}
 	g.Engine = engine.New(g.Rank, place.Size, transport)
 	j.service = g
-	return nil
 }
 
 func (j *Job) makeGroups() (err error) {
