@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"runtime"
@@ -55,7 +56,8 @@ func examine() []finding {
 	findings = append(findings, examineLoopback(), examineGPUs())
 
 	var usable []string
-	for _, b := range dist.AvailableBackends() {
+	backends := dist.AvailableBackends()
+	for _, b := range backends {
 		f := finding{b.Name, b.Detail, b.Err, b.Name == chosen.Backend}
 		switch b.Name {
 		case "shm":
@@ -78,7 +80,11 @@ func examine() []finding {
 			usable = append(usable, b.Name)
 		}
 	}
-	return append(findings, finding{topic: "backends", detail: describeBackends(usable)})
+	findings = append(findings, finding{topic: "backends", detail: describeBackends(usable)})
+	if settingsErr != nil { // no job would start
+		return findings
+	}
+	return append(findings, examineSeveralHosts(chosen, backends)...)
 }
 
 func describeLauncher(p cluster.Placement) string {
@@ -113,7 +119,8 @@ func examineLoopback() finding {
 	if err == nil {
 		err = server.Close()
 	}
-	if err != nil {
+	f.err = err
+	if _, fromSystem := errors.AsType[*net.OpError](err); fromSystem && !errors.Is(err, os.ErrPermission) {
 		f.err = fmt.Errorf("%w; bring the loopback interface up: ip link set lo up", err)
 	}
 	return f

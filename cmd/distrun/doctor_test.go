@@ -30,6 +30,7 @@ func TestDoctorFindsFaults(t *testing.T) {
 	for env, line := range map[string]string{
 		"RANK=1":                       `launcher .*without LOCAL_RANK and WORLD_SIZE`,
 		"LOCKSTEP_TIMEOUT=soon":        `settings .*LOCKSTEP_TIMEOUT=soon.*90s`,
+		"LOCKSTEP_PORTS=many":          `settings .*LOCKSTEP_PORTS=many.*lo-hi`,
 		"LOCKSTEP_MPI_LIBRARY=/absent": `MPI .*/absent`,
 		"LOCKSTEP_BACKEND=mpi RANK=0 LOCAL_RANK=0 WORLD_SIZE=2": `MPI `,
 		"LOCKSTEP_BACKEND=nccl LOCKSTEP_NCCL_LIBRARY=/absent":   `NCCL .*install NCCL`,
