@@ -31,7 +31,7 @@ func (e *Engine) reduce(buf []byte, r elem.Reduction, root int, declined bool) (
 		return e.pipelines.PairAllReduce(e.onePiece(buf), r)
 	case allReduce && e.usesChain(size, e.limits.ChainFrom, r.Type):
 		return e.pipelines.ChainReduce(nil, e.onePiece(buf), r)
-	case size <= e.limits.Direct || e.size == 2:
+	case size <= e.limits.Direct || e.size == 2, !allReduce && size <= e.limits.DirectToRoot:
 		return e.reduceDirect(buf, r, root)
 	default:
 		return e.reduceScatterGather(buf, r, root)
@@ -199,6 +199,9 @@ func (e *Engine) move(shape Route, dst, src *Blocks, longest, chunk int) error {
 	shape.Block = longest
 	allReadOneBlock := !shape.Personal && shape.To == Everyone
 	access := e.access(shape.OutboxSize(e.size), longest, !allReadOneBlock || e.size <= e.limits.SingleCopyReaders)
+	if shape.Personal && shape.From != Everyone && e.size*longest < e.limits.ScatterSharedFrom {
+		access.Shared = false
+	}
 	offsetsKnown := !shape.Personal || dst.equal() && src.equal() // within the peers' sources
 	switch {
 	case e.size == 1:

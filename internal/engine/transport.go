@@ -44,6 +44,11 @@ type Limits struct {
 
 	// The rest may be zero, which for a threshold named From means never.
 
+	// DirectToRoot raises Direct for a reduction with one receiver.
+	DirectToRoot int
+	// ScatterSharedFrom raises SharedFrom for a scatter.
+	ScatterSharedFrom int
+
 	// BroadcastChunk is the smallest chunk into which a broadcast is cut so that the
 	// root's copying overlaps with the receivers'.
 	BroadcastChunk int

@@ -21,18 +21,23 @@ type identity struct {
 }
 
 type singleCopy struct {
-	nonce    uint64
-	seen     [8]byte // a peer's nonce
-	active   bool    // the current call uses it, and began at since
-	since    time.Time
-	verified bool // each peer's nonce has been read once
-	refused  bool // all members agree on this
+	nonce   uint64
+	seen    [8]byte // a peer's nonce
+	active  bool    // the current call uses it, and began at since
+	since   time.Time
+	peers   []peerState // by rank
+	refused bool        // all members agree on this
+}
+
+type peerState struct {
+	read     bool // in the current call
+	verified bool // its nonce has been read once
 }
 
 const (
-	// mostPulled bounds one system call, which Go's scheduler cannot interrupt.
+	// maxRead bounds one system call, which Go's scheduler cannot interrupt.
 	maxRead = 2 << 20
-	// pidLife is far less than it takes for a process to end and its PID to be reused.
+	// pidReuse is far less than it takes for a process to end and its PID to be reused.
 	pidReuse = 100 * time.Millisecond
 )
 
@@ -53,23 +58,23 @@ func readProcess(dst []byte, pid int, address uintptr) bool {
 	return true
 }
 
-// verifyPeers reports whether the PIDs of the current call have been the peers' own
-// all along.
+// verifyPeers reports whether the PIDs that the current call read have been the peers' own
+// all along. It spares the others, or a scatter would make a system call for each pair of ranks.
 func (m *Transport) verifyPeers() bool {
 	p := &m.singleCopy
-	if p.verified && time.Since(p.since) < pidReuse {
-		return true
-	}
-	for i := range m.zeroCopy.descriptors {
-		id := &m.zeroCopy.descriptors[i].identity
-		if i == m.rank {
+	brief := time.Since(p.since) < pidReuse
+	for i := range p.peers {
+		peer, id := &p.peers[i], &m.zeroCopy.descriptors[i].identity
+		due := peer.read && (!peer.verified || !brief)
+		peer.read = false
+		if !due {
 			continue
 		}
 		ok := readProcess(p.seen[:], id.pid, id.nonceAt)
 		if !ok || binary.NativeEndian.Uint64(p.seen[:]) != id.nonce {
 			return false
 		}
+		peer.verified = true
 	}
-	p.verified = true
 	return true
 }

@@ -73,7 +73,7 @@ func New(mem []byte, t Tuning, subgroup control.Subgroup) *Transport {
 	m.sleeper = sleeper{sleepers: &records[counter](mem, l.sleepers)[0], flags: m.flags, rank: rank, yieldFor: t.YieldFor}
 	m.messages = messages{channels: records[channel](mem, l.channels)}
 	m.zeroCopy.descriptors = make([]descriptor, size)
-	m.singleCopy.nonce = rand.Uint64()
+	m.singleCopy = singleCopy{nonce: rand.Uint64(), peers: make([]peerState, size)}
 	if size == 2 {
 		m.batch = new(elem.PairBatch)
 	}

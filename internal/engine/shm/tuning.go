@@ -20,10 +20,13 @@ type Tuning struct {
 	Small int // the size of a small buffer
 	Bulk  int // the size of a bulk buffer
 	Ring  int // what the sender of a message may have in flight
+	// Personal enlarges a bulk buffer until it has a block of this size for each rank.
+	Personal int
 
 	// See engine.Limits for these.
 	Direct, BroadcastChunk, StreamFrom            int
 	SharedFrom, SingleCopyFrom, SingleCopyReaders int
+	DirectToRoot, ScatterSharedFrom               int
 	ScatterChainFrom                              int
 	LargeFrom                                     int // PairFrom and ChainFrom
 
@@ -35,8 +38,15 @@ type Tuning struct {
 	MinInterval, MaxInterval int  // calls between two sets of trials
 }
 
-// treeAbove is the most ranks that all poll one another.
-const treeAbove = 32
+const (
+	largeAbove = 16 // the most ranks that are not a large group
+	treeAbove  = 32 // the most ranks that all poll one another
+
+	// Bulk memory grows with the square of the ranks while each has personalBlock for every
+	// other. It stops at maxBulk, with which two bulk buffers and a ring fit in 2 MiB.
+	personalBlock = 4 << 10
+	maxBulk       = 768 << 10
+)
 
 // Tune returns the tuning of a group. oversubscribed says that its node has more ranks
 // than CPUs for them.
@@ -51,7 +61,7 @@ func Tune(ranks int, oversubscribed bool, machine Machine) Tuning {
 		// A sleep and its wake-up cost tens of microseconds, which is little beside YieldFor.
 		Spins: 1000, YieldFor: 4 * time.Millisecond, FirstTouch: machine.MemoryNodes > 1,
 		Small: 4 << 10, Bulk: fit(core/4, 64<<10, 128<<10), Ring: 256 << 10,
-		Direct:         max(32<<10/ranks&^(engine.BlockAlign-1), engine.BlockAlign),
+		Direct:         blockOf(32<<10, ranks),
 		BroadcastChunk: 16 << 10, StreamFrom: max(last/sharers, core),
 		Chunk:      fit(core/8, 32<<10, 64<<10),
 		SharedFrom: 16 << 10, Tile: fit(core/4/ranks, 2<<10, 64<<10),
@@ -63,17 +73,40 @@ func Tune(ranks int, oversubscribed bool, machine Machine) Tuning {
 	case oversubscribed: // each round costs every rank a context switch, so have few
 		t.Bulk, t.BroadcastChunk, t.SharedFrom = fit(last/8/ranks, 128<<10, 512<<10), 128<<10, 64<<10
 		t.LargeFrom, t.ScatterChainFrom = 512<<10, 512<<10
-		t.Chunk, t.ChainDepth = fit(core/4, 64<<10, 128<<10), min(max(ranks, 8), 16)
+		t.Chunk, t.ChainDepth = fit(core/4, 64<<10, 128<<10), max(ranks, 8)
 	case ranks > treeAbove:
 		t.Fan = 8
 	}
 	if oversubscribed {
 		t.Spins, t.SharedCPUSpins = 0, 2000
 	}
+	if ranks > largeAbove {
+		t.tuneLarge(ranks, oversubscribed)
+	}
 	if machine.NoSingleCopy {
 		t.SingleCopyFrom = 0
 	}
 	return t
+}
+
+// tuneLarge adjusts the tuning of a large group. A round costs more with every rank, so an
+// algorithm with more rounds takes over only where the data costs as much as they do.
+func (t *Tuning) tuneLarge(ranks int, oversubscribed bool) {
+	t.Personal = min(personalBlock, blockOf(maxBulk, ranks))
+	// Looking for shared buffers takes a round, and a scatter's ranks copy only a block each.
+	t.ScatterSharedFrom = 2 * t.bulk(ranks)
+	if !oversubscribed {
+		return
+	}
+	// A chunk passes through the ranks one after another, and at each step all that wait get
+	// a turn on the CPUs. So a chain's context switches grow with the square of the ranks.
+	t.ChainDepth = 0
+	t.Direct, t.DirectToRoot = blockOf(128<<10, ranks), 32<<10
+}
+
+// blockOf returns the largest aligned block of which size holds one for each rank, or else the smallest.
+func blockOf(size, ranks int) int {
+	return max(size/ranks&^(engine.BlockAlign-1), engine.BlockAlign)
 }
 
 // fit returns the greatest power of two up to size, within bounds that are such powers.
@@ -91,13 +124,16 @@ func (t Tuning) BelowNetwork(outbox int) Tuning {
 }
 
 // bulk returns the size of a bulk buffer, which has room for a block for every rank.
-func (t Tuning) bulk(ranks int) int { return max(t.Bulk, ranks*engine.BlockAlign) }
+func (t Tuning) bulk(ranks int) int { return max(t.Bulk, ranks*max(t.Personal, engine.BlockAlign)) }
 
 // Limits returns the limits of a group of the given size.
 func (t Tuning) Limits(ranks int) engine.Limits {
-	bulk := t.bulk(ranks)
+	// What all ranks read should stay in the cache, so it does not grow with the personal blocks.
+	personal := blockOf(t.bulk(ranks), ranks)
+	common := max(t.Bulk, personal, ranks*engine.BlockAlign)
 	l := engine.Limits{
-		Broadcast: bulk, Common: bulk, Personal: bulk / ranks &^ (engine.BlockAlign - 1), Direct: min(t.Direct, bulk),
+		Broadcast: common, Common: common, Personal: personal, Direct: min(t.Direct, common),
+		DirectToRoot: t.DirectToRoot, ScatterSharedFrom: t.ScatterSharedFrom,
 		BroadcastChunk: t.BroadcastChunk, StreamFrom: t.StreamFrom,
 		Small: t.Small, SmallReduce: max(inlineSize, min(t.Small, t.Direct)), PairFrom: t.LargeFrom,
 		SharedFrom: t.SharedFrom, SingleCopyFrom: t.SingleCopyFrom, SingleCopyReaders: t.SingleCopyReaders,

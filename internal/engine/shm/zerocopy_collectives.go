@@ -47,6 +47,7 @@ func (m *Transport) read(dst []byte, rank, offset int, way memcopy.Mode) {
 	case z.region != nil:
 		way.Copy(dst, z.region.from(rank, owner.offset+offset)[:len(dst)])
 	default:
+		m.singleCopy.peers[rank].read = true
 		z.failed = !readProcess(dst, owner.identity.pid, owner.address+uintptr(offset))
 	}
 }
