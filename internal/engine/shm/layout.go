@@ -34,8 +34,8 @@ type rankFlags struct {
 	bulkDone counter // the round after which it last stopped reading bulk memory
 	folded   counter // chunks of the chain that it has added to
 	copied   counter // and that it has copied out
-	treeUp   counter // its flag for its parent in the tree
-	treeDown counter // and for its children
+	treeUp   arrival // its flag for its parent in the tree
+	treeDown counter // and for its children in its domain
 	aborted  counter // the first round of a zero-copy call that it left early
 	futex    atomic.Uint32
 	_        [linePair - 4]byte
@@ -72,6 +72,8 @@ type layout struct {
 	cpus            area    // where each rank last waited
 	inline, small   [2]area // for even and odd rounds
 	channels        area    // one for each ordered pair of ranks
+	domains         area    // of each rank
+	leadersDown     area    // each leader's flag for its children in other domains
 	bulk            area    // two for each rank
 	rings           area    // one for each rank
 	accumulators    area    // for a pair, two for each rank; otherwise those of the chain
@@ -98,6 +100,8 @@ func newLayout(ranks int, t Tuning) layout {
 		l.small[i] = next(ranks * alignUp(t.Small, linePair))
 	}
 	l.channels = next(ranks * ranks * sizeOf[channel]())
+	l.leadersDown = next(ranks * sizeOf[counter]())
+	l.domains = next(ranks * sizeOf[atomic.Uint32]())
 
 	l.size = segment.PageAlign(l.size)
 	// The spare page keeps the same offset in all bulk buffers out of one cache set.

@@ -1,6 +1,7 @@
 package shm
 
 import (
+	"fmt"
 	"testing"
 	"testing/fstest"
 
@@ -28,6 +29,59 @@ func TestReadMachine(t *testing.T) {
 	require.Zero(t, readMachine(fstest.MapFS{}))
 }
 
+// topology returns the sysfs of 16 CPUs with the given last caches and NUMA nodes.
+func topology(caches, nodes []string) fstest.MapFS {
+	files := fstest.MapFS{}
+	write := func(name, text string) { files[name] = &fstest.MapFile{Data: []byte(text + "\n")} }
+	for cpu := range int32(16) {
+		dir := fmt.Sprintf("cpu/cpu%d/cache/", cpu)
+		write(dir+"index0/level", "1")
+		write(dir+"index0/shared_cpu_list", fmt.Sprint(cpu))
+		for _, cpus := range caches {
+			if parseList(cpus).containsAll([]int32{cpu}) {
+				write(dir+"index3/level", "3")
+				write(dir+"index3/shared_cpu_list", cpus)
+			}
+		}
+	}
+	for node, cpus := range nodes {
+		write(fmt.Sprintf("node/node%d/cpulist", node), cpus)
+	}
+	return files
+}
+
+func TestReadDomain(t *testing.T) {
+	halves, quarters := []string{"0-3,8-11", "4-7,12-15"}, []string{"0-1,8-9", "2-3,10-11", "4-5,12-13", "6-7,14-15"}
+	pinnings := [][]int32{{0}, {1, 9}, {2}, {0, 2}, {15}, {3, 4}}
+	for name, c := range map[string]struct {
+		system fstest.MapFS
+		want   string // a letter for each domain, and ? for none
+	}{
+		"caches within nodes":   {topology(quarters, halves), "aabcd?"},
+		"nodes within caches":   {topology(halves, quarters), "aabcd?"},
+		"only nodes":            {topology(nil, halves), "aaaab?"},
+		"only caches":           {topology(quarters, nil), "aab?c?"},
+		"a node without CPUs":   {topology(nil, []string{"", "0-15"}), "aaaaaa"},
+		"one domain":            {topology([]string{"0-15"}, []string{"0-15"}), "aaaaaa"},
+		"hidden by a container": {fstest.MapFS{}, "??????"},
+	} {
+		letters, got := map[domain]rune{unknownDomain: '?'}, ""
+		for _, cpus := range pinnings {
+			d := readDomain(c.system, cpus)
+			if letters[d] == 0 {
+				letters[d] = 'a' + rune(len(letters)-1)
+			}
+			got += string(letters[d])
+		}
+		require.Equal(t, c.want, got, name)
+	}
+}
+
+func TestParseList(t *testing.T) {
+	require.Equal(t, list{{0, 3}, {8, 8}, {64, 71}}, parseList("0-3,8,64-71"))
+	require.Empty(t, parseList(""))
+}
+
 func TestSingleCopyCanBeTurnedOff(t *testing.T) {
 	for value, on := range map[string]bool{
 		"": true, "1": true, "on": true, "unreadable": true,
@@ -44,7 +98,11 @@ func FuzzMachine(f *testing.F) {
 	f.Add("1280K", "55296K", "0-1", "0", uint8(2), false)
 	f.Add("0K", "-1", "9-1,,x", "", uint8(200), true)
 	f.Fuzz(func(t *testing.T, coreCache, lastCache, sharers, nodes string, ranks uint8, oversubscribed bool) {
-		tuning := Tune(max(int(ranks), 1), oversubscribed, readMachine(system(coreCache, lastCache, sharers, nodes)))
+		files := system(coreCache, lastCache, sharers, nodes)
+		if readDomain(files, []int32{0}) != unknownDomain {
+			require.True(t, parseList(sharers).containsAll([]int32{0}))
+		}
+		tuning := Tune(max(int(ranks), 1), oversubscribed, readMachine(files))
 		for _, size := range []int{tuning.Bulk, tuning.Chunk, tuning.Tile, tuning.Direct} {
 			require.Positive(t, size)
 			require.Zero(t, size%engine.BlockAlign)

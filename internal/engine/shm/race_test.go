@@ -54,6 +54,7 @@ func TestRandomProgramsOnTheHeap(t *testing.T) {
 			}
 			g.close(t)
 		}()
+		g.drawDomains(t)
 		if rapid.Bool().Draw(t, "regions") {
 			g.shareHeap(64 << 10)
 			g.shareHeap(64 << 10)

@@ -48,6 +48,10 @@ type Transport struct {
 	// smallSwapped is 1 while the ranks of a pair have each other's small buffers.
 	smallSwapped int
 
+	tree        treeNode // these three only with Tuning.Fan
+	domains     []atomic.Uint32
+	leadersDown []counter
+
 	sleeper  sleeper
 	pages    bulkPages
 	chained  uint64 // chunks that have gone through the chain
@@ -76,6 +80,11 @@ func New(mem []byte, t Tuning, subgroup control.Subgroup) *Transport {
 	m.singleCopy = singleCopy{nonce: rand.Uint64(), peers: make([]peerState, size)}
 	if size == 2 {
 		m.batch = new(elem.PairBatch)
+	}
+	if t.Fan > 0 {
+		m.tree = newTreeNode(rank, t.Fan, make([]domain, size))
+		m.domains, m.leadersDown = records[atomic.Uint32](mem, l.domains), records[counter](mem, l.leadersDown)
+		m.domains[rank].Store(uint32(thisDomain()))
 	}
 	return m
 }
@@ -132,6 +141,10 @@ const prefetchLimit = 1024
 // Deliver implements engine.Transport.
 func (m *Transport) Deliver(r *engine.Route) (*elem.Rows, error) {
 	m.publish()
+	if m.tuning.Fan > 0 && r.From != engine.Everyone && !r.Personal && r.Block > inlineSize {
+		dst, src := m.relayBroadcast(r.From, r.Block)
+		return &m.rows, m.awaitRoundInTree(dst, src)
+	}
 	err := m.awaitRound()
 	if m.size == 2 && r.Block > inlineSize && r.From != m.rank {
 		// The block is on its way while the caller gets ready to read it.
@@ -161,7 +174,7 @@ func (m *Transport) publish() {
 // awaitRound waits until all ranks have published this round, and compares the headers.
 func (m *Transport) awaitRound() error {
 	if m.tuning.Fan > 0 {
-		return m.awaitRoundInTree()
+		return m.awaitRoundInTree(nil, nil)
 	}
 	inline, agree := m.inline[m.round&1], true
 	if m.tuning.SharedCPUSpins > 0 {

@@ -53,6 +53,9 @@ func drawTuning(t *rapid.T) Tuning {
 	tuning.ChainDepth = rapid.SampledFrom([]int{3, 1, 0}).Draw(t, "depth")
 	tuning.SingleCopyFrom = rapid.SampledFrom([]int{0, 320}).Draw(t, "single copy from")
 	tuning.AlwaysSingleCopy, tuning.MaxInterval = rapid.Bool().Draw(t, "always single copy"), 1
+	tuning.Personal = rapid.SampledFrom([]int{0, 256}).Draw(t, "personal")
+	tuning.DirectToRoot = rapid.SampledFrom([]int{0, 2048}).Draw(t, "direct to root")
+	tuning.ScatterSharedFrom = rapid.SampledFrom([]int{0, 4096}).Draw(t, "scatter shared from")
 	tuning.StreamFrom = rapid.SampledFrom([]int{0, 4096}).Draw(t, "stream from")
 	return tuning
 }
@@ -174,6 +177,7 @@ func TestRandomPrograms(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		g := newGroup(t, drawRanks(t), drawTuning(t))
 		defer g.close(t)
+		g.drawDomains(t)
 		if rapid.Bool().Draw(t, "regions") {
 			g.share(t, 64<<10)
 			g.share(t, 64<<10)
@@ -207,6 +211,7 @@ func TestLargeGroupWithItsRealTuning(t *testing.T) {
 	tuning.Spins = 0
 	g := newGroup(t, ranks, tuning)
 	defer g.close(t)
+	g.pin(func(rank int) domain { return domain(1 + rank*rank%23) }) // more domains than a leader has children
 	for _, kind := range kinds {
 		require.NoError(t, g.perform(kind(args{ranks: ranks, n: ranks}), kind(args{seed: 9, ranks: ranks, n: 5000})))
 	}

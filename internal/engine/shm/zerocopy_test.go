@@ -118,6 +118,7 @@ func TestAProcessWithAPeersPIDIsNotBelieved(t *testing.T) {
 	defer g.close(t)
 	require.NoError(t, g.perform(broadcast(args{ranks: 2, n: 3000})))
 	if !kernelAllowsSingleCopy(t) {
+		g.members[1].transport.singleCopy.peers[0].read = true
 		require.False(t, g.members[1].transport.verifyPeers(), "a nonce that cannot be read proves nothing")
 		return
 	}
@@ -127,6 +128,7 @@ func TestAProcessWithAPeersPIDIsNotBelieved(t *testing.T) {
 			return err
 		}
 		if p.rank == 1 { // it has been frozen, and the nonce is no longer at its address
+			m.read(make([]byte, 1000), 0, 0, memcopy.Builtin)
 			m.singleCopy.since = m.singleCopy.since.Add(-pidReuse)
 			m.zeroCopy.descriptors[0].identity.nonce++
 		}
@@ -135,6 +137,16 @@ func TestAProcessWithAPeersPIDIsNotBelieved(t *testing.T) {
 		}
 		return nil
 	}}))
+}
+
+func TestOnlyPeersThatWereReadAreVerified(t *testing.T) {
+	if !kernelAllowsSingleCopy(t) {
+		t.Skip("the kernel refuses process_vm_readv")
+	}
+	g := newGroup(t, 4, singleCopying)
+	defer g.close(t)
+	require.NoError(t, g.perform(scatter(args{seed: 2, ranks: 4, n: 3000})))
+	require.Equal(t, []peerState{{}, {}, {verified: true}, {}}, g.members[1].transport.singleCopy.peers)
 }
 
 // abortEarly has rank 0 of a pair give up a call in its last round, and then fill its buffer
