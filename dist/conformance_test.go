@@ -71,7 +71,7 @@ func TestConformanceOnEveryBackend(t *testing.T) {
 	run := func(t *testing.T, r suiteRun, p layout) {
 		t.Run(fmt.Sprint("hosts ", p), func(t *testing.T) {
 			r.job.Ranks, r.nodes = len(p), slices.Max(p[:])+1
-			r.job.Env = slices.Concat(r.job.Env, []string{"LOCKSTEP_BACKEND=" + r.backend})
+			r.job.Env = slices.Concat([]string{"LOCKSTEP_BACKEND=" + r.backend}, r.job.Env)
 			if r.nodes == 1 {
 				r.job.Env = append(r.job.Env, "LOCKSTEP_SHM=0")
 			}
@@ -84,6 +84,7 @@ func TestConformanceOnEveryBackend(t *testing.T) {
 			r.check(t)
 			total, by := traffic()-before, carried(t, folder)
 			require.Greater(t, total, int64(50<<20))
+			by["tcp"] = total - by["mpi"] - by["gloo"] - by["ucc"] // Go's own writes are not counted
 			require.InEpsilon(t, total, by[r.backend], 0.05, "of %d bytes, libraries sent %v", total, by)
 		})
 	}
@@ -101,7 +102,7 @@ func TestConformanceOnEveryBackend(t *testing.T) {
 		})
 	}
 
-	// These two meet through the store, and once over MPI.
+	// These meet through the store, and once over MPI.
 	overEach := func(t *testing.T, backend string, job testjob.Job) {
 		for _, p := range layouts {
 			r := suiteRun{launcher: testjob.Direct, job: job, backend: backend, whole: p == uneven}
@@ -117,8 +118,55 @@ func TestConformanceOnEveryBackend(t *testing.T) {
 	t.Run("ucc", func(t *testing.T) {
 		overEach(t, "ucc", testjob.Job{Command: plain.Command, Env: testjob.UCCVariables(t)})
 	})
+	t.Run("tcp", func(t *testing.T) { overEach(t, "tcp", plain) })
 	t.Run("with this test's race detector", func(t *testing.T) {
 		job := testjob.Job{Command: []string{testjob.BuildTests(t, "../internal/testing/conformance")}, Env: testjob.UCCVariables(t)}
 		run(t, suiteRun{launcher: testjob.Direct, job: job, backend: "ucc"}, uneven)
+		t.Run("tcp", func(t *testing.T) { // which works on the caller's buffers
+			testjob.OnlyInCI(t)
+			run(t, suiteRun{launcher: testjob.Direct, job: job, backend: "tcp"}, uneven)
+		})
 	})
+}
+
+// Two hosts exchange data in one step. More take the hypercube, with and without ranks
+// beyond a power of two, and the chain.
+func TestConformanceOnManyHosts(t *testing.T) {
+	hosts := testjob.NewHosts(t, 16)
+	placements := map[string][]int{
+		"3+1+2":       {0, 0, 0, 1, 2, 2},
+		"interleaved": {0, 1, 2, 0, 1, 2, 0},
+		"5x1":         {0, 1, 2, 3, 4},
+		"16x1":        {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15},
+	}
+	for _, c := range []struct {
+		way
+		always, inCI []string
+	}{
+		{overOpenMPI, []string{"3+1+2"}, []string{"interleaved", "5x1", "16x1"}},
+		{overMPICH, nil, []string{"interleaved", "5x1"}},
+		{overTCP, []string{"5x1"}, []string{"3+1+2", "16x1"}},
+		{overLastResort, []string{"interleaved"}, nil},
+		{overGloo, nil, []string{"3+1+2", "5x1"}},
+		{overUCC, nil, []string{"interleaved", "5x1"}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			if c.always == nil {
+				testjob.OnlyInCI(t)
+			}
+			l, job := c.prepare(t, func(tags ...string) string {
+				return testjob.BuildTests(t, "../internal/testing/conformance", append(tags, noRace)...)
+			})
+			for _, name := range slices.Concat(c.always, c.inCI) {
+				t.Run(name, func(t *testing.T) {
+					if slices.Contains(c.inCI, name) {
+						testjob.OnlyInCI(t)
+					}
+					p := placements[name]
+					job.Ranks = len(p)
+					suiteRun{launcher: l, job: job.On(hosts, p...), nodes: slices.Max(p) + 1, backend: c.backend}.check(t)
+				})
+			}
+		})
+	}
 }

@@ -51,13 +51,16 @@ func srun(plugin string) func(*testing.T, *testjob.Hosts) testjob.Launcher {
 }
 
 var failureSettings = map[string]failureSetting{
-	"shm":           {backend: "shm", mortal: true},
-	"tcp":           {backend: "tcp", mortal: true, env: []string{apartVariable + "=1"}},
-	"openmpi":       {backend: "mpi", launcher: mpirun(true), env: []string{"LOCKSTEP_SHM=0"}},
-	"openmpi-hosts": {backend: "mpi", launcher: mpirun(true), hosts: true},
-	"mpich-srun":    {backend: "mpi", launcher: srun("pmi2"), hosts: true, mortal: true},
-	"gloo-hosts":    {backend: "gloo", hosts: true, mortal: true, env: []string{"LOCKSTEP_BACKEND=gloo"}},
-	"ucc-hosts":     {backend: "ucc", hosts: true, mortal: true, env: []string{"LOCKSTEP_BACKEND=ucc"}},
+	"shm":             {backend: "shm", mortal: true},
+	"tcp":             {backend: "tcp", mortal: true, env: []string{apartVariable + "=1"}},
+	"openmpi":         {backend: "mpi", launcher: mpirun(true), env: []string{"LOCKSTEP_SHM=0"}},
+	"openmpi-hosts":   {backend: "mpi", launcher: mpirun(true), hosts: true},
+	"mpich-srun":      {backend: "mpi", launcher: srun("pmi2"), hosts: true, mortal: true},
+	"tcp-hosts":       {backend: "tcp", hosts: true, mortal: true, env: []string{"LOCKSTEP_BACKEND=tcp"}},
+	"tcp-openmpi":     {backend: "tcp", launcher: mpirun(true), hosts: true, env: []string{"LOCKSTEP_BACKEND=tcp"}},
+	"tcp-last-resort": {backend: "tcp", hosts: true, mortal: true, env: []string{withoutUCC}},
+	"gloo-hosts":      {backend: "gloo", hosts: true, mortal: true, env: []string{"LOCKSTEP_BACKEND=gloo"}},
+	"ucc-hosts":       {backend: "ucc", hosts: true, mortal: true, env: []string{"LOCKSTEP_BACKEND=ucc"}},
 }
 
 const (
@@ -106,7 +109,7 @@ func TestFailures(t *testing.T) {
 			require.Equal(t, 4, strings.Count(out, survived), brief)
 			require.NotContains(t, brief, "DATA RACE")
 
-			if s.backend == "tcp" {
+			if slices.Contains(s.env, apartVariable+"=1") {
 				require.Equal(t, 1, strings.Count(out, "using the backend, which is slower"), brief)
 			}
 			warnings := 1

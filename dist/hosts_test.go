@@ -34,6 +34,7 @@ func TestHosts(t *testing.T) {
 		s.program = testjob.BuildTests(t, ".", noRace, testjob.GlooTag(t))
 	}
 	t.Run("traffic", s.testTraffic)
+	t.Run("traffic within a node", s.testTrafficWithinNode)
 	t.Run("subgroups", s.testSubgroups)
 	t.Run("containers", s.testContainers)
 	t.Run("auto", s.testAuto)
@@ -94,6 +95,7 @@ func (s site) testTraffic(t *testing.T) {
 		{"mpi", []int{0, 1, 0, 1, 0, 1, 0, 1}},
 		{"gloo", []int{0, 1, 1, 0, 0, 0, 1, 1}},
 		{"ucc", []int{0, 1, 0, 1, 0, 1, 0, 1}},
+		{"tcp", []int{0, 1, 1, 0, 0, 0, 1, 1}},
 	} {
 		t.Run(fmt.Sprint(c.backend, c.placement), func(t *testing.T) {
 			l := testjob.Direct
@@ -105,13 +107,13 @@ func (s site) testTraffic(t *testing.T) {
 				for _, members := range [][]int{world.Ranks(), order, order[:5]} {
 					g, err := world.NewGroup(ctx, members)
 					require.NoError(t, err)
-					before := sentByThisHost(t)
+					before := sentOn(t, "eth0")
 					require.NoError(t, world.Barrier(ctx))
 					if g.Rank() >= 0 {
 						sumOver(t, g, size)
 					}
 					require.NoError(t, world.Barrier(ctx))
-					sent := float64(sentByThisHost(t)-before) / size
+					sent := float64(sentOn(t, "eth0")-before) / size
 					require.True(t, 1 <= sent && sent <= 1.05, "a host of %v sent %.3f times the data", members, sent)
 					require.NoError(t, g.Close())
 				}
@@ -120,8 +122,67 @@ func (s site) testTraffic(t *testing.T) {
 	}
 }
 
-func sentByThisHost(t *testing.T) int {
-	text, err := os.ReadFile("/sys/class/net/eth0/statistics/tx_bytes")
+// A host sends only what ranks on the other need, and nothing to itself.
+func (s site) testTrafficWithinNode(t *testing.T) {
+	const ranks, perHost, perPair = 6, 3, 1 << 20
+	placement := []int{0, 1, 0, 1, 0, 1}
+	calls := []struct {
+		name    string
+		crosses [2]int // how many pairs' data leaves each host
+		call    func(g *dist.Group, dst, src dist.Buffer, block int) error
+	}{
+		{"AllToAll", [2]int{perHost * perHost, perHost * perHost}, func(g *dist.Group, dst, src dist.Buffer, _ int) error {
+			return g.AllToAll(ctx, dst, src)
+		}},
+		{"AllToAllV", [2]int{perHost * perHost, perHost * perHost}, func(g *dist.Group, dst, src dist.Buffer, block int) error {
+			counts := slices.Repeat([]int{block}, ranks)
+			return g.AllToAllV(ctx, dst, counts, src, counts)
+		}},
+		{"Gather", [2]int{0, perHost}, func(g *dist.Group, dst, src dist.Buffer, block int) error {
+			return g.Gather(ctx, dst, src.Sub(0, block), 2)
+		}},
+		{"Scatter", [2]int{0, perHost}, func(g *dist.Group, dst, src dist.Buffer, block int) error {
+			return g.Scatter(ctx, dst.Sub(0, block), src, 3)
+		}},
+		{"messages within the node", [2]int{0, 0}, func(g *dist.Group, dst, src dist.Buffer, block int) error {
+			return g.Exchange(ctx, dist.To((g.Rank()+2)%ranks, src.Sub(0, block)), dist.From((g.Rank()+ranks-2)%ranks, dst.Sub(0, block)))
+		}},
+		{"messages to both nodes", [2]int{perHost, perHost}, func(g *dist.Group, dst, src dist.Buffer, block int) error {
+			return g.Exchange(ctx,
+				dist.To((g.Rank()+2)%ranks, src.Sub(0, block)), dist.From((g.Rank()+ranks-2)%ranks, dst.Sub(0, block)),
+				dist.To(g.Rank()^1, src.Sub(block, 2*block)), dist.From(g.Rank()^1, dst.Sub(block, 2*block)))
+		}},
+	}
+	s.launcher.OnRanks(t, s.job(t, placement), joined(t, func(world *dist.Group) {
+		for _, backend := range []string{"mpi", "tcp", "gloo", "ucc"} {
+			g := copyOf(t, world, dist.WithBackend(backend))
+			for _, c := range calls {
+				for _, block := range []int{perPair, 16 << 10} { // the smaller is combined by node
+					dst, src := dist.Slice(make([]byte, ranks*block)), dist.Slice(make([]byte, ranks*block))
+					away, home := sentOn(t, "eth0"), sentOn(t, "lo")
+					require.NoError(t, world.Barrier(ctx))
+					for range perPair / block {
+						require.NoError(t, c.call(g, dst, src, block))
+					}
+					require.NoError(t, world.Barrier(ctx))
+					away, home = sentOn(t, "eth0")-away, sentOn(t, "lo")-home
+					what := fmt.Sprintf("%s on %s, in blocks of %d bytes", c.name, backend, block)
+					needed := c.crosses[placement[world.Rank()]] * perPair
+					require.Less(t, home, perPair/10, what)
+					require.GreaterOrEqual(t, away, needed, what)
+					require.Less(t, away, needed+perPair/2, what)
+				}
+			}
+			require.NoError(t, g.Close())
+		}
+	}))
+}
+
+// sentOn returns how many bytes this host has sent on an interface.
+func sentOn(t *testing.T, device string) int { return interfaceCounter(t, device, "tx_bytes") }
+
+func interfaceCounter(t *testing.T, device, counter string) int {
+	text, err := os.ReadFile(filepath.Join("/sys/class/net", device, "statistics", counter))
 	require.NoError(t, err)
 	n, err := strconv.Atoi(strings.TrimSpace(string(text)))
 	require.NoError(t, err)
@@ -129,7 +190,7 @@ func sentByThisHost(t *testing.T) int {
 }
 
 // carriedBy has the members of g move data, and checks that it is backend's library
-// that sends it, or none if backend is "shm". All of world call it.
+// that sends it, or none if backend is "shm" or "tcp". All of world call it.
 func carriedBy(t *testing.T, backend string, world, g *dist.Group) {
 	t.Helper()
 	const size = 1 << 20
@@ -161,7 +222,7 @@ func (s site) testSubgroups(t *testing.T) {
 	s.launcher.OnRanks(t, s.job(t, []int{0, 0, 1, 2, 0, 0, 1}), joined(t, func(world *dist.Group) {
 		require.Equal(t, "mpi", world.Backend())
 		require.Equal(t, 3, dist.NumNodes())
-		for _, backend := range []string{"gloo", "ucc", "mpi"} {
+		for _, backend := range []string{"gloo", "ucc", "tcp", "mpi"} {
 			// All in reverse, one rank a node, and a node's ranks apart from each other.
 			for _, members := range [][]int{{6, 5, 4, 3, 2, 1, 0}, {3, 0, 2}, {6, 1, 3, 2, 4}} {
 				g, err := world.NewGroup(ctx, members, dist.WithBackend(backend))
@@ -322,7 +383,7 @@ func TestMissingBackendsSayHowToGetThem(t *testing.T) {
 	hosts, program := testjob.NewHosts(t, 2), testjob.Build(t, "../examples/hello")
 	const getGloo, getUCC = "apt install libgloo-dev g++) and build with -tags gloo", "conda install -c conda-forge ucc"
 	for backend, wants := range map[string][]string{
-		"auto": {"no backend in common", "start the ranks with mpirun", getGloo, getUCC},
+		"mpi":  {"backend mpi needs ranks that MPI can start", "use mpirun"},
 		"gloo": {"backend gloo is not available", getGloo},
 		"ucc":  {"backend ucc is not available", getUCC},
 	} {

@@ -59,7 +59,7 @@ func TestInitRejectsBadSettings(t *testing.T) {
 		env []string
 		opt dist.Option
 	}{
-		`there is no backend "tcp"; use auto, shm, mpi, nccl, gloo or ucc`: {opt: dist.WithBackend("tcp")},
+		`there is no backend "udp"; use auto, shm, mpi, nccl, gloo, ucc or tcp`: {opt: dist.WithBackend("udp")},
 		"must be positive":                           {opt: dist.WithTimeout(0)},
 		"a node has at least 1 rank":                 {opt: dist.WithRanksPerNode(0)},
 		"a local rank is 0 or more":                  {opt: dist.WithLocalRank(-1)},

@@ -227,6 +227,10 @@ func TestJobs(t *testing.T) {
 			require.Len(t, run.Rows, rows)
 		}
 	})
+	t.Run("tcp on three hosts", func(t *testing.T) {
+		run := saved(t, testjob.Direct, job(4, "all -backend tcp -sizes 16,300k").On(testjob.NewHosts(t, 3)))
+		require.Equal(t, "api dist, backend tcp, ranks 4, nodes 3", run.String())
+	})
 	t.Run("pieces", func(t *testing.T) {
 		run := saved(t, testjob.Direct, job(2, "allreduce -pieces 1,1000 -sizes 8,1000k"))
 		var pieces []int

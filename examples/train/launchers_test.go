@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -179,4 +180,23 @@ func TestOneBinaryUnderEveryLauncher(t *testing.T) {
 			require.True(t, bytes.Equal(first, checkpoint), "%s wrote another checkpoint", l.Name)
 		}
 	})
+}
+
+func TestFourHostsWithOnlyDistrun(t *testing.T) {
+	const nodes, perNode = 4, 2
+	tr := trial{
+		hosts:   testjob.NewHosts(t, nodes),
+		command: []string{testjob.Build(t, "."), "-data", writeNoise(t), "-cache", t.TempDir(), "-epochs", "2", "-batch", "64", "-checkpoint"},
+	}
+	underMPI, out := tr.run(t, testjob.Launchers(t)[0], testjob.Job{Ranks: nodes * perNode}.On(tr.hosts))
+	require.Contains(t, out, "ranks: 8, backend: mpi")
+
+	// Each host runs one distrun, with an empty environment. Gloo is not linked in.
+	script := fmt.Sprintf(`exec env -i "$0" --nnodes %d --nproc-per-node %d --node-rank "$RANK" --master-addr %s "$@"`,
+		nodes, perNode, testjob.HostName(0))
+	checkpoint, out := tr.run(t, testjob.Direct, testjob.Job{Ranks: nodes}.On(tr.hosts), "sh", "-c", script, testjob.Build(t, "../../cmd/distrun"))
+	require.Contains(t, out, "ranks: 8, backend: tcp")
+	require.Equal(t, 1, strings.Count(out, "using plain TCP between hosts"), out)
+	requireNodes(t, out, perNode, perNode, perNode, perNode)
+	require.True(t, bytes.Equal(underMPI, checkpoint), "the checkpoint differs from mpirun's:\n%s", out)
 }

@@ -6,6 +6,7 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -19,8 +20,9 @@ type config struct {
 	calls, faults int
 	only          int
 	mpirun        string
-	testbed       string
+	onHost        func(host int, command ...string) []string // nil without a testbed
 	hosts         int
+	onlyTCP       bool
 	limit         time.Duration
 }
 
@@ -37,10 +39,16 @@ func main() {
 	flag.IntVar(&c.faults, "faults", 200, "how many faults to inject")
 	flag.IntVar(&c.only, "only", 0, "run only the job with this `number`")
 	flag.StringVar(&c.mpirun, "mpirun", "", "start some jobs with this `launcher`")
-	flag.StringVar(&c.testbed, "testbed", "", "spread some jobs over the hosts of this `script`")
+	testbed := flag.String("testbed", "", "spread some jobs over the hosts of this `script`")
+	flag.BoolVar(&c.onlyTCP, "tcp", false, "run all jobs on the testbed's hosts, with backend tcp")
 	flag.IntVar(&c.hosts, "hosts", 3, "how many hosts the testbed has")
 	flag.DurationVar(&c.limit, "limit", 5*time.Minute, "how long a job may take before it counts as hung")
 	flag.Parse()
+	if *testbed != "" {
+		c.onHost = func(host int, command ...string) []string {
+			return append([]string{*testbed, "on", fmt.Sprint("node", 1+host)}, command...)
+		}
+	}
 	if flag.NArg() > 0 || c.calls < 0 || c.faults < 0 || c.hosts < 1 || c.only < 0 || c.only > c.jobs() {
 		flag.Usage()
 		os.Exit(2)
@@ -54,6 +62,9 @@ func main() {
 func (c *config) jobs() int { return max(1, (c.faults+faultsPerJob-1)/faultsPerJob, c.calls/5000) }
 
 func (c *config) run(out io.Writer) error {
+	if c.onlyTCP && c.onHost == nil {
+		return errors.New("-tcp needs hosts; run scripts/soak as root, or give -testbed")
+	}
 	settings, jobs := c.settings(), c.jobs()
 	share := func(total, i int) int { return total*(i+1)/jobs - total*i/jobs }
 	var calls, faults int
@@ -65,7 +76,7 @@ func (c *config) run(out io.Writer) error {
 		s, start := settings[i%len(settings)], time.Now()
 		j := job{Seed: seed, Ranks: 2 + rand.New(rand.NewPCG(seed, 0)).IntN(6), Calls: share(c.calls, i), Faults: share(c.faults, i), Setting: s}
 		if err := c.supervise(j); err != nil {
-			return fmt.Errorf("job %d (%d ranks, %s): %w\nrepeat it with -seed %d -calls %d -faults %d -only %d", i+1, j.Ranks, s, err, c.seed, c.calls, c.faults, i+1)
+			return fmt.Errorf("job %d (%d ranks, %s): %w\nrepeat it with -seed %d -calls %d -faults %d -tcp=%t -only %d", i+1, j.Ranks, s, err, c.seed, c.calls, c.faults, c.onlyTCP, i+1)
 		}
 		calls, faults = calls+j.Calls, faults+j.Faults
 		_, _ = fmt.Fprintf(out, "job %d of %d: %d ranks, %s: %.1f s\n", i+1, jobs, j.Ranks, s, time.Since(start).Seconds())

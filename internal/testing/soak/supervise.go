@@ -24,13 +24,17 @@ const (
 	flat    setting = "LOCKSTEP_SHM=0"
 	apart   setting = "no segments"
 	onHosts setting = "several hosts"
+	overTCP setting = "several hosts, LOCKSTEP_BACKEND=tcp"
 	withMPI setting = "mpirun"
 )
 
 func (c *config) settings() []setting {
+	if c.onlyTCP {
+		return []setting{overTCP}
+	}
 	all := []setting{sharing, apart, flat}
-	if c.testbed != "" {
-		all = append(all, onHosts)
+	if c.onHost != nil {
+		all = append(all, onHosts, overTCP)
 	}
 	if c.mpirun != "" {
 		all = append(all, withMPI)
@@ -97,6 +101,9 @@ func (c *config) commands(ctx context.Context, j job, dir string) (commands []*e
 	if j.Setting == flat || j.Setting == withMPI {
 		env = append(env, "LOCKSTEP_SHM=0")
 	}
+	if j.Setting == overTCP {
+		env = append(env, "LOCKSTEP_BACKEND=tcp")
+	}
 	add := func(words []string, variables ...string) {
 		cmd := exec.CommandContext(ctx, words[0], words[1:]...)
 		cmd.Dir, cmd.Env = dir, slices.Concat(env, variables)
@@ -112,9 +119,9 @@ func (c *config) commands(ctx context.Context, j job, dir string) (commands []*e
 	onHost := map[uint64]int{}
 	for rank := range j.Ranks {
 		words, host := []string{self}, uint64(0)
-		if j.Setting == onHosts {
+		if j.Setting == onHosts || j.Setting == overTCP {
 			host = hash(j.Seed, 0, rank, 0) % uint64(c.hosts)
-			words = []string{c.testbed, "on", fmt.Sprint("node", 1+host), self}
+			words = c.onHost(int(host), self)
 		}
 		add(words, fmt.Sprint("RANK=", rank), fmt.Sprint("LOCAL_RANK=", onHost[host]), fmt.Sprint("WORLD_SIZE=", j.Ranks),
 			"LOCKSTEP_INIT_METHOD=file://"+filepath.Join(dir, "meeting"))

@@ -99,8 +99,18 @@ func Each(t *testing.T, body func(t *testing.T, l Launcher)) {
 // everything is installed, it fails the test instead.
 func Unavailable(t testing.TB, reason string) {
 	t.Helper()
-	if os.Getenv("CI") != "" {
+	if inCI() {
 		t.Fatal(reason)
 	}
 	t.Skip(reason)
 }
+
+// OnlyInCI skips a test that is too long for every run.
+func OnlyInCI(t testing.TB) {
+	t.Helper()
+	if !inCI() && !IsRank() {
+		t.Skip("it is long; set CI=true to run it")
+	}
+}
+
+func inCI() bool { return os.Getenv("CI") != "" }
