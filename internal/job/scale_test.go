@@ -13,6 +13,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/engine"
 	"github.com/lockstep/lockstep/internal/engine/shm"
 	"github.com/lockstep/lockstep/internal/mem/record"
 	"github.com/lockstep/lockstep/internal/net/mesh"
@@ -122,34 +123,29 @@ func (complete operation) Poll() (bool, error) {
 	return true, nil
 }
 
-func repeat(dst, block []byte) backend.Operation {
-	return operation(func() {
-		for len(dst) > 0 && len(block) > 0 {
-			dst = dst[copy(dst, block):]
-		}
-	})
-}
-
 func (*echo) Name() string         { return settings.MPI }
 func (*echo) Place() backend.Place { return backend.Place{Size: largeSize, Node: -1} }
 func (*echo) Collective() bool     { return false }
 func (*echo) Close() error         { return nil }
 
 func (*echo) Connect(context.Context, []int, uint32) (backend.Comm, error) { return new(echo), nil }
-func (*echo) AllGather(dst, src []byte) (backend.Operation, error)         { return repeat(dst, src), nil }
-func (*echo) Broadcast([]byte, int) (backend.Operation, error)             { return repeat(nil, nil), nil }
-
-func (*echo) AllToAll(dst, src backend.Blocks) (backend.Operation, error) {
-	return repeat(dst.Data, src.Of(0)), nil
-}
 
 func (e *echo) Send(data []byte, _ int, _ backend.Channel) (backend.Operation, error) {
 	e.sent = data
-	return repeat(nil, nil), nil
+	return operation(func() {}), nil
 }
 
 func (e *echo) Recv(buf []byte, _ int, _ backend.Channel) (backend.Operation, error) {
-	return operation(func() { _, _ = repeat(buf, e.sent).Poll() }), nil // which cannot fail
+	return operation(func() {
+		data := e.sent
+		if len(buf) > engine.HypercubeLimit(largeSize) { // the hypercube's room, for an envelope and blocks
+			const envelope = control.HeaderSize + 8
+			buf, data = buf[copy(buf, data[:envelope]):], data[envelope:]
+		}
+		for len(buf) > 0 && len(data) > 0 {
+			buf = buf[copy(buf, data):]
+		}
+	}), nil
 }
 
 func liveHeap() int {
