@@ -141,7 +141,8 @@ func TestAvailableBackends(t *testing.T) {
 		status := func(name string) dist.BackendStatus {
 			return all[slices.IndexFunc(all, func(s dist.BackendStatus) bool { return s.Name == name })]
 		}
-		require.Len(t, all, 5)
+		require.Len(t, all, 6)
+		require.NoError(t, status("tcp").Err)
 		require.NoError(t, status("shm").Err)
 		require.NoError(t, status("mpi").Err)
 		require.Regexp(t, `^(Open MPI v|MPICH )\d.*, (Open MPI|MPICH) ABI, /.*\.so`, status("mpi").Detail)

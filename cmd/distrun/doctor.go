@@ -80,7 +80,7 @@ func examine() []finding {
 			usable = append(usable, b.Name)
 		}
 	}
-	findings = append(findings, finding{topic: "backends", detail: describeBackends(usable)})
+	findings = append(findings, finding{topic: "backends", detail: strings.Join(usable, ", ")})
 	if settingsErr != nil { // no job would start
 		return findings
 	}
@@ -157,14 +157,6 @@ func examineNCCL(needed bool, b dist.BackendStatus) finding {
 		f.detail += ", with no GPU to use"
 	}
 	return f
-}
-
-func describeBackends(usable []string) string {
-	text := cmp.Or(strings.Join(usable, ", "), "none")
-	if !slices.ContainsFunc(usable, func(name string) bool { return name != "shm" && name != "nccl" }) {
-		text += "; host memory on several hosts needs MPI, UCC or Gloo"
-	}
-	return text
 }
 
 func render(findings []finding) (report string, code int) {

@@ -55,17 +55,13 @@ func (m launchMethod) backend(s settings.Settings, backends []dist.BackendStatus
 	case !s.MayUseNCCL():
 		return s.Backend, nil
 	}
+	// At the latest this finds tcp, which is built in.
 	first := slices.IndexFunc(backends, func(b dist.BackendStatus) bool {
 		carriesHostMemory := b.Name != settings.Shm && b.Name != settings.NCCL
 		return b.Err == nil && carriesHostMemory && (b.Name != settings.MPI || mayStartMPI)
 	})
-	switch {
-	case first >= 0 && has(settings.NCCL):
+	if has(settings.NCCL) {
 		return backends[first].Name + ", and nccl for device memory if each rank has a GPU", nil
-	case first >= 0:
-		return backends[first].Name, nil
-	case has(settings.NCCL):
-		return "nccl, if each rank has a GPU", nil
 	}
-	return "", errors.New("no backend can carry host memory; install UCC, or build with Gloo")
+	return backends[first].Name, nil
 }

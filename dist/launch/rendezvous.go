@@ -208,7 +208,7 @@ func (n *nodes) follow(ctx context.Context, session *store.Session, mine nodeInf
 		return err
 	}
 	defer m.Close() //nolint:errcheck // it only dials
-	m.Learn(0, listener.Address)
+	m.SetPeer(0, listener.Address)
 	conn, err := m.Dial(ctx, 0, mesh.Control)
 	if err != nil {
 		return err

@@ -34,9 +34,9 @@ type Bootstrap interface {
 	Backend
 	// Place returns this rank's place in the job.
 	Place() Place
-	// Collective reports whether Close waits for all ranks. If so, then during a panic
+	// CloseWaitsForAll reports whether Close needs all ranks. If so, then during a panic
 	// Close only readies the launcher for the end of this process, and returns an error.
-	Collective() bool
+	CloseWaitsForAll() bool
 }
 
 // An Aborter is a Bootstrap whose library runs the job's processes: none exits before
@@ -74,7 +74,7 @@ type Channel uint8
 // The channels.
 const (
 	Messages    Channel = iota // the program's own
-	ClearToSend                // say that a long one has found its receiver
+	ClearToSend                // tells the sender of a long message that its receive is posted
 	Collectives                // the steps of collectives
 	Channels                   // how many there are
 )

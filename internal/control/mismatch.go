@@ -61,7 +61,7 @@ func (m *Monitor) refusalAmong(headers []Header) (refusal *Failure) {
 			ahead = append(ahead, member)
 		}
 	}
-	m.table.Ask(ahead)
+	m.table.AskDirectly(ahead)
 	start := time.Now()
 	poll.For(queryWindow, func() bool {
 		answered := true

@@ -169,11 +169,11 @@ func (b *NodeTable) Own() (Position, time.Duration) {
 // Watch implements StatusTable. Shared memory is always up to date.
 func (*NodeTable) Watch(time.Duration, []int) {}
 
-// Ask implements StatusTable.
-func (*NodeTable) Ask([]int) {}
+// AskDirectly implements StatusTable.
+func (*NodeTable) AskDirectly([]int) {}
 
-// Survey implements StatusTable.
-func (*NodeTable) Survey([]int) {}
+// AskViaRelays implements StatusTable.
+func (*NodeTable) AskViaRelays([]int) {}
 
 // Warn implements StatusTable.
 func (b *NodeTable) Warn(seq uint64) bool {

@@ -19,8 +19,8 @@ const (
 	queryWindow = 1300 * time.Millisecond
 	// askEvery is how often those that are not accounted for are asked again.
 	askEvery = 350 * time.Millisecond
-	// stillNew is the age up to which a status from before the query is good for it.
-	stillNew = 200 * time.Millisecond
+	// A status that was received at most maxStatusAge before the query counts as an answer.
+	maxStatusAge = 200 * time.Millisecond
 	// frozenAfter is the silence after which a member in a call may be frozen.
 	frozenAfter = 8 * checkEvery
 )
@@ -37,8 +37,8 @@ type stragglers struct {
 	stuck   []int // are in a call, and show no life
 	silent  []int // do not answer
 	behind  []int // wait in an earlier call, and so for one of the above
-	waiting []int
-	unseen  []int
+	waiting []int // wait in this call
+	unseen  []int // cannot be reached, as the job has no control connections
 }
 
 // findStragglers returns who holds up the current call, or nil if it is too early to say.
@@ -46,79 +46,80 @@ func (m *Monitor) findStragglers(now time.Time) *stragglers {
 	if !m.Header.Call.Collective() {
 		return &stragglers{absent: m.awaited()}
 	}
-	// If all seem well, one may have frozen only just now.
-	a, over := m.queryStragglers(now, m.others)
-	if over || a.stuck == nil && a.silent == nil && (a.absent != nil || a.unseen != nil) {
-		return a
+	// Answer early only if a rank is plainly absent. Otherwise wait out the window, since a
+	// rank that has just frozen still looks alive.
+	found, over := m.queryStragglers(now, m.others)
+	if over || found.stuck == nil && found.silent == nil && (found.absent != nil || found.unseen != nil) {
+		return found
 	}
 	return nil
 }
 
 // queryStragglers takes one more look at peers, and reports whether the window has closed.
-func (m *Monitor) queryStragglers(now time.Time, peers []int) (a *stragglers, over bool) {
-	r := &m.wait.query
-	r.looks++
-	if r.began.IsZero() {
-		r.began, r.askedAt, r.asked = now, now, slices.Sorted(slices.Values(peers))
-		m.table.Survey(peers)
+func (m *Monitor) queryStragglers(now time.Time, peers []int) (found *stragglers, over bool) {
+	q := &m.wait.query
+	q.looks++
+	if q.began.IsZero() {
+		q.began, q.askedAt, q.asked = now, now, slices.Sorted(slices.Values(peers))
+		m.table.AskViaRelays(peers)
 	}
-	a = new(stragglers)
-	fresh := time.Since(r.began) + stillNew
+	found = new(stragglers)
+	fresh := time.Since(q.began) + maxStatusAge
 	for _, member := range peers {
-		list := &a.waiting
+		list := &found.waiting
 		switch s := m.table.Status(member); {
 		case s.Presence == Unseen:
-			list = &a.unseen
+			list = &found.unseen
 		case m.Header.Call.Collective() && s.Position >= finished(m.seq):
 			continue
 		case s.Presence >= Left:
-			list = &a.absent
+			list = &found.absent
 		case s.Age > fresh:
-			list = &a.silent
-		case s.Position%2 == 0:
-			list = &a.absent
+			list = &found.silent
+		case s.Position.betweenCalls():
+			list = &found.absent
 		case !s.Waits():
-			list = &a.stuck
+			list = &found.stuck
 		case s.Position < entered(m.seq):
-			list = &a.behind
+			list = &found.behind
 		}
 		*list = append(*list, member)
 	}
-	if now.Sub(r.askedAt) >= askEvery {
-		m.askAgain(now, a)
+	if now.Sub(q.askedAt) >= askEvery {
+		m.askAgain(now, found)
 	}
 	// Few looks mean that this process was itself stopped, and could not hear the answers.
-	return a, now.Sub(r.began) >= queryWindow && r.looks > 10
+	return found, now.Sub(q.began) >= queryWindow && q.looks > 10
 }
 
 // askAgain renews the status of the members that are in doubt, or of all if none is. Only
 // those that the previous round has not reached are asked one by one.
-func (m *Monitor) askAgain(now time.Time, a *stragglers) {
-	r := &m.wait.query
-	doubtful := slices.Concat(a.stuck, a.silent)
+func (m *Monitor) askAgain(now time.Time, found *stragglers) {
+	q := &m.wait.query
+	doubtful := slices.Concat(found.stuck, found.silent)
 	if doubtful == nil && m.Header.Call.Collective() {
-		doubtful = slices.Concat(a.waiting, a.behind)
+		doubtful = slices.Concat(found.waiting, found.behind)
 	}
 	slices.Sort(doubtful)
-	fresh := now.Sub(r.askedAt) + stillNew
+	fresh := now.Sub(q.askedAt) + maxStatusAge
 	var surveyed, unreached []int
 	for _, member := range doubtful {
-		if _, asked := slices.BinarySearch(r.asked, member); asked && m.table.Status(member).Age > fresh {
+		if _, asked := slices.BinarySearch(q.asked, member); asked && m.table.Status(member).Age > fresh {
 			unreached = append(unreached, member)
 		} else {
 			surveyed = append(surveyed, member)
 		}
 	}
-	m.table.Survey(surveyed)
-	m.table.Ask(unreached)
-	r.askedAt, r.asked = now, doubtful
+	m.table.AskViaRelays(surveyed)
+	m.table.AskDirectly(unreached)
+	q.askedAt, q.asked = now, doubtful
 }
 
 // blame returns the world ranks that are missing, and says what became of them.
-func (a *stragglers) blame(cfg *Config) (missing []int, who string) {
-	absent := a.absent
-	if absent == nil && a.stuck == nil && a.silent == nil {
-		absent = a.behind
+func (found *stragglers) blame(cfg *Config) (missing []int, who string) {
+	absent := found.absent
+	if absent == nil && found.stuck == nil && found.silent == nil {
+		absent = found.behind
 	}
 	var parts []string
 	for _, kind := range []struct {
@@ -126,8 +127,8 @@ func (a *stragglers) blame(cfg *Config) (missing []int, who string) {
 		fate    string
 	}{
 		{absent, "never arrived"},
-		{a.stuck, "stopped in the middle of it"},
-		{a.silent, "gave no answer (frozen, or cut off by the network)"},
+		{found.stuck, "stopped in the middle of it"},
+		{found.silent, "gave no answer (frozen, or cut off by the network)"},
 	} {
 		if kind.members != nil {
 			missing = append(missing, kind.members...)
@@ -137,8 +138,8 @@ func (a *stragglers) blame(cfg *Config) (missing []int, who string) {
 	switch {
 	case missing != nil:
 		return cfg.world(missing...), strings.Join(parts, ", and ")
-	case a.unseen != nil:
-		return nil, "no rank that shares memory with this one is late, so look among " + cfg.locate(cfg.world(a.unseen...))
+	case found.unseen != nil:
+		return nil, "no rank that shares memory with this one is late, so look among " + cfg.locate(cfg.world(found.unseen...))
 	}
 	return nil, "every rank arrived, but the data did not"
 }
@@ -168,18 +169,18 @@ func (m *Monitor) findCulprit(cause error, looked time.Duration) (culprit *Failu
 		return nil, true
 	}
 	m.table.Heartbeat()
-	a, over := m.queryStragglers(time.Now(), m.awaited())
+	found, over := m.queryStragglers(time.Now(), m.awaited())
 	refusal, loss, _ := m.scan(m.awaited())
 	switch first := cmp.Or(m.table.Failure(), refusal); {
 	case first != nil:
 		return first, true
 	case looked < leastLag: // a dying process drops its connections one by one
 	case loss != nil && loss.unsure && !over:
-		m.table.Ask([]int{slices.Index(m.cfg.Ranks, loss.Ranks[0])})
-	case loss != nil, a.silent == nil:
+		m.table.AskDirectly([]int{slices.Index(m.cfg.Ranks, loss.Ranks[0])})
+	case loss != nil, found.silent == nil:
 		return loss, true
 	case over:
-		missing, who := (&stragglers{silent: a.silent}).blame(&m.cfg)
+		missing, who := (&stragglers{silent: found.silent}).blame(&m.cfg)
 		return &Failure{Kind: TimedOut, Ranks: missing, Text: fmt.Sprintf("dist: %s cannot complete: %s: %v", m.call(), who, cause)}, true
 	}
 	return nil, false

@@ -12,6 +12,8 @@ type Position uint64
 func entered(seq uint64) Position  { return Position(2*seq - 1) }
 func finished(seq uint64) Position { return Position(2 * seq) }
 
+func (p Position) betweenCalls() bool { return p%2 == 0 }
+
 // A Presence says whether a member can still make calls.
 type Presence uint8
 
@@ -83,11 +85,11 @@ type StatusTable interface {
 	// collective if peers is nil. The table sees to it that a refusal or a departure
 	// shows in the Status of one waiter at least.
 	Watch(waited time.Duration, peers []int)
-	// Ask makes the Status of members new, as soon as they answer.
-	Ask(members []int)
-	// Survey is Ask at a cost that suits any number of members. It may go through other
-	// members, so one that stays silent has to be asked itself.
-	Survey(members []int)
+	// AskDirectly makes the Status of members new, as soon as they answer.
+	AskDirectly(members []int)
+	// AskViaRelays does so at a cost that suits any number of members. A relay may itself be
+	// silent, so a member that stays silent has to be asked directly.
+	AskViaRelays(members []int)
 	// Warn reports whether this member is the one on its node to warn of a long wait
 	// in a collective, or with seq 0 in another call.
 	Warn(seq uint64) bool

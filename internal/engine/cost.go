@@ -10,11 +10,10 @@ import (
 // MessageCost is the fixed cost of a message, as the bytes that could be sent in its time.
 const MessageCost = 32 << 10
 
-// doublingLimit is the block from which the n messages of a direct all-gather cost little, and
-// it gains from not waiting between them.
+// doublingLimit is the block size from which a direct all-gather beats recursive doubling.
 const doublingLimit = 8 * MessageCost
 
-// steps returns how many a hypercube of so many ranks takes.
+// steps returns ⌈log₂ ranks⌉, the steps of a hypercube.
 func steps(ranks int) int { return bits.Len(uint(ranks - 1)) }
 
 // HypercubeLimit returns the most bytes that a rank may bring to a Network's hypercube, or
@@ -25,8 +24,8 @@ func HypercubeLimit(ranks int) int { return min(max(ranks*MessageCost, 128<<10),
 // grows with them, so that each node's share stays well above the cost of its message.
 func NetworkChunk(nodes int) int { return max(4<<20, nodes*2*MessageCost) }
 
-// gatheredLimit returns up to how many bytes of operands in all it is cheaper for every rank to
-// fold them all, than to take the further steps of a reduce-scatter.
+// gatheredLimit returns the largest total size, ranks × buffer, at which gathering all operands
+// beats a reduce-scatter.
 func gatheredLimit(ranks int) int {
 	if ranks == 2 { // neither way sends less
 		return HypercubeLimit(ranks)
@@ -55,6 +54,6 @@ func chainSegment(size, links int) int {
 // combines reports whether a two-level all-to-all goes through the leaders. That saves most
 // messages, for a few more copies of each block, and the leader must hold its node's blocks.
 func (e *Engine) combines(block int) bool {
-	nodes, widest := e.twoLevel.Shape()
+	nodes, widest := e.hierarchy.Shape()
 	return block <= MessageCost/2 && nodes*widest*widest*block <= NetworkChunk(nodes)
 }

@@ -19,7 +19,7 @@ type Engine struct {
 	small     SmallCollectives
 	zeroCopy  ZeroCopier
 	pipelines Pipelines
-	twoLevel  TwoLevel
+	hierarchy Hierarchy
 
 	route    Route
 	rows     elem.Rows
@@ -41,7 +41,7 @@ func New(rank, size int, t Transport) *Engine {
 	e.small, _ = t.(SmallCollectives)
 	e.zeroCopy, _ = t.(ZeroCopier)
 	e.pipelines, _ = t.(Pipelines)
-	e.twoLevel, _ = t.(TwoLevel)
+	e.hierarchy, _ = t.(Hierarchy)
 	e.network, _ = t.(Network)
 	return e
 }
@@ -69,7 +69,7 @@ func (e *Engine) is(who int) bool { return Includes(who, e.rank) }
 
 // outbox starts a round in which every rank sends full blocks.
 func (e *Engine) outbox(to int, personal bool, block int) []byte {
-	e.route = Route{From: Everyone, To: to, Personal: personal, Block: block}
+	e.route = Route{From: Everyone, To: to, PerReceiver: personal, Block: block}
 	return e.rounds.Outbox(&e.route)
 }
 

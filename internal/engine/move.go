@@ -57,7 +57,7 @@ func (e *Engine) moveStaged(shape *Route, dst, src *Blocks, limit int) error {
 // pack fills the outbox with the chunk at offset.
 func (e *Engine) pack(out []byte, src *Blocks, offset int) {
 	block := e.route.Block
-	if !e.route.Personal {
+	if !e.route.PerReceiver {
 		copy(out, Clip(src.Of(e.rank), offset, block))
 		return
 	}

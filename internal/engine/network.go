@@ -35,9 +35,9 @@ type Network interface {
 	ChainBroadcast(buf []byte, root, segment int) error
 }
 
-// A TwoLevel is a Transport over several nodes that have shared memory. Its methods are the
+// A Hierarchy is a Transport over several nodes that have shared memory. Its methods are the
 // Engine's, and go through one leader on each node unless they say otherwise.
-type TwoLevel interface {
+type Hierarchy interface {
 	Transport
 	// Shape returns the number of nodes, and the most members on one.
 	Shape() (nodes, widest int)
@@ -55,8 +55,8 @@ type TwoLevel interface {
 	Flat() (*Engine, error)
 }
 
-// reduceGathered gives each receiver all operands, to fold for itself.
-func (e *Engine) reduceGathered(buf []byte, r elem.Reduction, root int) error {
+// gatherThenReduce gives each receiver all operands, to fold for itself.
+func (e *Engine) gatherThenReduce(buf []byte, r elem.Reduction, root int) error {
 	all := e.work.Reserve(e.size * len(buf))
 	err := e.network.HypercubeGather(Equal(all, len(buf)), buf, root)
 	if err == nil && e.is(root) {
@@ -66,8 +66,8 @@ func (e *Engine) reduceGathered(buf []byte, r elem.Reduction, root int) error {
 	return err
 }
 
-// reduceInShares is a reduce-scatter and a gather, chunk by chunk.
-func (e *Engine) reduceInShares(buf []byte, r elem.Reduction, root int) error {
+// reduceScatterGatherOnNetwork is a reduce-scatter and a gather, chunk by chunk.
+func (e *Engine) reduceScatterGatherOnNetwork(buf []byte, r elem.Reduction, root int) error {
 	for chunk := range slices.Chunk(buf, NetworkChunk(e.size)) {
 		shares, longest := e.cutIntoShares(chunk)
 		result := shares.Of(e.rank)

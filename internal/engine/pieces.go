@@ -122,7 +122,7 @@ func (e *Engine) allReducePacked(p *Pieces, r elem.Reduction, chunk int) error {
 		hi := min(lo+chunk, p.Len())
 		packed, in, out := e.packed.Reserve(hi-lo), p.Span(lo, hi), p.Span(lo, hi)
 		in.Pack(packed)
-		if err := e.ReduceAs(packed, r, Everyone); err != nil {
+		if err := e.ReducePartials(packed, r, Everyone); err != nil {
 			return err
 		}
 		out.Unpack(packed, memcopy.Builtin)

@@ -14,14 +14,14 @@ func (e *Engine) Reduce(buf []byte, t elem.Type, op elem.Op, root int) error {
 	return e.reduce(buf, elem.Reduction{Type: t, Op: op, Ranks: e.size}, root, false)
 }
 
-// ReduceAs is Reduce for operands that may each stand for several ranks.
-func (e *Engine) ReduceAs(buf []byte, r elem.Reduction, root int) error {
+// ReducePartials is Reduce for operands that may each stand for several ranks.
+func (e *Engine) ReducePartials(buf []byte, r elem.Reduction, root int) error {
 	return e.reduce(buf, r, root, false)
 }
 
-func (e *Engine) reduceDirect(buf []byte, r elem.Reduction, root int) error {
-	for offset := 0; offset == 0 || offset < len(buf); offset += e.limits.Common {
-		chunk := Clip(buf, offset, e.limits.Common)
+func (e *Engine) reduceInOneRound(buf []byte, r elem.Reduction, root int) error {
+	for offset := 0; offset == 0 || offset < len(buf); offset += e.limits.SameForAll {
+		chunk := Clip(buf, offset, e.limits.SameForAll)
 		out := e.outbox(root, false, len(chunk))
 		if root != e.rank {
 			copy(out, chunk)
@@ -38,7 +38,7 @@ func (e *Engine) reduceDirect(buf []byte, r elem.Reduction, root int) error {
 }
 
 func (e *Engine) reduceScatterGather(buf []byte, r elem.Reduction, root int) error {
-	chunk := e.size * e.limits.Personal
+	chunk := e.size * e.limits.PerReceiver
 	for offset := 0; offset < len(buf); offset += chunk {
 		if err := e.reduceChunk(Clip(buf, offset, chunk), r, root); err != nil {
 			return err
@@ -91,8 +91,8 @@ func (e *Engine) ReduceScatter(dst, src []byte, t elem.Type, op elem.Op) error {
 	return e.reduceScatter(dst, src, elem.Reduction{Type: t, Op: op, Ranks: e.size}, false)
 }
 
-func (e *Engine) reduceScatterDirect(dst, src []byte, r elem.Reduction) error {
-	blocks, limit := Equal(src, len(dst)), e.limits.Personal
+func (e *Engine) reduceScatterInRounds(dst, src []byte, r elem.Reduction) error {
+	blocks, limit := Equal(src, len(dst)), e.limits.PerReceiver
 	for offset := 0; offset == 0 || offset < len(dst); offset += limit {
 		part := Clip(dst, offset, limit)
 		e.pack(e.outbox(Everyone, true, len(part)), &blocks, offset)

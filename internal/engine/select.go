@@ -9,30 +9,30 @@ import "github.com/lockstep/lockstep/internal/elem"
 // A zero-copy algorithm may decline, which it does on all ranks together.
 // The call then takes the next algorithm that applies.
 
-// reduce is an all-reduce if root is Everyone. declined rules out zero-copy.
+// reduce picks for AllReduce, where root is Everyone, and for Reduce. declined rules out zero-copy.
 func (e *Engine) reduce(buf []byte, r elem.Reduction, root int, declined bool) (err error) {
-	size, allReduce, handled := len(buf), root == Everyone, false
+	bytes, allReduce, handled := len(buf), root == Everyone, false
 	switch {
 	case e.size == 1:
 		return nil
-	case allReduce && e.small != nil && size <= e.limits.SmallReduce:
+	case allReduce && e.small != nil && bytes <= e.limits.SmallReduce:
 		return e.small.SmallReduce(buf, buf, 0, r)
-	case !declined && e.zeroCopy != nil && reaches(size, e.limits.SharedFrom):
+	case !declined && e.zeroCopy != nil && reaches(bytes, e.limits.SharedFrom):
 		handled, err = e.zeroCopy.ZeroCopyReduce(buf, r, root)
-	case e.twoLevel != nil && foldsByNode(r):
-		return e.twoLevel.Reduce(e.onePiece(buf), r, root)
-	case e.twoLevel != nil:
-		return e.onFlat(func(flat *Engine) error { return flat.ReduceAs(buf, r, root) })
-	case e.network != nil && e.size*size <= gatheredLimit(e.size):
-		return e.reduceGathered(buf, r, root)
+	case e.hierarchy != nil && foldsByNode(r):
+		return e.hierarchy.Reduce(e.onePiece(buf), r, root)
+	case e.hierarchy != nil:
+		return e.onFlat(func(flat *Engine) error { return flat.ReducePartials(buf, r, root) })
+	case e.network != nil && e.size*bytes <= gatheredLimit(e.size):
+		return e.gatherThenReduce(buf, r, root)
 	case e.network != nil:
-		return e.reduceInShares(buf, r, root)
-	case allReduce && e.usesPair(size):
+		return e.reduceScatterGatherOnNetwork(buf, r, root)
+	case allReduce && e.usesPair(bytes):
 		return e.pipelines.PairAllReduce(e.onePiece(buf), r)
-	case allReduce && e.usesChain(size, e.limits.ChainFrom, r.Type):
+	case allReduce && e.usesChain(bytes, e.limits.ChainFrom, r.Type):
 		return e.pipelines.ChainReduce(nil, e.onePiece(buf), r)
-	case size <= e.limits.Direct || e.size == 2, !allReduce && size <= e.limits.DirectToRoot:
-		return e.reduceDirect(buf, r, root)
+	case e.size == 2 || bytes <= e.limits.OneRound || !allReduce && bytes <= e.limits.OneRoundToRoot:
+		return e.reduceInOneRound(buf, r, root)
 	default:
 		return e.reduceScatterGather(buf, r, root)
 	}
@@ -42,7 +42,7 @@ func (e *Engine) reduce(buf []byte, r elem.Reduction, root int, declined bool) (
 	return e.reduce(buf, r, root, true)
 }
 
-// allReducePieces is an all-reduce of a buffer in pieces.
+// allReducePieces picks for AllReduceMany and Buckets.
 func (e *Engine) allReducePieces(buf *Pieces, r elem.Reduction) error {
 	switch {
 	case e.size == 1:
@@ -51,12 +51,12 @@ func (e *Engine) allReducePieces(buf *Pieces, r elem.Reduction) error {
 		return e.pipelines.PairAllReduce(buf, r)
 	case e.usesChain(buf.Len(), e.limits.ChainFrom, r.Type):
 		return e.pipelines.ChainReduce(nil, buf, r)
-	case e.twoLevel != nil && foldsByNode(r):
-		return e.twoLevel.Reduce(buf, r, Everyone)
+	case e.hierarchy != nil && foldsByNode(r):
+		return e.hierarchy.Reduce(buf, r, Everyone)
 	case e.rounds == nil:
 		return e.allReducePacked(buf, r, NetworkChunk(e.size))
 	default:
-		return e.allReducePacked(buf, r, min(e.size*e.limits.Personal, maxPacked))
+		return e.allReducePacked(buf, r, min(e.size*e.limits.PerReceiver, maxPacked))
 	}
 }
 
@@ -70,16 +70,16 @@ func (e *Engine) reduceScatter(dst, src []byte, r elem.Reduction, declined bool)
 		return e.small.SmallReduce(dst, src, len(dst), r)
 	case !declined && access.allowed():
 		handled, err = e.zeroCopy.ZeroCopyReduceScatter(dst, src, r, access)
-	case e.twoLevel != nil && foldsByNode(r):
-		return e.twoLevel.ReduceScatter(dst, src, r)
-	case e.twoLevel != nil:
+	case e.hierarchy != nil && foldsByNode(r):
+		return e.hierarchy.ReduceScatter(dst, src, r)
+	case e.hierarchy != nil:
 		return e.onFlat(func(flat *Engine) error { return flat.reduceScatter(dst, src, r, false) })
 	case e.network != nil:
 		return e.ReduceScatterV(dst, Equal(src, len(dst)), len(dst), r)
 	case e.usesChain(len(src), e.limits.ScatterChainFrom, r.Type):
 		return e.pipelines.ChainReduce(dst, e.onePiece(src), r)
 	default:
-		return e.reduceScatterDirect(dst, src, r)
+		return e.reduceScatterInRounds(dst, src, r)
 	}
 	if handled {
 		return err
@@ -104,8 +104,8 @@ func (e *Engine) Barrier() error {
 		return e.small.Barrier()
 	case e.network != nil:
 		return e.network.Barrier()
-	case e.twoLevel != nil:
-		return e.twoLevel.Barrier()
+	case e.hierarchy != nil:
+		return e.hierarchy.Barrier()
 	default:
 		return e.emptyRound()
 	}
@@ -116,8 +116,8 @@ func (e *Engine) Broadcast(buf []byte, root int) error {
 	switch {
 	case e.isSmall(len(buf)):
 		return e.small.SmallBroadcast(buf, root)
-	case e.twoLevel != nil:
-		return e.twoLevel.Broadcast(buf, root)
+	case e.hierarchy != nil:
+		return e.hierarchy.Broadcast(buf, root)
 	case e.network != nil:
 		return e.broadcastOnNetwork(buf, root)
 	}
@@ -149,32 +149,32 @@ func (e *Engine) Gather(dst Blocks, src []byte, longest, root int) error {
 	switch {
 	case root == Everyone && dst.equal() && e.isSmall(longest):
 		return e.small.SmallMove(dst.data, src, 0)
-	case e.twoLevel != nil:
-		return e.twoLevel.Gather(dst, src, longest, root)
+	case e.hierarchy != nil:
+		return e.hierarchy.Gather(dst, src, longest, root)
 	case e.network != nil && dst.Offset(e.size) <= HypercubeLimit(e.size):
 		return e.network.HypercubeGather(dst, src, root)
 	case e.network != nil && root == Everyone && dst.Len() <= NetworkChunk(e.size) && longest < doublingLimit:
 		return e.network.DoublingAllGather(dst, src)
 	}
 	own := whole(src)
-	return e.move(Route{From: Everyone, To: root}, &dst, &own, longest, e.limits.Common)
+	return e.move(Route{From: Everyone, To: root}, &dst, &own, longest, e.limits.SameForAll)
 }
 
 // Scatter gives each rank its block of root's src.
 func (e *Engine) Scatter(dst, src []byte, root int) error {
-	if e.twoLevel != nil {
-		return e.twoLevel.Scatter(dst, src, root)
+	if e.hierarchy != nil {
+		return e.hierarchy.Scatter(dst, src, root)
 	}
 	return e.ScatterV(dst, Equal(src, len(dst)), len(dst), root)
 }
 
-// ScatterV is Scatter with blocks of up to longest bytes. A TwoLevel does not have it.
+// ScatterV is Scatter with blocks of up to longest bytes. A Hierarchy does not have it.
 func (e *Engine) ScatterV(dst []byte, src Blocks, longest, root int) error {
 	own := whole(dst)
 	if e.network != nil && e.size*longest <= HypercubeLimit(e.size) {
 		return e.moveInHypercube(own, src, longest, root)
 	}
-	return e.move(Route{From: root, To: Everyone, Personal: true}, &own, &src, longest, e.limits.Personal)
+	return e.move(Route{From: root, To: Everyone, PerReceiver: true}, &own, &src, longest, e.limits.PerReceiver)
 }
 
 // AllToAll puts block j of rank i's src in block i of rank j's dst. No block on
@@ -183,26 +183,26 @@ func (e *Engine) AllToAll(dst, src Blocks, longest int) error {
 	switch {
 	case dst.equal() && src.equal() && e.isSmall(src.Len()):
 		return e.small.SmallMove(dst.data, src.data, longest)
-	case e.twoLevel != nil && e.combines(longest):
-		return e.twoLevel.CombinedAllToAll(dst, src, longest)
-	case e.twoLevel != nil:
-		return e.twoLevel.DirectAllToAll(dst, src, longest)
+	case e.hierarchy != nil && e.combines(longest):
+		return e.hierarchy.CombinedAllToAll(dst, src, longest)
+	case e.hierarchy != nil:
+		return e.hierarchy.DirectAllToAll(dst, src, longest)
 	case e.network != nil && suitsHypercube(e.size, longest):
 		return e.moveInHypercube(dst, src, longest, Everyone)
 	}
-	return e.move(Route{From: Everyone, To: Everyone, Personal: true}, &dst, &src, longest, e.limits.Personal)
+	return e.move(Route{From: Everyone, To: Everyone, PerReceiver: true}, &dst, &src, longest, e.limits.PerReceiver)
 }
 
-// move serves the four collectives above, where they are not small. It takes what goes to
-// rank j from src.Of(j), and puts what comes from rank i in dst.Of(i).
+// move serves Broadcast, Gather, Scatter and AllToAll, where they are not small. It takes what
+// goes to rank j from src.Of(j), and puts what comes from rank i in dst.Of(i).
 func (e *Engine) move(shape Route, dst, src *Blocks, longest, chunk int) error {
 	shape.Block = longest
-	allReadOneBlock := !shape.Personal && shape.To == Everyone
+	allReadOneBlock := !shape.PerReceiver && shape.To == Everyone
 	access := e.access(shape.OutboxSize(e.size), longest, !allReadOneBlock || e.size <= e.limits.SingleCopyReaders)
-	if shape.Personal && shape.From != Everyone && e.size*longest < e.limits.ScatterSharedFrom {
+	if shape.PerReceiver && shape.From != Everyone && e.size*longest < e.limits.ScatterSharedFrom {
 		access.Shared = false
 	}
-	offsetsKnown := !shape.Personal || dst.equal() && src.equal() // within the peers' sources
+	offsetsKnown := !shape.PerReceiver || dst.equal() && src.equal() // within the peers' sources
 	switch {
 	case e.size == 1:
 		copy(dst.Of(0), src.Of(0))
@@ -244,7 +244,7 @@ func (e *Engine) usesChain(size, from int, t elem.Type) bool {
 func foldsByNode(r elem.Reduction) bool { return r.Op != elem.Avg || r.Type != elem.Half }
 
 func (e *Engine) onFlat(call func(flat *Engine) error) error {
-	flat, err := e.twoLevel.Flat()
+	flat, err := e.hierarchy.Flat()
 	if err != nil {
 		return err
 	}

@@ -18,13 +18,13 @@ type reporter struct {
 }
 
 func (reporter) Limits() Limits {
-	return Limits{Common: 1024, Personal: 256, Direct: 128, SmallReduce: 64, SharedFrom: 256, PairFrom: 512, ChainFrom: 1024}
+	return Limits{SameForAll: 1024, PerReceiver: 256, OneRound: 128, SmallReduce: 64, SharedFrom: 256, PairFrom: 512, ChainFrom: 1024}
 }
 
 func (reporter) Outbox(r *Route) []byte { return make([]byte, r.OutboxSize(4)) }
 
 func (reporter) Deliver(r *Route) (*elem.Rows, error) {
-	if r.Personal {
+	if r.PerReceiver {
 		return nil, errors.New("reduce-scatter and gather")
 	}
 	return nil, errors.New("direct")

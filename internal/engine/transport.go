@@ -19,15 +19,15 @@ const BlockAlign = 64
 // not travel.
 type Route struct {
 	From, To int // a rank, or Everyone; not both a rank
-	// Personal means that the outbox has a block for each rank, at rank×Block.
+	// PerReceiver means that the outbox has a block for each rank, at rank×Block.
 	// Otherwise it has one block, for every receiver.
-	Personal bool
-	Block    int
+	PerReceiver bool
+	Block       int
 }
 
 // OutboxSize returns the size of a sender's outbox in a group of the given size.
 func (r *Route) OutboxSize(ranks int) int {
-	if r.Personal {
+	if r.PerReceiver {
 		return ranks * r.Block
 	}
 	return r.Block
@@ -35,17 +35,17 @@ func (r *Route) OutboxSize(ranks int) int {
 
 // Limits say how a transport wants calls cut up, and for which sizes its own algorithms are meant.
 type Limits struct {
-	Broadcast int // the largest block from one rank to all
-	Common    int // the largest block from each rank
-	Personal  int // the largest block from each rank to each; at most Common
-	// Direct is the largest reduction that goes in one round, where every receiver
-	// folds all of it. It is at most Common.
-	Direct int
+	Broadcast   int // the largest block from one rank to all
+	SameForAll  int // the largest block from each rank
+	PerReceiver int // the largest block from each rank to each; at most SameForAll
+	// OneRound is the largest reduction that goes in one round, where every receiver
+	// folds all of it. It is at most SameForAll.
+	OneRound int
 
 	// The rest may be zero, which for a threshold named From means never.
 
-	// DirectToRoot raises Direct for a reduction with one receiver.
-	DirectToRoot int
+	// OneRoundToRoot raises OneRound for a reduction with one receiver.
+	OneRoundToRoot int
 	// ScatterSharedFrom raises SharedFrom for a scatter.
 	ScatterSharedFrom int
 
@@ -88,7 +88,7 @@ type Transport interface {
 	Close() error
 }
 
-// A Transport has one of three kinds: it is a Rounds, a Network or a TwoLevel.
+// A Transport has one of three kinds: it is a Rounds, a Network or a Hierarchy.
 
 // Rounds is a Transport on which all members can read what each has written.
 type Rounds interface {

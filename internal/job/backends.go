@@ -18,7 +18,7 @@ import (
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
-// A hostBackend is a library that carries host memory where shared memory does not.
+// A hostBackend carries host memory where shared memory does not.
 type hostBackend struct {
 	name string
 	// probe loads the library, without starting it, and describes it.
@@ -29,8 +29,7 @@ type hostBackend struct {
 	checkDriver func() error
 }
 
-// hostBackends are in the order in which auto prefers them. To add one, implement
-// backend.Backend, and list it here and among the names in package settings.
+// hostBackends are in the order in which auto prefers them. CONTRIBUTING.md says how to add one.
 var hostBackends = [...]hostBackend{
 	{name: settings.MPI, probe: mpi.Probe},
 	{name: settings.UCC, probe: ucc.Probe, open: overBootstrap(ucc.Open), checkDriver: sync.OnceValue(ucc.CheckInstalledDriver)},
@@ -43,7 +42,7 @@ func overBootstrap(open func(backend.Bootstrap) (backend.Backend, error)) func(*
 	return func(j *Job) (backend.Backend, error) { return open(j.bootstrap) }
 }
 
-// openTCP is for a job that has met through MPI. It shares the connections of control.
+// openTCP is for a job that has met through MPI. It shares the mesh with the control agent.
 func (j *Job) openTCP() (backend.Backend, error) {
 	if j.agent == nil {
 		return nil, fmt.Errorf("its ranks cannot all reach each other over TCP; allow that, or name an interface in %s", env.SocketIfname)

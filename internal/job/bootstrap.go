@@ -92,8 +92,8 @@ func (j *Job) meetsThroughMPI() bool {
 		return true
 	case s.NamesStore() && p.Size > 0, s.Size > 0:
 		return false
-	case p.Size == 1, mpi.Started():
-		return mpi.Started()
+	case p.Size == 1, mpi.IsRunning():
+		return mpi.IsRunning()
 	case p.Launcher != cluster.Slurm:
 		return true
 	}

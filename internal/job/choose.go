@@ -132,17 +132,20 @@ func (p *plan) whyNoShm() string {
 
 var warnNoShm sync.Once
 
-// bestHostBackend returns the name of the first that all members have. At the latest that is
-// the bootstrap backend.
+// bestHostBackend returns the name of the first that all members have. If they have not all
+// looked, as when shared memory fails on one node, it is the bootstrap backend.
 func (p *plan) bestHostBackend() string {
 	g, j := p.group, p.group.job
-	best := 0
-	for slices.ContainsFunc(p.reports, func(r report) bool { return !r.has[best] }) {
-		best++
+	name := j.bootstrap.Name()
+	for i, b := range hostBackends {
+		if !slices.ContainsFunc(p.reports, func(r report) bool { return !r.has[i] }) {
+			name = b.name
+			break
+		}
 	}
 	machines := j.topology.machines
 	oneMachine := !slices.ContainsFunc(g.Ranks, func(rank int) bool { return machines[rank] != machines[g.Ranks[0]] })
-	if lastResort := best == len(hostBackends)-1; lastResort && !oneMachine && !g.takesNCCL() {
+	if name == settings.TCP && !oneMachine && !g.takesNCCL() {
 		noteLastResort.Do(func() { // on every member, so that none repeats it for a later group
 			if g.Rank == 0 {
 				slog.Info("dist: using plain TCP between hosts, because the ranks have no MPI, UCC or Gloo in common; " +
@@ -150,7 +153,7 @@ func (p *plan) bestHostBackend() string {
 			}
 		})
 	}
-	return hostBackends[best].name
+	return name
 }
 
 var noteLastResort sync.Once

@@ -109,7 +109,7 @@ func (j *Job) openMesh() (noListener, err error) {
 	}
 	all, err := mesh.GatherAddresses(allGatherer{j.service.Engine}, mine)
 	if err == nil && noListener == nil {
-		j.mesh.LearnAll(all)
+		j.mesh.SetPeers(all)
 	}
 	return noListener, err
 }
@@ -158,7 +158,7 @@ func (j *Job) closeControl() {
 			_ = j.mesh.Close() // it only listens
 		}
 	}
-	if j.ownsMesh && j.agentNeeded.Load() && !j.bootstrap.Collective() {
+	if j.ownsMesh && j.agentNeeded.Load() && !j.bootstrap.CloseWaitsForAll() {
 		time.AfterFunc(lingerFor, hangUp) // the program's own MPI will keep the process here
 	} else {
 		hangUp()

@@ -31,7 +31,7 @@ var errMPIStuck = errors.New("dist: an earlier failure left MPI waiting for othe
 // Finalize is dist.Finalize. With abortIfMissing, ranks that never come make it call Abort,
 // while the job can still reach them.
 func (j *Job) Finalize(abortIfMissing bool) error {
-	if j.bootstrap != nil && j.bootstrap.Collective() && proc.Panicking() {
+	if j.bootstrap != nil && j.bootstrap.CloseWaitsForAll() && proc.Panicking() {
 		// Waiting for the others would hold back the trace, perhaps for ever.
 		return fmt.Errorf("dist: Finalize: %w", j.bootstrap.Close())
 	}
@@ -75,7 +75,7 @@ func (j *Job) linger() {
 // awaitOthers waits until all ranks are in Finalize, if closing the backend needs
 // that. The library would wait too, but it would spin, and could not give up.
 func (j *Job) awaitOthers() error {
-	if j.bootstrap == nil || !j.bootstrap.Collective() {
+	if j.bootstrap == nil || !j.bootstrap.CloseWaitsForAll() {
 		j.linger()
 		return nil
 	}

@@ -123,10 +123,10 @@ func (complete operation) Poll() (bool, error) {
 	return true, nil
 }
 
-func (*echo) Name() string         { return settings.MPI }
-func (*echo) Place() backend.Place { return backend.Place{Size: largeSize, Node: -1} }
-func (*echo) Collective() bool     { return false }
-func (*echo) Close() error         { return nil }
+func (*echo) Name() string           { return settings.MPI }
+func (*echo) Place() backend.Place   { return backend.Place{Size: largeSize, Node: -1} }
+func (*echo) CloseWaitsForAll() bool { return false }
+func (*echo) Close() error           { return nil }
 
 func (*echo) Connect(context.Context, []int, uint32) (backend.Comm, error) { return new(echo), nil }
 

@@ -24,8 +24,8 @@ type Backend struct {
 	releases releases
 }
 
-// Started reports whether the program has started MPI itself.
-func Started() bool { return mpi.Initialized() && !mpi.Finalized() }
+// IsRunning reports whether the program has started MPI itself.
+func IsRunning() bool { return mpi.Initialized() && !mpi.Finalized() }
 
 // Probe loads the library, without starting it, and describes it.
 func Probe() (string, error) {
@@ -43,7 +43,7 @@ func Open(comm *mpi.Comm) (*Backend, error) {
 		return nil, errors.New("MPI has been finalized, and it cannot start twice in one process; " +
 			"to use dist more than once, call mpi.Init before the first dist.Init and mpi.Finalize after the last dist.Finalize")
 	}
-	b := &Backend{owned: !Started()}
+	b := &Backend{owned: !IsRunning()}
 	if b.owned {
 		if err := mpi.Init(); err != nil {
 			return nil, err
@@ -99,8 +99,8 @@ func (b *Backend) Connect(_ context.Context, ranks []int, id uint32) (backend.Co
 	return b.newComm(c), nil
 }
 
-// Collective implements backend.Bootstrap.
-func (b *Backend) Collective() bool { return b.owned }
+// CloseWaitsForAll implements backend.Bootstrap.
+func (b *Backend) CloseWaitsForAll() bool { return b.owned }
 
 // Close implements backend.Backend.
 func (b *Backend) Close() error {

@@ -68,8 +68,8 @@ func (b *Backend) Place() backend.Place { return b.place }
 // Mesh returns the mesh, which other services may use until Close.
 func (b *Backend) Mesh() *mesh.Mesh { return b.mesh }
 
-// Collective implements backend.Bootstrap.
-func (*Backend) Collective() bool { return false }
+// CloseWaitsForAll implements backend.Bootstrap.
+func (*Backend) CloseWaitsForAll() bool { return false }
 
 // Connect implements backend.Backend. It needs no word with the other ranks. The Comm is
 // also a backend.Exchanger and Canceler, and a control.Sleeper.

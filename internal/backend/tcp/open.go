@@ -87,7 +87,7 @@ func (b *Backend) exchangeAddresses(ctx context.Context, dir *store.Session) err
 		if err := get(ctx, dir, "address/"+strconv.Itoa(peer), &theirs); err != nil {
 			return err
 		}
-		b.mesh.Learn(peer, theirs)
+		b.mesh.SetPeer(peer, theirs)
 	}
 
 	everyone := make([]int, size)
@@ -99,7 +99,7 @@ func (b *Backend) exchangeAddresses(ctx context.Context, dir *store.Session) err
 	if err != nil {
 		return fmt.Errorf("some have not connected to each other: %w; if a firewall is in the way, %s", err, ports.Remedy())
 	}
-	b.mesh.LearnAll(all)
+	b.mesh.SetPeers(all)
 	b.met.Store(true)
 	return c.Close()
 }

@@ -1,7 +1,7 @@
 // Package ucc is the backend on the UCC library, which is opened at run time.
 //
-// A process has one UCC context, made without an out-of-band channel. That keeps its
-// making and its end local, and has UCX report a dead peer as an error. Each Comm is
+// A process has one UCC context, made without an out-of-band channel. So creating and
+// destroying it needs no other rank, and UCX reports a dead peer as an error. Each Comm is
 // a team. A message is a broadcast between two of its members.
 package ucc
 

@@ -1,8 +1,8 @@
 // Package remote carries control between ranks that share no memory.
 //
 // Each rank has an Agent, which answers for it whatever the program is doing. A job
-// in which nobody waits has no connections and no traffic. No rank has a fixed role,
-// so none is needed for the others to learn the truth.
+// in which nobody waits keeps no connections open. No rank has a fixed role, so failure
+// detection survives the loss of any rank.
 //
 //   - Watching. The members of a group stand in a ring. One that waits in a collective
 //     watches those after it, up to the next that waits in the same call. So every
@@ -11,8 +11,8 @@
 //   - Closed means lost, silent means late. A connection that breaks is dialed again,
 //     and only a refusal from the rank's host shows that it is gone.
 //   - A failure spreads to the members 1, 2, 4, ... places further on, and to watchers.
-//   - A straggler query needs news of all n members. It asks √n of them to ask a block each,
-//     in every round, and itself asks only those whom a round has not reached.
+//   - A straggler query needs news of all n members. It asks √n relays, each of which asks
+//     √n members. Members that do not answer are asked directly.
 //   - The error that ends a job is printed by the rank that an arbiter picks, which
 //     then tells all the others.
 //

@@ -17,8 +17,8 @@ const (
 	reuseFor = 100 * time.Millisecond
 )
 
-// Ask implements control.StatusTable.
-func (b *Table) Ask(members []int) {
+// AskDirectly implements control.StatusTable.
+func (b *Table) AskDirectly(members []int) {
 	b.agent.mu.Lock()
 	defer b.agent.mu.Unlock()
 	for _, member := range members {
@@ -28,11 +28,11 @@ func (b *Table) Ask(members []int) {
 	}
 }
 
-// Survey implements control.StatusTable.
-func (b *Table) Survey(members []int) {
+// AskViaRelays implements control.StatusTable.
+func (b *Table) AskViaRelays(members []int) {
 	members = slices.DeleteFunc(slices.Clone(members), b.Reaches)
 	if len(members) <= askDirectly {
-		b.Ask(members)
+		b.AskDirectly(members)
 		return
 	}
 	// All members cut the group alike, and pick different relays in each block. Each

@@ -37,7 +37,7 @@ func (t *Transport) down(err error) error {
 	return t.explain(err)
 }
 
-// Barrier implements engine.TwoLevel.
+// Barrier implements engine.Hierarchy.
 func (t *Transport) Barrier() error { return t.barrierAfter(t.node.Barrier()) }
 
 // barrierAfter takes the second and third steps with no data, given the result of the first.

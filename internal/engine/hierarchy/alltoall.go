@@ -2,7 +2,7 @@ package hierarchy
 
 import "github.com/lockstep/lockstep/internal/engine"
 
-// CombinedAllToAll implements engine.TwoLevel. All blocks from one node to another travel in
+// CombinedAllToAll implements engine.Hierarchy. All blocks from one node to another travel in
 // one message, as a square of widest × widest blocks, each padded to longest.
 func (t *Transport) CombinedAllToAll(dst, src engine.Blocks, longest int) error {
 	nodes, locals := len(t.firsts)-1, len(t.membersOf(t.home))
@@ -51,7 +51,7 @@ func (t *Transport) CombinedAllToAll(dst, src engine.Blocks, longest int) error 
 	return nil
 }
 
-// DirectAllToAll implements engine.TwoLevel. The all-to-all within the node is its first step.
+// DirectAllToAll implements engine.Hierarchy. The all-to-all within the node is its first step.
 func (t *Transport) DirectAllToAll(dst, src engine.Blocks, longest int) error {
 	members := t.membersOf(t.home)
 	onNode := func(local int) int { return members[local] }
@@ -69,6 +69,6 @@ func (t *Transport) DirectAllToAll(dst, src engine.Blocks, longest int) error {
 		return member
 	}
 	t.flatNet.SetAgreed()
-	route := engine.Route{From: engine.Everyone, To: engine.Everyone, Personal: true, Block: longest}
+	route := engine.Route{From: engine.Everyone, To: engine.Everyone, PerReceiver: true, Block: longest}
 	return t.flatNet.Direct(route, dst.Select(t.size, elsewhere, &t.dstExtents), src.Select(t.size, elsewhere, &t.srcExtents))
 }

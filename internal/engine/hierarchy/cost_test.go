@@ -85,7 +85,7 @@ func countOn(t *testing.T, member, nodes, perNode int, kind control.Call, size i
 	transport, err := hierarchy.New(hierarchy.Config{
 		Monitor: monitor, Nodes: nodeOf, Rails: hierarchy.MaxRails, Flat: flat, Rail: onNetwork,
 		Node: func(control.Subgroup) engine.Rounds {
-			return countingNode{counts: &c, ranks: perNode, limits: limits, memory: make([]byte, 2*max(limits.Common, perNode*limits.Personal))}
+			return countingNode{counts: &c, ranks: perNode, limits: limits, memory: make([]byte, 2*max(limits.SameForAll, perNode*limits.PerReceiver))}
 		},
 	})
 	require.NoError(t, err)

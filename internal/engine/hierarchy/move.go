@@ -49,7 +49,7 @@ func (t *Transport) forward(data []byte, size, root int, toRoot bool) error {
 	return t.node.Forward(data, size, t.localRank(root), leader)
 }
 
-// Broadcast implements engine.TwoLevel. After the first chunk, the root's node is a chunk
+// Broadcast implements engine.Hierarchy. After the first chunk, the root's node is a chunk
 // ahead of the network, and the other nodes are one behind.
 func (t *Transport) Broadcast(buf []byte, root int) (err error) {
 	for offset := 0; err == nil && (offset == 0 || offset < len(buf)); offset += t.chunk {
@@ -73,7 +73,7 @@ func (t *Transport) Broadcast(buf []byte, root int) (err error) {
 	return err
 }
 
-// Gather implements engine.TwoLevel.
+// Gather implements engine.Hierarchy.
 func (t *Transport) Gather(dst engine.Blocks, src []byte, longest, root int) (err error) {
 	receives, window := engine.Includes(root, t.rank), t.window()
 	inPlace := root == engine.Everyone && t.inOrder // dst is packed already
@@ -105,7 +105,7 @@ func (t *Transport) Gather(dst engine.Blocks, src []byte, longest, root int) (er
 	return err
 }
 
-// Scatter implements engine.TwoLevel.
+// Scatter implements engine.Hierarchy.
 func (t *Transport) Scatter(dst, src []byte, root int) (err error) {
 	blocks, window := engine.Equal(src, len(dst)), t.window()
 	for offset := 0; err == nil && (offset == 0 || offset < len(dst)); offset += window {

@@ -28,7 +28,7 @@ func (t *Transport) railsFor(size int) int {
 	return min(max(size/least, 1), t.rails)
 }
 
-// Reduce implements engine.TwoLevel. Chunk by chunk, each rail's member folds its node's
+// Reduce implements engine.Hierarchy. Chunk by chunk, each rail's member folds its node's
 // operands for its share, reduces that along the rail, and hands the result to its node.
 func (t *Transport) Reduce(buf *engine.Pieces, r elem.Reduction, root int) (err error) {
 	s := split{buf: buf, rails: t.railsFor(buf.Len())}
@@ -54,7 +54,7 @@ func (t *Transport) Reduce(buf *engine.Pieces, r elem.Reduction, root int) (err 
 			if t.agreed {
 				t.railNet.SetAgreed()
 			}
-			err = t.across(t.rail.ReduceAs(sum, r, rootNode))
+			err = t.across(t.rail.ReducePartials(sum, r, rootNode))
 		}
 		switch {
 		case err != nil:
@@ -87,7 +87,7 @@ func (t *Transport) foldOnNode(sum []byte, s *split, r elem.Reduction) error {
 	if r.Op == elem.Avg { // the division comes once, at the end
 		r.Op = elem.Sum
 	}
-	most := t.shared.Limits().Common / s.rails &^ (engine.BlockAlign - 1)
+	most := t.shared.Limits().SameForAll / s.rails &^ (engine.BlockAlign - 1)
 	for offset := 0; offset == 0 || offset < s.share; offset += most {
 		place := min(most, s.share-offset)
 		out := t.outbox(s.rails * place)
@@ -117,8 +117,8 @@ func (t *Transport) spreadOnNode(result []byte, s *split, receives bool) error {
 		return t.down(nil)
 	}
 	limits := t.shared.Limits()
-	for offset := 0; offset == 0 || offset < s.share; offset += limits.Common {
-		size := min(limits.Common, s.share-offset)
+	for offset := 0; offset == 0 || offset < s.share; offset += limits.SameForAll {
+		size := min(limits.SameForAll, s.share-offset)
 		copy(t.outbox(size), engine.Clip(result, offset, size))
 		in, err := t.shared.Deliver(&t.route)
 		if err = t.down(err); err != nil {
@@ -133,7 +133,7 @@ func (t *Transport) spreadOnNode(result []byte, s *split, receives bool) error {
 	return nil
 }
 
-// ReduceScatter implements engine.TwoLevel. Window by window, a leader folds its node's
+// ReduceScatter implements engine.Hierarchy. Window by window, a leader folds its node's
 // operands for all members, and the leaders reduce-scatter that by node.
 func (t *Transport) ReduceScatter(dst, src []byte, r elem.Reduction) (err error) {
 	blocks, window := engine.Equal(src, len(dst)), t.window()

@@ -67,7 +67,7 @@ type Transport struct {
 	packed, matrix, arrivals scratch.Buffer
 }
 
-var _ engine.TwoLevel = (*Transport)(nil)
+var _ engine.Hierarchy = (*Transport)(nil)
 
 // New returns a member's transport.
 func New(c Config) (*Transport, error) {
@@ -126,10 +126,10 @@ func (t *Transport) nodeOfRoot(root int) int {
 	return t.nodeOf[root]
 }
 
-// Shape implements engine.TwoLevel.
+// Shape implements engine.Hierarchy.
 func (t *Transport) Shape() (nodes, widest int) { return len(t.firsts) - 1, t.widest }
 
-// Flat implements engine.TwoLevel.
+// Flat implements engine.Hierarchy.
 func (t *Transport) Flat() (*engine.Engine, error) {
 	err := t.agree()
 	t.flatNet.SetAgreed()

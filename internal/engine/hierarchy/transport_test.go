@@ -93,7 +93,7 @@ func newGroup(t tester, backends []*tcp.Backend, l layout) group {
 	}
 	tune := func(size int) shm.Tuning {
 		tuning := shm.Tune(size, true, shm.Machine{MemoryNodes: 2}).BelowNetwork(bulk)
-		tuning.Small, tuning.Fan = l.small, l.fan
+		tuning.Small, tuning.Children = l.small, l.fan
 		return tuning
 	}
 	segments, id := make([]*segment.Segment, slices.Max(nodes)+1), lastID

@@ -27,7 +27,7 @@ type schedule struct {
 
 func (t *Transport) newSchedule(longest, peers int) schedule {
 	s := schedule{peers: min(peers, t.size-1)}
-	s.segment = min(longest, maxSegment, engine.NetworkChunk(s.peers+1)/(s.peers+1)&^(engine.BlockAlign-1))
+	s.segment = min(longest, maxSegment, engine.Share(engine.NetworkChunk(s.peers+1), s.peers+1))
 	s.batches = (t.size - 1 + s.peers - 1) / s.peers
 	if longest > 0 {
 		s.steps = (longest + s.segment - 1) / s.segment * s.batches
@@ -56,7 +56,7 @@ func (t *Transport) sendSegments(s *schedule, k int, r *engine.Route, src *engin
 		if staging == nil {
 			staging = t.reserve(&t.out[k%2], s.peers*s.segment)
 		}
-		if r.Personal || staged == nil {
+		if r.PerReceiver || staged == nil {
 			segment := engine.Clip(src.Of(peer), offset, s.segment)
 			staged = t.stage(segment, engine.Clip(staging, (distance-nearest)*s.segment, s.segment))
 			copyUnlessSame(staged, segment)
@@ -95,7 +95,7 @@ func (t *Transport) Direct(r engine.Route, dst, src engine.Blocks) error {
 // DirectReduceScatter implements engine.Network. A segment is folded while the next arrives.
 func (t *Transport) DirectReduceScatter(dst []byte, src engine.Blocks, longest int, r elem.Reduction) error {
 	s := t.newSchedule(longest, t.size)
-	route := engine.Route{From: engine.Everyone, To: engine.Everyone, Personal: true}
+	route := engine.Route{From: engine.Everyone, To: engine.Everyone, PerReceiver: true}
 	operandsOf := func(k int) (result []byte, rows *elem.Rows) {
 		result = engine.Clip(dst, k*s.segment, s.segment)
 		t.rows = elem.Rows{

@@ -11,9 +11,9 @@ import (
 	"github.com/lockstep/lockstep/internal/mem/scratch"
 )
 
-// Every call opens with the same pattern of messages, whatever the call is. So members that
-// disagree still find each other, and since the room for each message depends only on the
-// size of the group, they cannot overrun it.
+// Every collective opens with the same pattern of messages, so members in different calls still
+// find each other. Receive buffers are sized from the group's size alone, so a member with a
+// different count cannot overflow them.
 //
 // The members are the corners of a hypercube. In step k each exchanges a message with the
 // corner whose number differs in bit k. If the size is no power of two, each of the first

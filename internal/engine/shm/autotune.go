@@ -31,11 +31,11 @@ func collectiveOf(r *engine.Route) collective {
 	switch {
 	case r.To != engine.Everyone:
 		return opGather
-	case r.From == engine.Everyone && r.Personal:
+	case r.From == engine.Everyone && r.PerReceiver:
 		return opAllToAll
 	case r.From == engine.Everyone:
 		return opAllGather
-	case r.Personal:
+	case r.PerReceiver:
 		return opScatter
 	}
 	return opBroadcast

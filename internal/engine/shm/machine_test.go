@@ -103,7 +103,7 @@ func FuzzMachine(f *testing.F) {
 			require.True(t, parseList(sharers).containsAll([]int32{0}))
 		}
 		tuning := Tune(max(int(ranks), 1), oversubscribed, readMachine(files))
-		for _, size := range []int{tuning.Bulk, tuning.Chunk, tuning.Tile, tuning.Direct} {
+		for _, size := range []int{tuning.Bulk, tuning.Chunk, tuning.Tile, tuning.OneRound} {
 			require.Positive(t, size)
 			require.Zero(t, size%engine.BlockAlign)
 		}

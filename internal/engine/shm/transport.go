@@ -48,7 +48,7 @@ type Transport struct {
 	// smallSwapped is 1 while the ranks of a pair have each other's small buffers.
 	smallSwapped int
 
-	tree        treeNode // these three only with Tuning.Fan
+	tree        treeNode // these three only with Tuning.Children
 	domains     []atomic.Uint32
 	leadersDown []counter
 
@@ -81,8 +81,8 @@ func New(mem []byte, t Tuning, subgroup control.Subgroup) *Transport {
 	if size == 2 {
 		m.batch = new(elem.PairBatch)
 	}
-	if t.Fan > 0 {
-		m.tree = newTreeNode(rank, t.Fan, make([]domain, size))
+	if t.Children > 0 {
+		m.tree = newTreeNode(rank, t.Children, make([]domain, size))
 		m.domains, m.leadersDown = records[atomic.Uint32](mem, l.domains), records[counter](mem, l.leadersDown)
 		m.domains[rank].Store(uint32(thisDomain()))
 	}
@@ -108,7 +108,7 @@ func (m *Transport) Outbox(r *engine.Route) []byte {
 		first, stride = m.layout.bulk.offset+parity*m.tuning.bulk(m.size), m.layout.bulkStride
 	}
 	out := m.mem[first+m.rank*stride:][:size]
-	if r.Personal {
+	if r.PerReceiver {
 		first += m.rank * r.Block
 	}
 	m.rows.Data, m.rows.Stride = m.mem[first:], stride
@@ -127,7 +127,7 @@ func (m *Transport) outboxInPair(r *engine.Route, size int) []byte {
 		out, in = in, out
 	}
 	*swapped ^= 1
-	if r.Personal {
+	if r.PerReceiver {
 		// Rank 0 uses the second block of its outbox, and rank 1 the first. Give both one offset.
 		out, in = out+m.rank*r.Block, in+r.Block
 	}
@@ -141,7 +141,7 @@ const prefetchLimit = 1024
 // Deliver implements engine.Transport.
 func (m *Transport) Deliver(r *engine.Route) (*elem.Rows, error) {
 	m.publish()
-	if m.tuning.Fan > 0 && r.From != engine.Everyone && !r.Personal && r.Block > inlineSize {
+	if m.tuning.Children > 0 && r.From != engine.Everyone && !r.PerReceiver && r.Block > inlineSize {
 		dst, src := m.relayBroadcast(r.From, r.Block)
 		return &m.rows, m.awaitRoundInTree(dst, src)
 	}
@@ -173,7 +173,7 @@ func (m *Transport) publish() {
 
 // awaitRound waits until all ranks have published this round, and compares the headers.
 func (m *Transport) awaitRound() error {
-	if m.tuning.Fan > 0 {
+	if m.tuning.Children > 0 {
 		return m.awaitRoundInTree(nil, nil)
 	}
 	inline, agree := m.inline[m.round&1], true

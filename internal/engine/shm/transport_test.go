@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 
 // tiny puts every boundary within a few thousand bytes.
 var tiny = Tuning{
-	YieldFor: 4 * time.Millisecond, Small: 256, Bulk: 1024, Direct: 320, BroadcastChunk: 384, Ring: 1024,
+	YieldFor: 4 * time.Millisecond, Small: 256, Bulk: 1024, OneRound: 320, BroadcastChunk: 384, Ring: 1024,
 	LargeFrom: 4096, ScatterChainFrom: 2048, Chunk: 512, ChainDepth: 3, SharedFrom: 512, Tile: 192,
 }
 
@@ -48,13 +48,13 @@ func drawTuning(t *rapid.T) Tuning {
 	tuning.Spins = rapid.SampledFrom([]int{0, 20}).Draw(t, "spins")
 	tuning.SharedCPUSpins = rapid.SampledFrom([]int{0, 20}).Draw(t, "linger")
 	tuning.FirstTouch = rapid.Bool().Draw(t, "first touch")
-	tuning.Fan = rapid.SampledFrom([]int{0, 0, 2, 3}).Draw(t, "fan")
+	tuning.Children = rapid.SampledFrom([]int{0, 0, 2, 3}).Draw(t, "fan")
 	tuning.Bulk = rapid.SampledFrom([]int{1024, 8192}).Draw(t, "bulk")
 	tuning.ChainDepth = rapid.SampledFrom([]int{3, 1, 0}).Draw(t, "depth")
 	tuning.SingleCopyFrom = rapid.SampledFrom([]int{0, 320}).Draw(t, "single copy from")
 	tuning.AlwaysSingleCopy, tuning.MaxInterval = rapid.Bool().Draw(t, "always single copy"), 1
-	tuning.Personal = rapid.SampledFrom([]int{0, 256}).Draw(t, "personal")
-	tuning.DirectToRoot = rapid.SampledFrom([]int{0, 2048}).Draw(t, "direct to root")
+	tuning.PerReceiver = rapid.SampledFrom([]int{0, 256}).Draw(t, "personal")
+	tuning.OneRoundToRoot = rapid.SampledFrom([]int{0, 2048}).Draw(t, "direct to root")
 	tuning.ScatterSharedFrom = rapid.SampledFrom([]int{0, 4096}).Draw(t, "scatter shared from")
 	tuning.StreamFrom = rapid.SampledFrom([]int{0, 4096}).Draw(t, "stream from")
 	return tuning
@@ -207,7 +207,7 @@ func (g *group) drawProgram(t *rapid.T) []operation {
 func TestLargeGroupWithItsRealTuning(t *testing.T) {
 	const ranks = treeAbove + 9
 	tuning := Tune(ranks, false, Machine{})
-	require.Positive(t, tuning.Fan)
+	require.Positive(t, tuning.Children)
 	tuning.Spins = 0
 	g := newGroup(t, ranks, tuning)
 	defer g.close(t)
@@ -236,7 +236,7 @@ func TestEveryCountOfAReduction(t *testing.T) {
 // Whichever rank differs, and whichever way each call takes, all ranks hear of it.
 func TestEveryRankSeesAMismatch(t *testing.T) {
 	tree := singleCopying
-	tree.Fan = 2
+	tree.Children = 2
 	for ranks, tuning := range map[int]Tuning{2: singleCopying, 3: singleCopying, 8: tree} {
 		for odd := range ranks {
 			for _, counts := range [][2]int{{1, 2}, {0, 1}, {1, 20}, {2, 258}, {20, 2000}, {2000, 2001}} {
@@ -259,7 +259,7 @@ func TestEveryRankSeesAMismatch(t *testing.T) {
 // Ranks in every part of the tree hear that one never came.
 func TestTreeWaitsEndWithTheContext(t *testing.T) {
 	tree := tiny
-	tree.Fan = 2
+	tree.Children = 2
 	g := newGroup(t, 7, tree)
 	defer g.close(t)
 	ctx, cancel := context.WithTimeout(context.Background(), 50*time.Millisecond)

@@ -84,7 +84,7 @@ func (m *Transport) followDomains() {
 	for rank := range domains {
 		domains[rank] = domain(m.domains[rank].Load())
 	}
-	m.tree = newTreeNode(m.rank, m.tuning.Fan, domains)
+	m.tree = newTreeNode(m.rank, m.tuning.Children, domains)
 }
 
 // relayBroadcast points this round's rows at the leader's copy of root's block, unless root is

@@ -27,7 +27,7 @@ func drawDomains(t *rapid.T, ranks int) []domain {
 }
 
 func (g *group) drawDomains(t *rapid.T) {
-	if g.members[0].transport.tuning.Fan > 0 {
+	if g.members[0].transport.tuning.Children > 0 {
 		domains := drawDomains(t, len(g.members))
 		g.pin(func(rank int) domain { return domains[rank] })
 	}
@@ -76,7 +76,7 @@ var interleaved = []domain{1, 2, 3, 1, 2, 4, 2, 2, 3}
 // newInterleavedGroup returns a group whose tree already follows the domains.
 func newInterleavedGroup(t *testing.T) *group {
 	tuning := tiny
-	tuning.Fan = 2
+	tuning.Children = 2
 	g := newGroup(t, len(interleaved), tuning)
 	g.pin(func(rank int) domain { return interleaved[rank] })
 	require.NoError(t, g.perform(barrier(args{})))

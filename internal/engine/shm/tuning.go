@@ -14,19 +14,19 @@ type Tuning struct {
 	Spins          int           // polls before a waiter yields its CPU
 	SharedCPUSpins int           // the same on a shared CPU that no awaited rank needs; zero to yield at once
 	YieldFor       time.Duration // how long it then yields, before it sleeps
-	Fan            int           // children of a rank in the tree of flags; zero for no tree
+	Children       int           // children of a rank in the tree of flags; zero for no tree
 	FirstTouch     bool          // a rank claims the pages of its bulk buffers before it uses them
 
 	Small int // the size of a small buffer
 	Bulk  int // the size of a bulk buffer
 	Ring  int // what the sender of a message may have in flight
-	// Personal enlarges a bulk buffer until it has a block of this size for each rank.
-	Personal int
+	// PerReceiver enlarges a bulk buffer until it has a block of this size for each rank.
+	PerReceiver int
 
 	// See engine.Limits for these.
-	Direct, BroadcastChunk, StreamFrom            int
+	OneRound, BroadcastChunk, StreamFrom          int
 	SharedFrom, SingleCopyFrom, SingleCopyReaders int
-	DirectToRoot, ScatterSharedFrom               int
+	OneRoundToRoot, ScatterSharedFrom             int
 	ScatterChainFrom                              int
 	LargeFrom                                     int // PairFrom and ChainFrom
 
@@ -61,7 +61,7 @@ func Tune(ranks int, oversubscribed bool, machine Machine) Tuning {
 		// A sleep and its wake-up cost tens of microseconds, which is little beside YieldFor.
 		Spins: 1000, YieldFor: 4 * time.Millisecond, FirstTouch: machine.MemoryNodes > 1,
 		Small: 4 << 10, Bulk: fit(core/4, 64<<10, 128<<10), Ring: 256 << 10,
-		Direct:         blockOf(32<<10, ranks),
+		OneRound:       blockOf(32<<10, ranks),
 		BroadcastChunk: 16 << 10, StreamFrom: max(last/sharers, core),
 		Chunk:      fit(core/8, 32<<10, 64<<10),
 		SharedFrom: 16 << 10, Tile: fit(core/4/ranks, 2<<10, 64<<10),
@@ -75,7 +75,7 @@ func Tune(ranks int, oversubscribed bool, machine Machine) Tuning {
 		t.LargeFrom, t.ScatterChainFrom = 512<<10, 512<<10
 		t.Chunk, t.ChainDepth = fit(core/4, 64<<10, 128<<10), max(ranks, 8)
 	case ranks > treeAbove:
-		t.Fan = 8
+		t.Children = 8
 	}
 	if oversubscribed {
 		t.Spins, t.SharedCPUSpins = 0, 2000
@@ -92,7 +92,7 @@ func Tune(ranks int, oversubscribed bool, machine Machine) Tuning {
 // tuneLarge adjusts the tuning of a large group. A round costs more with every rank, so an
 // algorithm with more rounds takes over only where the data costs as much as they do.
 func (t *Tuning) tuneLarge(ranks int, oversubscribed bool) {
-	t.Personal = min(personalBlock, blockOf(maxBulk, ranks))
+	t.PerReceiver = min(personalBlock, blockOf(maxBulk, ranks))
 	// Looking for shared buffers takes a round, and a scatter's ranks copy only a block each.
 	t.ScatterSharedFrom = 2 * t.bulk(ranks)
 	if !oversubscribed {
@@ -101,7 +101,7 @@ func (t *Tuning) tuneLarge(ranks int, oversubscribed bool) {
 	// A chunk passes through the ranks one after another, and at each step all that wait get
 	// a turn on the CPUs. So a chain's context switches grow with the square of the ranks.
 	t.ChainDepth = 0
-	t.Direct, t.DirectToRoot = blockOf(128<<10, ranks), 32<<10
+	t.OneRound, t.OneRoundToRoot = blockOf(128<<10, ranks), 32<<10
 }
 
 // blockOf returns the largest aligned block of which size holds one for each rank, or else the smallest.
@@ -124,7 +124,7 @@ func (t Tuning) BelowNetwork(outbox int) Tuning {
 }
 
 // bulk returns the size of a bulk buffer, which has room for a block for every rank.
-func (t Tuning) bulk(ranks int) int { return max(t.Bulk, ranks*max(t.Personal, engine.BlockAlign)) }
+func (t Tuning) bulk(ranks int) int { return max(t.Bulk, ranks*max(t.PerReceiver, engine.BlockAlign)) }
 
 // Limits returns the limits of a group of the given size.
 func (t Tuning) Limits(ranks int) engine.Limits {
@@ -132,10 +132,10 @@ func (t Tuning) Limits(ranks int) engine.Limits {
 	personal := blockOf(t.bulk(ranks), ranks)
 	common := max(t.Bulk, personal, ranks*engine.BlockAlign)
 	l := engine.Limits{
-		Broadcast: common, Common: common, Personal: personal, Direct: min(t.Direct, common),
-		DirectToRoot: t.DirectToRoot, ScatterSharedFrom: t.ScatterSharedFrom,
+		Broadcast: common, SameForAll: common, PerReceiver: personal, OneRound: min(t.OneRound, common),
+		OneRoundToRoot: t.OneRoundToRoot, ScatterSharedFrom: t.ScatterSharedFrom,
 		BroadcastChunk: t.BroadcastChunk, StreamFrom: t.StreamFrom,
-		Small: t.Small, SmallReduce: max(inlineSize, min(t.Small, t.Direct)), PairFrom: t.LargeFrom,
+		Small: t.Small, SmallReduce: max(inlineSize, min(t.Small, t.OneRound)), PairFrom: t.LargeFrom,
 		SharedFrom: t.SharedFrom, SingleCopyFrom: t.SingleCopyFrom, SingleCopyReaders: t.SingleCopyReaders,
 	}
 	if t.ChainDepth > 0 {

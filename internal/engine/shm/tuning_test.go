@@ -26,9 +26,9 @@ func TestBlocksKeepTheirSizeAsRanksGrow(t *testing.T) {
 			alone := Tune(ranks, oversubscribed, Machine{CoreCache: 1, LastCache: 1})
 			for _, tuning := range []Tuning{alone, alone.BelowNetwork(512 << 10)} {
 				limits, l := tuning.Limits(ranks), newLayout(ranks, tuning)
-				require.GreaterOrEqual(t, limits.Personal, least, "%d ranks", ranks)
-				require.LessOrEqual(t, limits.Personal, limits.Common)
-				require.LessOrEqual(t, 2*max(limits.Common, ranks*limits.Personal), l.bulkStride)
+				require.GreaterOrEqual(t, limits.PerReceiver, least, "%d ranks", ranks)
+				require.LessOrEqual(t, limits.PerReceiver, limits.SameForAll)
+				require.LessOrEqual(t, 2*max(limits.SameForAll, ranks*limits.PerReceiver), l.bulkStride)
 				require.LessOrEqual(t, l.size-l.bulk.offset, ranks*2<<20)
 			}
 		}
@@ -70,7 +70,7 @@ func TestLargeGroupReducesToARootInOneRound(t *testing.T) {
 	g := newGroup(t, ranks, tuning)
 	defer g.close(t)
 	first := g.members[0].transport
-	require.Greater(t, tuning.DirectToRoot, tuning.Direct+engine.BlockAlign)
-	require.NoError(t, g.perform(reduce(args{ranks: ranks, n: tuning.DirectToRoot / 4})))
+	require.Greater(t, tuning.OneRoundToRoot, tuning.OneRound+engine.BlockAlign)
+	require.NoError(t, g.perform(reduce(args{ranks: ranks, n: tuning.OneRoundToRoot / 4})))
 	require.EqualValues(t, 1, first.round)
 }

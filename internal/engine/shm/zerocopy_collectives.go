@@ -22,7 +22,7 @@ func (m *Transport) ZeroCopyMove(r engine.Route, dst engine.Blocks, src []byte, 
 		return err != nil, err
 	}
 	offset, way := 0, m.limits.ResultMode(dst.Len())
-	if r.Personal {
+	if r.PerReceiver {
 		offset = m.rank * r.Block
 	}
 	// Each rank starts with itself, so that they do not all read from one peer at once.

@@ -48,7 +48,7 @@ type Mesh struct {
 		serve func(rank int, conn net.Conn)
 	}
 	mu    sync.Mutex
-	peers map[int]Address // the few that were learned singly
+	peers map[int]Address // the few that SetPeer gave
 	all   Directory
 	// routes holds, for the addresses of a host, the index of the endpoint that last led there.
 	routes map[[6][16]byte]int
@@ -84,15 +84,15 @@ func Listen(rank int, token Token, at netip.Addr) (*Mesh, error) {
 // Address returns what other ranks need to reach this one.
 func (m *Mesh) Address() Address { return m.own }
 
-// Learn records where a rank listens.
-func (m *Mesh) Learn(rank int, c Address) {
+// SetPeer records where a rank listens.
+func (m *Mesh) SetPeer(rank int, c Address) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.peers[rank] = c
 }
 
-// LearnAll records where all ranks listen.
-func (m *Mesh) LearnAll(all Directory) {
+// SetPeers records where all ranks listen.
+func (m *Mesh) SetPeers(all Directory) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.all = all

@@ -27,7 +27,7 @@ func listen(t *testing.T, rank int, token Token) *Mesh {
 func TestAConnectionWaitsForItsHandler(t *testing.T) {
 	token := NewToken()
 	a, b := listen(t, 3, token), listen(t, 5, token)
-	a.Learn(5, b.Address())
+	a.SetPeer(5, b.Address())
 	conn, err := a.Dial(t.Context(), 5, Control)
 	require.NoError(t, err)
 	b.Handle(Control, func(rank int, conn net.Conn) {
@@ -51,7 +51,7 @@ func TestOnlyThatRankOfTheJobIsReached(t *testing.T) {
 	a := listen(t, 0, token)
 	for _, wrong := range []*Mesh{listen(t, 1, NewToken()), listen(t, 2, token)} {
 		wrong.Handle(Data, func(int, net.Conn) { t.Error("it served a caller that is not for it") })
-		a.Learn(1, wrong.Address())
+		a.SetPeer(1, wrong.Address())
 		_, err := a.Dial(t.Context(), 1, Data)
 		require.ErrorContains(t, err, "cannot reach rank 1")
 	}
@@ -64,7 +64,7 @@ func TestALaterAddressIsTried(t *testing.T) {
 	require.NoError(t, err)
 	address := b.Address()
 	address.Count, address.Addrs[0], address.Addrs[1] = 2, netip.MustParseAddr("127.0.0.2").As16(), address.Addrs[0]
-	a.Learn(1, address)
+	a.SetPeer(1, address)
 	conn, err := a.Dial(t.Context(), 1, Data)
 	require.NoError(t, err)
 	require.NoError(t, conn.Close())
@@ -133,7 +133,7 @@ func dialBriefly(t *testing.T, m *Mesh, rank int, limit time.Duration) error {
 
 func TestARefusalAtAnotherAddressDoesNotMakeAFrozenRankLost(t *testing.T) {
 	a := listen(t, 0, NewToken())
-	a.Learn(1, twoAddresses(frozenAt(t, "127.0.0.3:0")))
+	a.SetPeer(1, twoAddresses(frozenAt(t, "127.0.0.3:0")))
 	err := dialBriefly(t, a, 1, 3*headStart)
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	require.NotErrorIs(t, err, syscall.ECONNREFUSED)
@@ -144,12 +144,12 @@ func TestTheAddressThatHasLedToAHostDecides(t *testing.T) {
 	a := listen(t, 0, token)
 	b, err := Listen(1, token, netip.MustParseAddr("127.0.0.3"))
 	require.NoError(t, err)
-	a.Learn(1, twoAddresses(b.Address().Port))
+	a.SetPeer(1, twoAddresses(b.Address().Port))
 	require.NoError(t, dialBriefly(t, a, 1, time.Minute))
 	require.NoError(t, b.Close())
 
 	// Another rank of that host has ended, and the first address now swallows connections.
-	a.Learn(2, twoAddresses(frozenAt(t, "127.0.0.2:0")))
+	a.SetPeer(2, twoAddresses(frozenAt(t, "127.0.0.2:0")))
 	start := time.Now()
 	require.ErrorIs(t, dialBriefly(t, a, 2, 5*time.Second), syscall.ECONNREFUSED)
 	require.Less(t, time.Since(start), 5*time.Second)

@@ -48,7 +48,7 @@ func boundaries(g *dist.Group, pick func(l engine.Limits) []int) []int {
 		}
 	} else {
 		cube := engine.HypercubeLimit(n)
-		between := engine.Limits{Broadcast: cube, Common: cube / n, Personal: cube / n, Direct: engine.MessageCost / n}
+		between := engine.Limits{Broadcast: cube, SameForAll: cube / n, PerReceiver: cube / n, OneRound: engine.MessageCost / n}
 		sizes = slices.Concat(sizes, pick(between), []int{engine.MessageCost / 2})
 	}
 	if testing.Short() {

@@ -11,8 +11,8 @@ import (
 	"github.com/lockstep/lockstep/internal/engine"
 )
 
-func common(l engine.Limits) []int   { return []int{l.Common} }
-func personal(l engine.Limits) []int { return []int{l.Personal} }
+func common(l engine.Limits) []int   { return []int{l.SameForAll} }
+func personal(l engine.Limits) []int { return []int{l.PerReceiver} }
 
 func TestBarrier(t *testing.T) {
 	g := fresh(t)

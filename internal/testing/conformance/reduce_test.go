@@ -220,7 +220,7 @@ func TestAllReduce(t *testing.T) {
 	g, m := fresh(t), floats[float32]()
 	large := shm.Tune(g.Size(), true, shm.ThisMachine())
 	for _, n := range boundaries(g, func(l engine.Limits) []int {
-		return []int{l.Direct, l.Personal * g.Size(), large.LargeFrom, large.Chunk, 2 * large.Chunk, 6 * large.Chunk, large.Chunk * large.ChainDepth}
+		return []int{l.OneRound, l.PerReceiver * g.Size(), large.LargeFrom, large.Chunk, 2 * large.Chunk, 6 * large.Chunk, large.Chunk * large.ChainDepth}
 	}) {
 		m.allReduce(t, g, dist.Sum, n)
 	}
@@ -228,7 +228,7 @@ func TestAllReduce(t *testing.T) {
 
 func TestReduce(t *testing.T) {
 	g, m := fresh(t), floats[float32]()
-	for i, n := range boundaries(g, func(l engine.Limits) []int { return []int{l.Direct, l.Personal * g.Size()} }) {
+	for i, n := range boundaries(g, func(l engine.Limits) []int { return []int{l.OneRound, l.PerReceiver * g.Size()} }) {
 		m.reduce(t, g, dist.Avg, n, i%g.Size())
 	}
 }

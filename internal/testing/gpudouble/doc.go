@@ -7,8 +7,8 @@
 //	LOCKSTEP_TEST_DOUBLE_FOLDER        a folder that all ranks share
 //	LOCKSTEP_TEST_DOUBLE_GPUS          how many GPUs a host has; CUDA_VISIBLE_DEVICES picks among them
 //	LOCKSTEP_TEST_DOUBLE_FAIL_INITS    this process's first n inits fail, and leave the peers waiting
-//	LOCKSTEP_TEST_DOUBLE_FAIL_EARLY    likewise, but at once, and with the thread left in a group
-//	LOCKSTEP_TEST_DOUBLE_FAIL_DESTROY  1: ncclCommDestroy fails, with the thread left in a group
+//	LOCKSTEP_TEST_DOUBLE_FAIL_EARLY    likewise, but at once, and with the thread left inside ncclGroupStart
+//	LOCKSTEP_TEST_DOUBLE_FAIL_DESTROY  1: ncclCommDestroy fails, with the thread left inside ncclGroupStart
 //	LOCKSTEP_TEST_DOUBLE_STALL_INIT    1: an init never ends
 //	LOCKSTEP_TEST_DOUBLE_STALL         1: NCCL's work on a stream does not advance
 //	LOCKSTEP_TEST_DOUBLE_BREAK         1: communicators get an asynchronous error
