@@ -32,7 +32,7 @@ func TestNoticeOfPlainTCP(t *testing.T) {
 		"beside NCCL": {apart, nil, "nccl", 0},
 	} {
 		t.Run(name, func(t *testing.T) {
-			env := append(c.env, withoutUCC)
+			env := append([]string{withoutUCC}, c.env...)
 			if c.backend == "nccl" {
 				env = append(env, gpudouble.Env(t, 2)...)
 			}
