@@ -93,6 +93,12 @@ type Exchanger interface {
 	Exchange(messages []Message, ch Channel) (Operation, error)
 }
 
+// An EagerLimiter is a Comm whose longer messages wait for a handshake with their receiver.
+type EagerLimiter interface {
+	// EagerLimit returns the most bytes that go without one.
+	EagerLimit() int
+}
+
 // A Comm may be a control.Sleeper, so that its caller need not poll to the end. Its Sleep
 // blocks until one of the Comm's unfinished operations may advance, or has ended.
 

@@ -43,12 +43,12 @@ func suitsHypercube(ranks, block int) bool {
 // chainSegment returns the segment that balances the cost of a chain's messages against the
 // time in which its links wait for their first.
 func chainSegment(size, links int) int {
-	const longest = 1 << 20
+	const shortest, longest = 4 * MessageCost, 1 << 20
 	if links == 1 { // which waits for nothing
 		return longest
 	}
 	best := math.Sqrt(float64(size) * MessageCost / float64(links-1))
-	return min(max(int(best), MessageCost), longest) &^ (BlockAlign - 1)
+	return min(max(int(best), shortest), longest) &^ (BlockAlign - 1)
 }
 
 // combines reports whether a two-level all-to-all goes through the leaders. That saves most

@@ -35,6 +35,10 @@ func (c *comm) Recv(buf []byte, source int, ch backend.Channel) (backend.Operati
 	return started(mpi.Irecv(c.c, buf, source, int(ch)))
 }
 
+// EagerLimit implements backend.EagerLimiter. It is that of Open MPI 4 and 5 over TCP, 64 KiB
+// with their header, where a handshake costs most. Other networks and libraries have lower ones.
+func (*comm) EagerLimit() int { return 60 << 10 }
+
 func (c *comm) count(send bool) {
 	if send {
 		c.unreceived++

@@ -4,6 +4,7 @@ import (
 	"math/bits"
 	"unsafe"
 
+	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
 	"github.com/lockstep/lockstep/internal/engine"
@@ -88,17 +89,18 @@ const (
 )
 
 // hop sends size bytes of the payload to peer, receives its message, or both. What it returns
-// is good only while no headers differ, but it is always long enough to read.
+// is good only while no headers differ, but it is always long enough to read. A hop is
+// always one message, since its receiver does not know the length.
 func (t *Transport) hop(peer, directions, size int) ([]byte, error) {
 	c := &t.cube
 	in := c.in.Reserve(envelopeSize + c.room)
 	if directions&sending != 0 {
 		out := c.out.Reserve(envelopeSize + size)
 		*envelopeOf(out) = envelope{t.group.Header, c.differ}
-		t.send(peer, out)
+		t.step = append(t.step, backend.Message{Peer: peer, Send: true, Data: out})
 	}
 	if directions&receiving != 0 {
-		t.receive(peer, in)
+		t.step = append(t.step, backend.Message{Peer: peer, Data: in})
 	}
 	if err := t.run(t.arriving); err != nil {
 		return nil, err

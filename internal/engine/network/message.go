@@ -17,6 +17,12 @@ import (
 // firstPiece is below the size up to which libraries send without a handshake.
 const firstPiece = 4000
 
+// stagedPiece is short enough that the two ranks copy at the same time, for most of a message.
+const stagedPiece = 256 << 10
+
+// shapeOf returns the start of a first piece, which is in aligned scratch memory.
+func shapeOf(piece []byte) *control.Message { return (*control.Message)(unsafe.Pointer(&piece[0])) }
+
 // A queue is the piece in flight to or from one peer.
 type queue struct {
 	op       backend.Operation
@@ -56,19 +62,26 @@ func (t *Transport) Advance(m *engine.Transfer, _ bool) (bool, error) {
 		}
 		return done, err
 	}
-	head, limit := 0, maxSegment
+	head, limit := 0, stagedPiece
+	if t.canceler != nil {
+		limit = maxSegment
+	}
 	if !m.Opened {
 		head, limit = control.MessageSize, firstPiece
 	}
 	part := m.Data[m.Moved:min(m.Moved+limit, len(m.Data))]
-	// The first piece's buffer is aligned, and begins with a shape.
-	piece := q.buffer.Reserve(head + max(len(part), firstPiece))
-	shape := (*control.Message)(unsafe.Pointer(&piece[0]))
+	piece := part
+	if !m.Opened || t.canceler == nil {
+		piece = q.buffer.Reserve(head + max(len(part), firstPiece))
+	}
 
 	if q.op == nil {
 		if m.Send {
-			*shape = m.Shape
-			piece = piece[:head+copy(piece[head:], part)]
+			if !m.Opened {
+				*shapeOf(piece) = m.Shape
+			}
+			piece = piece[:head+len(part)]
+			copyUnlessSame(piece[head:], part)
 		}
 		if err := t.startPiece(q, m.Send, m.Peer, piece, backend.Messages); err != nil {
 			return false, err
@@ -80,10 +93,10 @@ func (t *Transport) Advance(m *engine.Transfer, _ bool) (bool, error) {
 
 	first := !m.Opened
 	if !m.Send {
-		if first && !shape.Fits(m.Shape) {
-			return false, t.group.MessageMismatch(m.Peer, t.rank, *shape, m.Shape)
+		if first && !shapeOf(piece).Fits(m.Shape) {
+			return false, t.group.MessageMismatch(m.Peer, t.rank, *shapeOf(piece), m.Shape)
 		}
-		copy(part, piece[head:])
+		copyUnlessSame(part, piece[head:])
 	}
 	m.Opened, m.Moved = true, m.Moved+len(part)
 	m.Done = m.Moved == len(m.Data)

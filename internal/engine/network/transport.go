@@ -25,6 +25,7 @@ type Transport struct {
 	exchanger        backend.Exchanger
 	canceler         backend.Canceler // nil if the caller's memory must be staged
 	arriving, moving control.Sleeper
+	eagerLimit       int // zero if the backend has none
 	cube             hypercube
 
 	agreed bool              // the current call's headers are known to be equal
@@ -48,6 +49,9 @@ func New(comm backend.Comm, group control.Subgroup) *Transport {
 		arriving: arriving, moving: moving, cube: newHypercube(group.Rank, group.Size), queues: map[int]*queue{},
 	}
 	t.canceler, _ = comm.(backend.Canceler)
+	if limiter, ok := comm.(backend.EagerLimiter); ok {
+		t.eagerLimit = limiter.EagerLimit()
+	}
 	if sleeper, ok := comm.(control.Sleeper); ok {
 		t.arriving, t.moving = sleeper, sleeper
 	}
@@ -67,16 +71,20 @@ func (t *Transport) agree() error {
 	return t.Barrier()
 }
 
-// send and receive add a message to the next step. Both sides leave an empty one out.
-func (t *Transport) send(peer int, data []byte) {
-	if len(data) > 0 {
-		t.step = append(t.step, backend.Message{Peer: peer, Send: true, Data: data})
-	}
-}
+// send and receive add data to the next step. Both sides must give the same length.
+func (t *Transport) send(peer int, data []byte)    { t.addPieces(peer, true, data) }
+func (t *Transport) receive(peer int, room []byte) { t.addPieces(peer, false, room) }
 
-func (t *Transport) receive(peer int, room []byte) {
-	if len(room) > 0 {
-		t.step = append(t.step, backend.Message{Peer: peer, Data: room})
+// addPieces leaves empty data out, and cuts data that is a little over the backend's eager limit
+// into messages within it. Up to eagerPieces of them are quicker than one with a handshake.
+func (t *Transport) addPieces(peer int, send bool, data []byte) {
+	const eagerPieces = 4
+	piece := len(data)
+	if piece <= eagerPieces*t.eagerLimit {
+		piece = t.eagerLimit
+	}
+	for at := 0; at < len(data); at += piece {
+		t.step = append(t.step, backend.Message{Peer: peer, Send: send, Data: engine.Clip(data, at, piece)})
 	}
 }
 
