@@ -25,6 +25,16 @@ func (r *Rows) Row(i, size int) []byte {
 	return r.Data[i*r.Stride:][:size]
 }
 
+// from returns the rows without their first offset bytes.
+func (r *Rows) from(offset int) Rows {
+	rest := *r
+	rest.Data = r.Data[min(offset, len(r.Data)):] // it is empty if Own is the only row
+	if r.Own != nil {
+		rest.Own = r.Own[offset:]
+	}
+	return rest
+}
+
 // A Reduction is an operation on a type that has it.
 type Reduction struct {
 	Type  Type
@@ -53,6 +63,8 @@ const (
 	// maxSmallSum is the number of bytes, over all rows, up to which it is not,
 	// against package smallsum.
 	maxSmallSum = 16 << 10
+	// widestVector is a multiple of every kernel's width, in bytes.
+	widestVector = 64
 )
 
 // Fold combines the rows element by element, strictly from the first row to the
@@ -105,10 +117,30 @@ func (r Reduction) foldWith(k *kernel, dst, dst2 []byte, rows *Rows) {
 	r = r.byParts()
 	rows.check(len(dst))
 
-	done := 0
-	if k != nil && !r.Type.isComplex() {
-		done = k.fold(r, dst, dst2, rows)
+	if k == nil || r.Type.isComplex() {
+		r.foldRest(dst, dst2, rows, 0)
+		return
 	}
+	tail := len(dst) % widestVector
+	if len(dst) < widestVector || tail*rows.Count < minVectorWork*r.Type.Size() {
+		r.foldRest(dst, dst2, rows, k.fold(r, dst, dst2, rows))
+		return
+	}
+	// With many rows the portable kernel would take longer for the tail than k for all else.
+	// So k folds the last whole vector too. That comes first, since dst may be a row.
+	var last [widestVector]byte
+	lastAt := len(dst) - widestVector
+	lastRows := rows.from(lastAt)
+	k.fold(r, last[:], nil, &lastRows)
+	k.fold(r, dst, dst2, rows)
+	copy(dst[lastAt:], last[:])
+	if dst2 != nil {
+		copy(dst2[lastAt:], last[:])
+	}
+}
+
+// foldRest gives what follows the first done bytes to the portable kernel.
+func (r Reduction) foldRest(dst, dst2 []byte, rows *Rows, done int) {
 	if done < len(dst) {
 		r.foldPortable(dst, rows, done)
 		if dst2 != nil {
