@@ -38,11 +38,14 @@ func candidates(job cluster.Placement) []string {
 		names = mpichNames
 		paths = besideAncestor(hydraPrograms, names)
 	default:
+		onlyPMIx := os.Getenv("PMIX_RANK") != "" && os.Getenv("PMI_RANK") == ""
 		// Under srun, Open MPI speaks PMIx and MPICH speaks PMI.
 		switch {
+		case job.Launcher == cluster.PMILauncher && onlyPMIx:
+			paths = besideAncestor(openMPIPrograms, openMPINames)
 		case job.PMI && job.Launcher != cluster.Slurm, job.PMI && os.Getenv("PMI_RANK") != "":
 			names = slices.Concat(mpichNames, openMPINames)
-		case job.PMI && os.Getenv("PMIX_RANK") != "":
+		case job.PMI && onlyPMIx:
 		default:
 			if mpirun, err := exec.LookPath("mpirun"); err == nil {
 				if program, err := filepath.EvalSymlinks(mpirun); err == nil {

@@ -36,7 +36,8 @@ doctor reports what this machine has, and what to do about what it lacks.
   --tag-output            start each line with its rank
   --log-dir DIR           write each rank's output to DIR/rank-N.log
 
-Flags take one dash or two, and underscores for dashes.
+Flags take one dash or two, and underscores for dashes. As in torchrun, PET_NNODES
+is the default of --nnodes, and so on. --no-python is accepted.
 `
 
 // parseArgs returns the job that args describe. environ tells of an outer launcher.
@@ -57,6 +58,7 @@ func parseArgs(args, environ []string) (cfg launch.Config, command []string, err
 	flags.Func("grace", "", into(&cfg.Grace, parseGrace))
 	flags.BoolVar(&cfg.TagOutput, "tag-output", false, "")
 	flags.StringVar(&cfg.LogDir, "log-dir", "", "")
+	flags.Bool("no-python", false, "") // torchrun needs it for a program that is no script
 	var defined []*flag.Flag
 	flags.VisitAll(func(f *flag.Flag) { defined = append(defined, f) })
 	for _, f := range defined {
@@ -65,7 +67,11 @@ func parseArgs(args, environ []string) (cfg launch.Config, command []string, err
 		}
 	}
 
-	switch err := flags.Parse(args); {
+	err = flags.Parse(args)
+	if err == nil && !*standalone {
+		err = applyTorchrunDefaults(flags, environ, namesPlace(cfg.InitMethod, environ))
+	}
+	switch {
 	case err != nil && strings.Contains(err.Error(), "not defined: -rdzv"):
 		return cfg, nil, fmt.Errorf("%w; nodes meet by --master-addr and --node-rank", err)
 	case err != nil:
@@ -81,6 +87,25 @@ func parseArgs(args, environ []string) (cfg launch.Config, command []string, err
 		cfg = placeNode(cfg, environ)
 	}
 	return cfg, flags.Args(), nil
+}
+
+// applyTorchrunDefaults sets each flag that was not given from its PET_ variable, which is how
+// Kubeflow passes a job's shape. An init method takes the place of the master's two.
+func applyTorchrunDefaults(flags *flag.FlagSet, environ []string, hasInitMethod bool) error {
+	given := map[string]bool{"master-addr": hasInitMethod, "master-port": hasInitMethod}
+	flags.Visit(func(f *flag.Flag) { given[strings.ReplaceAll(f.Name, "_", "-")] = true })
+	given["nproc-per-node"] = given["nproc-per-node"] || given["n"] || given["np"]
+	for _, name := range []string{"nnodes", "node-rank", "nproc-per-node", "master-addr", "master-port", "max-restarts"} {
+		variable := env.Variable("PET_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_")))
+		value := env.Trim(variable.In(environ))
+		if value == "" || given[name] {
+			continue
+		}
+		if err := flags.Set(name, value); err != nil {
+			return fmt.Errorf("%s=%s, the default of --%s: %w", variable, value, name, err)
+		}
+	}
+	return nil
 }
 
 // placeNode stands in for --node-rank. If an outer launcher has started one distrun

@@ -84,6 +84,22 @@ func TestOuterLauncherPlacesTheNode(t *testing.T) {
 	require.Equal(t, launch.Config{Nodes: 2, NodeRank: 1}, cfg, "an address beside the method would be an error")
 }
 
+func TestPETVariablesAreDefaults(t *testing.T) {
+	kubeflow := strings.Fields("PET_NNODES=2 PET_NODE_RANK=1 PET_NPROC_PER_NODE=3 PET_MASTER_ADDR=node1 PET_MASTER_PORT=29500")
+	for line, want := range map[string]launch.Config{
+		"--no-python app":                     {Nodes: 2, NodeRank: 1, ProcsPerNode: 3, MasterAddr: "node1", MasterPort: 29500},
+		"-n 1 --node_rank 0 --nnodes 4 app":   {Nodes: 4, ProcsPerNode: 1, MasterAddr: "node1", MasterPort: 29500},
+		"--init-method file:///x app":         {Nodes: 2, NodeRank: 1, ProcsPerNode: 3, InitMethod: "file:///x"},
+		"--standalone --nproc-per-node 2 app": {ProcsPerNode: 2, InitMethod: "env://"},
+	} {
+		cfg, _, err := parseArgs(strings.Fields(line), kubeflow)
+		require.NoError(t, err, line)
+		require.Equal(t, want, cfg, line)
+	}
+	_, _, err := parseArgs([]string{"app"}, []string{"PET_NNODES=two"})
+	require.ErrorContains(t, err, "PET_NNODES=two, the default of --nnodes: give a whole number")
+}
+
 func FuzzParseArgs(f *testing.F) {
 	f.Add("-n 2 --nnodes 2:2 --node_rank=1 --master-port 1 --grace 1m app x")
 	f.Fuzz(func(t *testing.T, line string) {

@@ -29,15 +29,18 @@ var (
 	hydra   = keys{rank: "PMI_RANK", size: "PMI_SIZE", localRank: "MPI_LOCALRANKID", localSize: "MPI_LOCALNRANKS"}
 	pals    = keys{rank: "PALS_RANKID", size: "PMI_SIZE", localRank: "PALS_LOCAL_RANKID", localSize: "PALS_LOCAL_SIZE", nodeRank: "PALS_NODEID"}
 	pmi     = keys{rank: "PMI_RANK", size: "PMI_SIZE"}
+	pmiPort = keys{rank: "PMI_ID"}
+	pmix    = keys{rank: "PMIX_RANK"}
+	mvapich = keys{rank: "MV2_COMM_WORLD_RANK", size: "MV2_COMM_WORLD_SIZE", localRank: "MV2_COMM_WORLD_LOCAL_RANK", localSize: "MV2_COMM_WORLD_LOCAL_SIZE"}
 )
 
 // Detect finds a process's placement in environ, a list of "key=value" strings
 // such as os.Environ returns.
 //
 // The innermost launcher wins: torchrun or distrun, then an MPI launcher, then a
-// Slurm step, then RANK, LOCAL_RANK and WORLD_SIZE set by hand. A batch script that
-// does not call srun is one process. MASTER_ADDR and MASTER_PORT override the
-// launcher's meeting place.
+// Slurm step, then RANK, LOCAL_RANK and WORLD_SIZE set by hand. With MASTER_ADDR,
+// LOCAL_RANK may be left out. A batch script that does not call srun is one process.
+// MASTER_ADDR and MASTER_PORT override the launcher's meeting place.
 //
 // Spaces, quotes and line ends around a value are dropped, and an empty value counts
 // as not set. A value that is out of range, a missing one, and a contradiction are
@@ -72,6 +75,8 @@ func (env *variables) innermost() Placement {
 		k := hydra
 		k.rank = "PMI_ID"
 		return env.fromMPI(Hydra, k)
+	case env.has(pmix.rank, "PRTE_LAUNCHED"): // prterun, whose daemons may be a Slurm step
+		return env.fromMPI(PMILauncher, pmix)
 	case env.has(pals.rank):
 		return env.fromMPI(PALS, pals)
 	case env.inheritsStep(): // and perhaps its PMI variables
@@ -79,9 +84,15 @@ func (env *variables) innermost() Placement {
 		return env.fromSlurm()
 	case env.has(pmi.rank, pmi.size):
 		return env.fromMPI(PMILauncher, pmi)
+	case env.has(mvapich.rank, mvapich.size):
+		return env.fromMPI(PMILauncher, mvapich)
+	case env.has(pmiPort.rank, "PMI_PORT"):
+		return env.fromMPI(PMILauncher, pmiPort)
+	case env.has(pmix.rank):
+		return env.fromMPI(PMILauncher, pmix)
 	}
 	switch set, missing := env.split(torchKeys...); {
-	case missing == nil:
+	case missing == nil, env.has(torch.rank, torch.size, "MASTER_ADDR"): // Kubeflow gives no local rank
 		return env.fromTorch(ByHand)
 	case set != nil:
 		env.failf("%s without %s; set all three, or none", env.show(set...), strings.Join(missing, " and "))

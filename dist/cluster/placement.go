@@ -11,7 +11,7 @@ const (
 	Hydra       Launcher = "MPICH's mpirun (Hydra)"
 	PALS        Launcher = "Cray PALS"
 	Slurm       Launcher = "Slurm's srun"
-	PMILauncher Launcher = "a PMI launcher" // any other that sets PMI_RANK and PMI_SIZE
+	PMILauncher Launcher = "a PMI launcher" // any other that speaks PMI or PMIx, such as prterun
 	ByHand      Launcher = "RANK and WORLD_SIZE"
 )
 

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"strings"
 
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/backend"
@@ -71,6 +72,9 @@ func place(m *settings.Job) (cluster.Placement, error) {
 		return p, errors.New(`WithRank needs an init method; add WithInitMethod("tcp://host:port"), "file:///path" or "env://"`)
 	case m.Size > 0 && p.Launcher == cluster.Slurm:
 		return p, fmt.Errorf("WithRank(%d, %d) was given inside a Slurm step, which says rank %d of %d; leave it out", m.Rank, m.Size, p.Rank, p.Size)
+	case m.Size == 0 && m.Comm == nil && p.Launcher == cluster.None && expectsSeveralNodes():
+		return p, fmt.Errorf("PET_NNODES=%s asks for several nodes, but no launcher has given this process a rank; "+
+			"start it with distrun or torchrun, or unset PET_NNODES to run alone", os.Getenv("PET_NNODES"))
 	case m.Size > 0:
 		p = cluster.Placement{
 			Rank: m.Rank, Size: m.Size, LocalRank: -1, LocalSize: -1, NodeRank: -1, NumNodes: -1,
@@ -79,6 +83,14 @@ func place(m *settings.Job) (cluster.Placement, error) {
 	}
 	p.MasterAddr, p.MasterPort = cmp.Or(m.MasterAddr, p.MasterAddr), cmp.Or(m.MasterPort, p.MasterPort)
 	return p, nil
+}
+
+// expectsSeveralNodes reports whether something like Kubeflow has set torchrun's --nnodes, to
+// a number above 1 or a range that ends there.
+func expectsSeveralNodes() bool {
+	nodes := env.Trim(os.Getenv("PET_NNODES"))
+	most, err := strconv.Atoi(nodes[strings.LastIndex(nodes, ":")+1:])
+	return err == nil && most > 1
 }
 
 func (j *Job) meetsThroughMPI() bool {
