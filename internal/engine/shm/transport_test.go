@@ -376,6 +376,15 @@ func canPopulate(t *testing.T) bool {
 	return unix.Madvise(s.Bytes(), unix.MADV_POPULATE_WRITE) == nil && residency(t, s.Bytes())[0] == 1
 }
 
+// canDiscard does the same for MADV_REMOVE.
+func canDiscard(t *testing.T) bool {
+	s, _, err := segment.Create(os.Getpagesize())
+	require.NoError(t, err)
+	defer func() { require.NoError(t, s.Close()) }()
+	s.Bytes()[0] = 1
+	return unix.Madvise(s.Bytes(), unix.MADV_REMOVE) == nil && residency(t, s.Bytes())[0] == 0
+}
+
 // residency returns a byte for each page of mem, which is 1 if the page is in memory.
 func residency(t *testing.T, mem []byte) []byte {
 	present := make([]byte, len(mem)/os.Getpagesize())

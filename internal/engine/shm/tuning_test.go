@@ -1,6 +1,7 @@
 package shm
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -60,7 +61,7 @@ func TestRoundsAndMemoryOf192Ranks(t *testing.T) {
 	for _, p := range g.members {
 		require.True(t, p.transport.evict())
 	}
-	require.NotContains(t, residency(t, bulk), byte(1))
+	require.Equal(t, !canDiscard(t), slices.Contains(residency(t, bulk), 1), "whether pages remain")
 }
 
 // Where ranks share CPUs, a second round would double the time of a call with little data.
