@@ -142,16 +142,16 @@ func TestRealPeers(t *testing.T) {
 		testjob.Unavailable(t, "only root can make separate hosts")
 	}
 	const figure = ` \| \d+\.\d\d \|`
-	report = run("-hosts -backends mpi -peers openmpi4,han -c allreduce,latency,late -sizes 64k -rate 400 single 3x2")
+	report = run("-hosts -backends mpi -peers openmpi4,han -c allreduce,latency,late -sizes 1M -rate 400 single 3x2")
 	for _, line := range []string{
 		"2 hosts × 1 rank . Ping-pong on `mpi`", "3 hosts × 2 ranks . All-reduce on `mpi` against `coll/han`",
 		"after a late rank against none late", "against the wire",
 	} {
 		require.Regexp(t, line+figure, report)
 	}
-	// 64 KiB is 524,288 bits, of which each of 3 hosts sends 4/3.
-	require.Contains(t, report, "| 1,750 | 400 Mbit/s |")
-	require.Contains(t, report, "With 3 hosts × 2 ranks, a host sends 1.")
+	// 1 MiB is 8,388,608 bits, of which each of 3 hosts sends 4/3.
+	require.Contains(t, report, "| 28,000 | 400 Mbit/s |")
+	require.Contains(t, report, "With 3 hosts × 2 ranks, a host sends 1.3")
 }
 
 func TestWorkBetweenHosts(t *testing.T) {

@@ -167,7 +167,7 @@ func TestLargeNodes(t *testing.T) {
 	} {
 		c := count(t, 2, 192, kind, 384*(42<<10))
 		require.LessOrEqual(t, c.rounds, rounds, kind)
-		require.LessOrEqual(t, c.steps, 24, kind)
+		require.LessOrEqual(t, c.steps, 30, kind) // 8 MiB to one peer, 320 KiB at a time
 		require.LessOrEqual(t, c.messages, 200, kind)
 		require.LessOrEqual(t, c.bytes, 16*mib, kind)
 	}

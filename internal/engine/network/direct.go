@@ -13,10 +13,10 @@ import (
 const (
 	// maxSegment keeps a segment in the cache until it is folded.
 	maxSegment = 1 << 20
-	// stagedStep is what a rank hands to a library in one step, unless it has so many peers that
-	// the messages would be too short. It keeps the staging memory in the cache. And on a slow link,
-	// steps of 3.5 MiB were measured to use 63% of the rate, where these use over 90%.
-	stagedStep = 320 << 10
+	// stagedStep is about what a rank hands to a library in one step, unless that would make
+	// segments shorter than minStagedSegment. It keeps the staging memory in the cache. And at
+	// 400 Mbit/s, steps of 3.5 MiB use 63% of the link's rate, where these use over 90%.
+	stagedStep, minStagedSegment = 320 << 10, 40 << 10
 	// maxPeers bounds the messages that are under way at once, unless a fold needs all.
 	maxPeers = 64
 )
@@ -33,7 +33,8 @@ func (t *Transport) newSchedule(longest, peers int) schedule {
 	s := schedule{peers: min(peers, t.size-1)}
 	s.segment = min(longest, maxSegment, engine.Share(engine.NetworkChunk(s.peers+1), s.peers+1))
 	if t.canceler == nil {
-		s.segment = min(s.segment, max(engine.Share(stagedStep, s.peers), engine.MessageCost))
+		segments := max(longest/max(stagedStep/s.peers, minStagedSegment), 1) // equal ones, with no short rest
+		s.segment = min(s.segment, engine.Share(longest, segments))
 	}
 	s.batches = (t.size - 1 + s.peers - 1) / s.peers
 	if longest > 0 {
