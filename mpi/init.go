@@ -302,13 +302,22 @@ func stop() error {
 	if err := freeLeftoverWindows(); err != nil {
 		return err
 	}
+	// Over TCP, MPICH 4.0 with UCX can hang in MPI_Finalize: a rank waits for an acknowledgement
+	// from each peer that it has sent to, and a peer that has all of its own stops answering. An
+	// all-to-all makes the peers wait for each other, and the pause lets the traffic end first.
+	mayUseTCP := os.Getenv("MPI_LOCALNRANKS") != strconv.Itoa(session.world.size) || os.Getenv("UCX_TLS") != ""
+	mayHangInFinalize := library.family == mpich && session.world.size > 1 && mayUseTCP
+	if mayHangInFinalize {
+		src, dst := make([]byte, session.world.size), make([]byte, session.world.size)
+		if err := mpiAlltoall.blocking.ungated(in(src), word(1), typeByte.arg(), out(dst), word(1), typeByte.arg(), commWorld.arg()); err != nil {
+			return err
+		}
+	}
 	// The barrier carries on sends that nobody waited for, until their receivers are done.
 	if err := errors.Join(mpiBarrier.blocking.ungated(commWorld.arg()), freeLiveTypes()); err != nil {
 		return err
 	}
-	// Over TCP, MPICH 4.0 with UCX can hang in MPI_Finalize if it follows traffic at once.
-	mayUseTCP := os.Getenv("MPI_LOCALNRANKS") != strconv.Itoa(session.world.size) || os.Getenv("UCX_TLS") != ""
-	if library.family == mpich && session.world.size > 1 && mayUseTCP {
+	if mayHangInFinalize {
 		time.Sleep(100 * time.Millisecond)
 	}
 	return signals.Keep(func() error {
