@@ -5,7 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
+	"sync/atomic"
 
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
@@ -61,13 +61,17 @@ func checkMany(bufs []Buffer, op Op) (h control.Header, onDevice bool, err error
 	return h, onDevice, firstError(h.Type.Check(op), checkDisjoint(bufs))
 }
 
-// orders holds lists of indices, each of which once sorted some buffers by address. A
-// program passes the same list again and again, so there is seldom more to sort.
-var orders = sync.Pool{New: func() any { return new([]int) }}
+// lastOrder holds the indices that last sorted some buffers by address, unless a call has
+// taken them. A program passes the same list again and again, so there is seldom more to
+// sort. A sync.Pool would drop them at random under the race detector, and so allocate.
+var lastOrder atomic.Pointer[[]int]
 
 func checkDisjoint(bufs []Buffer) error {
-	order := orders.Get().(*[]int)
-	defer orders.Put(order)
+	order := lastOrder.Swap(nil)
+	if order == nil {
+		order = new([]int)
+	}
+	defer lastOrder.Store(order)
 	if len(*order) != len(bufs) {
 		*order = slices.Grow((*order)[:0], len(bufs))
 		for i := range bufs {
