@@ -69,7 +69,7 @@ linters:
           allow: [$gostd, *sys, *elem, *mem, *native, *proc, *env, *exitreport, *cluster, *mpi, *net]
         job:
           list-mode: strict
-          files: ["${config-path}/internal/job/**", "!$test"]
+          files: ["${config-path}/internal/{job,nodelauncher}/**", "!$test"]
           allow: [$gostd, *sys, *float16, *elem, *mem, *native, *proc, *env, *cluster, *mpi, *ncclbind,
             *backend, *control, *net, *launcher, *engine, *gpu,
             &settings github.com/lockstep/lockstep/internal/settings$,
@@ -86,6 +86,7 @@ linters:
             - "!$test"
           allow: [$gostd, *sys, *float16, *elem, *mem, *native, *proc, *env, *cluster, *mpi, *ncclbind,
             *backend, *control, *net, *launcher, *engine, *gpu, *settings, *job,
+            github.com/lockstep/lockstep/internal/nodelauncher$,
             github.com/lockstep/lockstep/dist$]
           deny:
             - pkg: github.com/lockstep/lockstep/internal/backend/tcp/tcptest

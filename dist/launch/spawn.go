@@ -14,7 +14,9 @@ import (
 	"github.com/lockstep/lockstep/dist"
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/launcher/exitreport"
+	"github.com/lockstep/lockstep/internal/nodelauncher"
 	"github.com/lockstep/lockstep/internal/proc"
+	"github.com/lockstep/lockstep/internal/settings"
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
@@ -65,14 +67,18 @@ func Spawn(ctx context.Context, cfg Config, run func(ctx context.Context, world 
 type body = func(ctx context.Context, world *dist.Group) error
 
 func spawn(ctx context.Context, given Config, call int64, run body, opts []dist.Option) error {
-	cfg, err := given.complete(opts)
+	chosen, err := settings.Read(opts, settings.DefaultTimeout)
+	if err != nil {
+		return named(err)
+	}
+	cfg, err := given.internal().Complete(chosen)
 	if err != nil {
 		return named(err)
 	}
 	place, err := cluster.Detect(os.Environ())
 	plain := given.Stdout == nil && given.Stderr == nil && !cfg.TagOutput && cfg.LogDir == ""
 	switch {
-	case place.Launcher != cluster.None, cfg.placed, err != nil: // Init explains the error, unless an option overrides the variables
+	case place.Launcher != cluster.None, chosen.Placed(), err != nil: // Init explains the error, unless an option overrides the variables
 		return join(ctx, run, opts)
 	case cfg.ProcsPerNode == 1 && cfg.Nodes == 1 && cfg.MaxRestarts == 0 && plain:
 		return join(ctx, run, withoutMethod(opts))
@@ -81,13 +87,13 @@ func spawn(ctx context.Context, given Config, call int64, run body, opts []dist.
 	if err != nil {
 		return fmt.Errorf("launch: cannot find this program's file: %w", err)
 	}
-	l := &nodeLauncher{Config: cfg, command: append([]string{program}, os.Args[1:]...), dir: startDir, env: []string{env.Spawn.Entry(fmt.Sprint(call))}}
-	return named(l.run(ctx))
+	cfg.Dir, cfg.Env = startDir, []string{env.Spawn.Entry(fmt.Sprint(call))}
+	return named(nodelauncher.RunComplete(ctx, cfg, append([]string{program}, os.Args[1:]...)))
 }
 
 // withoutMethod overrides an init method in opts, which is for the launchers.
 func withoutMethod(opts []dist.Option) []dist.Option {
-	return append(slices.Clip(opts), dist.WithInitMethod(envMethod))
+	return append(slices.Clip(opts), dist.WithInitMethod("env://"))
 }
 
 // join runs this process's part of the job.

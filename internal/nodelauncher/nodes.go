@@ -1,4 +1,4 @@
-package launch
+package nodelauncher
 
 import (
 	"encoding/json"
@@ -30,7 +30,7 @@ const (
 type report struct {
 	Kind    reportKind
 	Node    int
-	Failure *RankError
+	Failure *launcher.RankError
 	Trouble string // a failure of the launcher's own
 	Final   bool   // the node will not restart
 }
@@ -99,7 +99,7 @@ func (n *nodes) stopping() { n.publish(report{Kind: stopping, Node: n.place.Node
 
 func (n *nodes) done(err error, final bool) {
 	r := report{Kind: done, Node: n.place.Node, Final: final}
-	r.Failure, _ = errors.AsType[*RankError](err)
+	r.Failure, _ = errors.AsType[*launcher.RankError](err)
 	if r.Failure == nil && err != nil {
 		r.Trouble, r.Final = err.Error(), true
 	}
@@ -117,7 +117,7 @@ type outcome struct {
 // if this node's ranks should not go on.
 func (n *nodes) awaitOutcome(stop func()) outcome {
 	o, ended := outcome{blamed: -1}, make([]bool, n.place.Nodes)
-	var failures []*RankError
+	var failures []*launcher.RankError
 	var sources []int
 	for slices.Contains(ended, false) {
 		var r report

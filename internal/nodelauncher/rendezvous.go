@@ -1,4 +1,4 @@
-package launch
+package nodelauncher
 
 import (
 	"cmp"
@@ -50,8 +50,8 @@ type assignment struct {
 
 // meet returns once the launchers of all nodes are in touch.
 func meet(ctx context.Context, cfg Config) (*nodes, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, cfg.initTimeout,
-		fmt.Errorf("%w after %v; if nodes are slow to start, raise %s", context.DeadlineExceeded, cfg.initTimeout, env.InitTimeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, cfg.InitTimeout,
+		fmt.Errorf("%w after %v; if nodes are slow to start, raise %s", context.DeadlineExceeded, cfg.InitTimeout, env.InitTimeout))
 	defer cancel()
 	n := &nodes{
 		place: launcher.Place{
