@@ -1,3 +1,5 @@
+//go:build cgo && linux
+
 // Open MPI 4 and 5 copy the whole of a long message into a contiguous buffer that
 // is too short, and only then report the truncation. In Go that overwrites the heap
 // or a stack. They do keep within a datatype that has a gap.

@@ -1,8 +1,5 @@
 package mpi
 
-// #include "bridge.h"
-import "C"
-
 import (
 	"errors"
 	"sync"
@@ -14,9 +11,7 @@ var (
 )
 
 // A bounceBuffer is the memory of gappedCount elements of the datatype gapped. See bounded.c.
-type bounceBuffer [C.LOCKSTEP_MPI_BOUNCE]byte
-
-const gappedCount = C.LOCKSTEP_MPI_GAPPED_COUNT
+type bounceBuffer [bounceBytes]byte
 
 var (
 	gapped        handle // 0 unless the library is Open MPI
@@ -27,23 +22,21 @@ var (
 func boundReceives() error {
 	var short handle
 	err := errors.Join(
-		mpiTypeContiguous.ungated(word(C.LOCKSTEP_MPI_SHORT), typeByte.arg(), ref(&short)),
-		mpiTypeResized.ungated(word(short), word(0), word(C.LOCKSTEP_MPI_SHORT+1), ref(&gapped)),
+		mpiTypeContiguous.ungated(word(shortBytes), typeByte.arg(), ref(&short)),
+		mpiTypeResized.ungated(word(short), word(0), word(shortBytes+1), ref(&gapped)),
 		mpiTypeCommit.ungated(ref(&gapped)),
 		mpiTypeFree.ungated(ref(&short)))
 	if err != nil {
 		return err
 	}
 	liveTypes.Store(gapped, nil)
-	C.lockstep_mpi_set_bounds(C.struct_lockstep_mpi_bounds{
+	cSetBounds(cBounds{
 		irecv: mpiRecv.started.entry(), mprobe: mpiMprobe.entry(), mrecv: mpiMrecv.blocking.entry(),
 		isend: mpiSend.started.entry(), test: mpiTest.entry(), wait: mpiWait.entry(), replace: mpiSendrecvReplace.entry(),
 		type_size: mpiTypeSize.entry(), get_elements: mpiGetElements.entry(),
-		byte: C.uintptr_t(typeByte.value), gapped: C.uintptr_t(gapped), truncated: C.int(classTruncate.value),
+		byte: cWord(typeByte.value), gapped: cWord(gapped), truncated: cInt(classTruncate.value),
 	})
-	mpiRecv.blocking.address = uintptr(C.lockstep_mpi_bounded_recv)
-	mpiSendrecv.address = uintptr(C.lockstep_mpi_bounded_sendrecv)
-	mpiSendrecvReplace.address = uintptr(C.lockstep_mpi_bounded_replace)
+	mpiRecv.blocking.address, mpiSendrecv.address, mpiSendrecvReplace.address = boundedFunctions()
 	return nil
 }
 
@@ -51,7 +44,7 @@ func boundReceives() error {
 // to go without: it cannot probe, and a gap would double the copying of every message.
 func (k *call) bounce() bool {
 	r := k.request
-	if k.failed() || gapped == 0 || len(r.dst) > C.LOCKSTEP_MPI_SHORT {
+	if k.failed() || gapped == 0 || len(r.dst) > shortBytes {
 		return false
 	}
 	r.bounce = bounceBuffers.Get().(*bounceBuffer)

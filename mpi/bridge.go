@@ -1,13 +1,5 @@
 package mpi
 
-/*
-#cgo CFLAGS: -O2 -Wall -Wextra -Werror -Wno-unused-parameter
-#cgo noescape lockstep_mpi_call
-#cgo nocallback lockstep_mpi_call
-#include "bridge.h"
-*/
-import "C"
-
 import (
 	"errors"
 	"slices"
@@ -79,9 +71,6 @@ func out[T any](s []T) arg {
 // text passes a string that has no NUL in it.
 func text(s string) arg { return in(append([]byte(s), 0)) }
 
-// A rawStatus is an MPI_Status and the size of its message.
-type rawStatus C.struct_lockstep_mpi_status
-
 func (s *rawStatus) field(offset *constant) int { return int(s.fields[offset.value/4]) }
 func (s *rawStatus) size() int                  { return int(s.bytes) }
 
@@ -101,38 +90,35 @@ func (f *function) receive(status *rawStatus, args ...arg) error {
 // ungated calls f from any thread. The caller sees to it that the library stays loaded.
 func (f *function) ungated(args ...arg) error { return f.result(f.cross(true, nil, args)) }
 
-const codeMissing = C.LOCKSTEP_MPI_MISSING
-
 // cross makes the one transition to C, and returns the function's code.
 func (f *function) cross(anyThread bool, status *rawStatus, args []arg) int {
 	if f.address == 0 {
 		return codeMissing
 	}
 	pace.Call(pace.UnknownSize)
-	frame := C.struct_lockstep_mpi_frame{function: C.uintptr_t(f.address), any_thread: C.uint8_t(truth(anyThread))}
-	// As *C.char the pointers are spared cgo's check, which costs as much as the
+	frame := cFrame{function: cWord(f.address), any_thread: cByte(truth(anyThread))}
+	// As *cChar the pointers are spared cgo's check, which costs as much as the
 	// call, and would refuse an array that lies beside pointers in a struct.
-	var p [C.LOCKSTEP_MPI_POINTERS]*C.char
+	var p [maxPointers]*cChar
 	n := 0
 	for i, a := range args {
-		frame.words[i] = C.uintptr_t(a.word)
+		frame.words[i] = cWord(a.word)
 		if a.pointer != nil {
 			frame.is_pointer |= 1 << i
-			p[n] = (*C.char)(a.pointer)
+			p[n] = (*cChar)(a.pointer)
 			n++
 		}
 	}
-	return int(C.lockstep_mpi_call(&frame, (*C.struct_lockstep_mpi_status)(status),
-		p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8]))
+	return int(cCall(&frame, status, &p))
 }
 
 func (f *function) result(code int) error {
 	switch code {
 	case 0:
 		return nil
-	case C.LOCKSTEP_MPI_WRONG_THREAD:
+	case codeWrongThread:
 		return errors.New("at ThreadFunneled only the goroutine that called Init may call; use a higher thread level")
-	case C.LOCKSTEP_MPI_SHUT:
+	case codeShut:
 		return ErrFinalized
 	case codeMissing:
 		return errors.New(library.path + " has no " + f.name + "; install a complete library of MPI 3.1 or later")
@@ -140,7 +126,7 @@ func (f *function) result(code int) error {
 	return describe(f.name, code)
 }
 
-func (f *function) entry() C.uintptr_t { return C.uintptr_t(f.address) }
+func (f *function) entry() cWord { return cWord(f.address) }
 
 var mpiStatusSetElements = declare("MPI_Status_set_elements")
 
@@ -160,10 +146,10 @@ func bind() error {
 			return err
 		}
 	}
-	C.lockstep_mpi_bind(C.struct_lockstep_mpi_binding{
+	cBind(cBinding{
 		send: mpiSend.blocking.entry(), recv: mpiRecv.blocking.entry(), allreduce: mpiReductions[reachAll].blocking.entry(),
-		get_elements: mpiGetElements.entry(), byte: C.uintptr_t(typeByte.value), in_place: C.uintptr_t(inPlace.value),
-		size_field: C.int(sizeField()),
+		get_elements: mpiGetElements.entry(), byte: cWord(typeByte.value), in_place: cWord(inPlace.value),
+		size_field: cInt(sizeField()),
 	})
 	return nil
 }
@@ -178,5 +164,3 @@ func sizeField() int {
 	}
 	return slices.Index(raw.fields[:], size)
 }
-
-func funnel() { C.lockstep_mpi_funnel() }

@@ -1,16 +1,5 @@
 package mpi
 
-/*
-#cgo noescape lockstep_mpi_send
-#cgo nocallback lockstep_mpi_send
-#cgo noescape lockstep_mpi_recv
-#cgo nocallback lockstep_mpi_recv
-#cgo noescape lockstep_mpi_allreduce
-#cgo nocallback lockstep_mpi_allreduce
-#include "bridge.h"
-*/
-import "C"
-
 import (
 	"unsafe"
 
@@ -25,8 +14,8 @@ import (
 // error in an argument, takes the general path.
 
 // extentOf returns the start of s as C sees it (see cross for the type), and its bytes.
-func extentOf[T any](s []T) (start *C.char, size int) {
-	return (*C.char)(unsafe.Pointer(unsafe.SliceData(s))), len(s) * int(unsafe.Sizeof(s[0]))
+func extentOf[T any](s []T) (start *cChar, size int) {
+	return (*cChar)(unsafe.Pointer(unsafe.SliceData(s))), len(s) * int(unsafe.Sizeof(s[0]))
 }
 
 func (c *Comm) admitsMessage(size, peer, tag int) bool {
@@ -50,11 +39,8 @@ func leaveDirect() {
 	}
 }
 
-func directBusy() bool { return C.lockstep_mpi_busy() != 0 }
-func shutDirect() bool { return C.lockstep_mpi_shut() != 0 }
-
 // leaveFailed ends a direct call of f that has failed.
-func leaveFailed(name string, f *function, code C.int) error {
+func leaveFailed(name string, f *function, code cInt) error {
 	leaveDirect()
 	state := mpigate.Enter() // keeps the library loaded while it describes the error
 	defer mpigate.Leave()
@@ -64,13 +50,13 @@ func leaveFailed(name string, f *function, code C.int) error {
 	return named(name, f.result(int(code)))
 }
 
-func (c *Comm) sendDirect(data *C.char, size, dest, tag int) (taken bool, err error) {
+func (c *Comm) sendDirect(data *cChar, size, dest, tag int) (taken bool, err error) {
 	if !c.admitsMessage(size, dest, tag) || !enterDirect() {
 		return false, nil
 	}
 	pace.Call(size)
-	var code C.int
-	C.lockstep_mpi_send(data, C.uintptr_t(c.handle), C.int(size), C.int(dest), C.int(tag), &code)
+	var code cInt
+	cSend(data, cWord(c.handle), cInt(size), cInt(dest), cInt(tag), &code)
 	if code != 0 {
 		return true, leaveFailed("Send", mpiSend.blocking, code)
 	}
@@ -79,13 +65,13 @@ func (c *Comm) sendDirect(data *C.char, size, dest, tag int) (taken bool, err er
 }
 
 // recvDirect returns the bytes of the message.
-func (c *Comm) recvDirect(buf *C.char, size, source, tag int) (got int, taken bool, err error) {
+func (c *Comm) recvDirect(buf *cChar, size, source, tag int) (got int, taken bool, err error) {
 	if !c.admitsMessage(size, source, tag) || !enterDirect() {
 		return 0, false, nil
 	}
 	pace.Call(size)
-	bytes, code := C.int(size), C.int(0)
-	C.lockstep_mpi_recv(buf, C.uintptr_t(c.handle), &bytes, C.int(source), C.int(tag), &code)
+	bytes, code := cInt(size), cInt(0)
+	cRecv(buf, cWord(c.handle), &bytes, cInt(source), cInt(tag), &code)
 	if code != 0 {
 		return 0, true, leaveFailed("Recv", mpiRecv.blocking, code)
 	}
@@ -117,15 +103,15 @@ func directPlan(t elem.Type, op Op) *plan {
 	return &plans[t][op]
 }
 
-func (c *Comm) allreduceDirect(dst, src *C.char, size, count int, p *plan) (taken bool, err error) {
+func (c *Comm) allreduceDirect(dst, src *cChar, size, count int, p *plan) (taken bool, err error) {
 	// As in distance, the addresses are only compared.
 	d := int(uintptr(unsafe.Pointer(dst)) - uintptr(unsafe.Pointer(src)))
 	if c == nil || c.size == 0 || d != 0 && d < size && -d < size || !c.admits(size) || !enterDirect() {
 		return false, nil
 	}
 	pace.Call(size)
-	var code C.int
-	C.lockstep_mpi_allreduce(src, dst, C.uintptr_t(p.datatype.value), C.uintptr_t(p.op.value), C.uintptr_t(c.handle), C.int(count), &code)
+	var code cInt
+	cAllreduce(src, dst, cWord(p.datatype.value), cWord(p.op.value), cWord(c.handle), cInt(count), &code)
 	if code != 0 {
 		return true, leaveFailed("Allreduce", mpiReductions[reachAll].blocking, code)
 	}

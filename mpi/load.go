@@ -40,6 +40,9 @@ func load(job cluster.Placement) error {
 	if library.loaded {
 		return nil
 	}
+	if err := dl.Check(); err != nil {
+		return err
+	}
 	if process.Symbol(signature) == 0 {
 		err := signals.Keep(func() (err error) {
 			library.Library, err = open(job)

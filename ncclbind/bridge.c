@@ -1,3 +1,5 @@
+//go:build cgo && linux
+
 #include "bridge.h"
 
 #define ADDRESS(name, ...) static uintptr_t at_##name;

@@ -1,8 +1,5 @@
 package ncclbind
 
-// #include "bridge.h"
-import "C"
-
 import (
 	"cmp"
 	"context"
@@ -10,7 +7,7 @@ import (
 )
 
 // NCCL has no type for some elements, and treats whatever it only moves as bytes.
-const asBytes = C.ncclUint8
+const asBytes = ncclUint8
 
 // shape returns c's rank and size. It accepts nil, which run then reports.
 func (c *Comm) shape() (rank, size int) {
@@ -44,7 +41,7 @@ func AllReduce[T Element](ctx context.Context, c *Comm, dst, src Buffer[T], op O
 	r, err := reductionOf[T](op)
 	err = cmp.Or(err, checkLength(call, "dst", dst.n, src.n), checkPlace(call, dst.span, src.span, 0))
 	return c.run(ctx, launch{call, err, dst.span, src.span, s},
-		C.operation{kind: C.ALL_REDUCE, count: C.size_t(src.n), _type: r.typ, op: r.op})
+		cOperation{kind: kindAllReduce, count: cSize(src.n), _type: r.typ, op: r.op})
 }
 
 // Reduce is AllReduce with the result on root alone. The other ranks' dst is ignored.
@@ -58,7 +55,7 @@ func Reduce[T Element](ctx context.Context, c *Comm, dst, src Buffer[T], op Op, 
 	r, err := reductionOf[T](op)
 	err = cmp.Or(err, c.checkRank(call, "root", root), checkLength(call, "dst", dst.n, src.n), checkPlace(call, dst.span, src.span, 0))
 	return c.run(ctx, launch{call, err, dst.span, src.span, s},
-		C.operation{kind: C.REDUCE, count: C.size_t(src.n), _type: r.typ, op: r.op, peer: C.int(root)})
+		cOperation{kind: kindReduce, count: cSize(src.n), _type: r.typ, op: r.op, peer: cInt(root)})
 }
 
 // ReduceScatter combines src from every rank with op, and leaves the i-th of Size
@@ -71,7 +68,7 @@ func ReduceScatter[T Element](ctx context.Context, c *Comm, dst, src Buffer[T], 
 	r, err := reductionOf[T](op)
 	err = cmp.Or(err, checkLength(call, "src", src.n, size*dst.n), checkPlace(call, src.span, dst.span, rank))
 	return c.run(ctx, launch{call, err, dst.span, src.span, s},
-		C.operation{kind: C.REDUCE_SCATTER, count: C.size_t(dst.n), _type: r.typ, op: r.op})
+		cOperation{kind: kindReduceScatter, count: cSize(dst.n), _type: r.typ, op: r.op})
 }
 
 // Broadcast copies root's src to every rank's dst, which may be the same buffer. The
@@ -85,7 +82,7 @@ func Broadcast[T Element](ctx context.Context, c *Comm, dst, src Buffer[T], root
 	}
 	err := cmp.Or(c.checkRank(call, "root", root), checkLength(call, "dst", dst.n, src.n), checkPlace(call, dst.span, src.span, 0))
 	return c.run(ctx, launch{call, err, dst.span, src.span, s},
-		C.operation{kind: C.BROADCAST, count: C.size_t(dst.size), _type: asBytes, peer: C.int(root)})
+		cOperation{kind: kindBroadcast, count: cSize(dst.size), _type: asBytes, peer: cInt(root)})
 }
 
 // AllGather puts every rank's src in every rank's dst, in rank order. src may be this
@@ -97,7 +94,7 @@ func AllGather[T Element](ctx context.Context, c *Comm, dst, src Buffer[T], s St
 	rank, size := c.shape()
 	err := cmp.Or(checkLength(call, "dst", dst.n, size*src.n), checkPlace(call, dst.span, src.span, rank))
 	return c.run(ctx, launch{call, err, dst.span, src.span, s},
-		C.operation{kind: C.ALL_GATHER, count: C.size_t(src.size), _type: asBytes})
+		cOperation{kind: kindAllGather, count: cSize(src.size), _type: asBytes})
 }
 
 // AllToAll cuts src and dst into Size equal parts, and puts part j of rank i's src in
@@ -114,7 +111,7 @@ func AllToAll[T Element](ctx context.Context, c *Comm, dst, src Buffer[T], s Str
 	}
 	if err != nil || hasAllToAll {
 		return c.run(ctx, launch{call, err, dst.span, src.span, s},
-			C.operation{kind: C.ALL_TO_ALL, count: C.size_t(src.size / size), _type: asBytes})
+			cOperation{kind: kindAllToAll, count: cSize(src.size / size), _type: asBytes})
 	}
 	return c.Group(ctx, func() (err error) {
 		for peer := 0; peer < size && err == nil; peer++ {
@@ -131,7 +128,7 @@ func AllToAll[T Element](ctx context.Context, c *Comm, dst, src Buffer[T], s Str
 func Send[T Element](ctx context.Context, c *Comm, buf Buffer[T], dest int, s Stream) error {
 	const call = "ncclSend"
 	return c.run(ctx, launch{call, c.checkRank(call, "dest", dest), span{}, buf.span, s},
-		C.operation{kind: C.SEND, count: C.size_t(buf.size), _type: asBytes, peer: C.int(dest)})
+		cOperation{kind: kindSend, count: cSize(buf.size), _type: asBytes, peer: cInt(dest)})
 }
 
 // Recv fills buf with the next message from source.
@@ -140,7 +137,7 @@ func Send[T Element](ctx context.Context, c *Comm, buf Buffer[T], dest int, s St
 func Recv[T Element](ctx context.Context, c *Comm, buf Buffer[T], source int, s Stream) error {
 	const call = "ncclRecv"
 	return c.run(ctx, launch{call, c.checkRank(call, "source", source), buf.span, span{}, s},
-		C.operation{kind: C.RECV, count: C.size_t(buf.size), _type: asBytes, peer: C.int(source)})
+		cOperation{kind: kindRecv, count: cSize(buf.size), _type: asBytes, peer: cInt(source)})
 }
 
-func (s span) c() C.uintptr_t { return C.uintptr_t(s.address) }
+func (s span) c() cWord { return cWord(s.address) }

@@ -1,11 +1,5 @@
 package ncclbind
 
-/*
-#include <stdlib.h>
-#include "bridge.h"
-*/
-import "C"
-
 import (
 	"cmp"
 	"context"
@@ -37,7 +31,7 @@ func NewUniqueID() (UniqueID, error) {
 	if err := loadNCCL(); err != nil {
 		return id, err
 	}
-	get := func() error { return ncclError("ncclGetUniqueId", C.call_ncclGetUniqueId(0, id.c())) }
+	get := func() error { return ncclError("ncclGetUniqueId", ncclGetUniqueID(0, id.c())) }
 	guarding.Lock()
 	defer guarding.Unlock()
 	var err error
@@ -49,9 +43,9 @@ func NewUniqueID() (UniqueID, error) {
 	return id, err
 }
 
-func (id *UniqueID) c() *C.ncclUniqueId {
+func (id *UniqueID) c() *ncclUniqueID {
 	// Both are NCCL_UNIQUE_ID_BYTES bytes, or this would not compile.
-	return (*C.ncclUniqueId)(unsafe.Pointer((*[C.NCCL_UNIQUE_ID_BYTES]byte)(id)))
+	return (*ncclUniqueID)(unsafe.Pointer((*[ncclUniqueIDBytes]byte)(id)))
 }
 
 // A Comm is one rank's end of an NCCL communicator. One goroutine at a time may use
@@ -59,7 +53,7 @@ func (id *UniqueID) c() *C.ncclUniqueId {
 // A wait that ends so, or with a failure, aborts the Comm.
 type Comm struct {
 	device     *Device
-	handle     C.ncclComm_t // 0 once released
+	handle     ncclComm // 0 once released
 	rank, size int
 	latest     string // the latest C function, which an asynchronous error is about
 	grouping   bool
@@ -67,7 +61,7 @@ type Comm struct {
 	thread     *commThread
 
 	// What the next launch holds, and the C function of each.
-	operations []C.operation
+	operations []cOperation
 	names      []string
 }
 
@@ -86,17 +80,17 @@ func NewComm(ctx context.Context, d *Device, id UniqueID, rank, size int) (*Comm
 		return nil, fmt.Errorf("ncclbind: NewComm: there is no rank %d of %d", rank, size)
 	case id == UniqueID{}:
 		return nil, errors.New("ncclbind: NewComm: the ID is zero; make it on one rank with NewUniqueID, and send it to the others")
-	case C.grouped() != 0:
-		return nil, bridgeError(call, C.IN_GROUP)
+	case cGrouped() != 0:
+		return nil, bridgeError(call, statusInGroup)
 	}
 	// C memory, since before 2.18 a thread of NCCL's reads it until the init has ended.
-	handle := (*C.ncclComm_t)(C.calloc(1, C.sizeof_ncclComm_t))
-	defer C.free(unsafe.Pointer(handle))
+	handle := newCommHandle()
+	defer freeCommHandle(handle)
 	c := &Comm{device: d, rank: rank, size: size, thread: newCommThread()}
 	if err := keepingSignals(func() error {
-		status := c.thread.do(func() C.int { return C.init_comm(in, handle, C.int(size), id.c(), C.int(rank)) })
+		status := c.thread.do(func() cInt { return cInitComm(in, handle, cInt(size), id.c(), cInt(rank)) })
 		c.handle = *handle
-		if status == C.ncclSuccess && os.Getenv("NCCL_COMM_BLOCKING") == "1" {
+		if status == ncclSuccess && os.Getenv("NCCL_COMM_BLOCKING") == "1" {
 			c.endThread() // a blocking call leaves nothing in its thread
 		}
 		return c.settle(ctx, call, status)
@@ -134,7 +128,7 @@ func (c *Comm) Rank() int { return c.rank }
 // Size returns the number of ranks.
 func (c *Comm) Size() int { return c.size }
 
-func (c *Comm) current() (C.CUcontext, error) {
+func (c *Comm) current() (cuContext, error) {
 	if c == nil || c.handle == 0 {
 		return 0, errors.New("ncclbind: the Comm is nil, or was finalized or aborted")
 	}
@@ -143,12 +137,12 @@ func (c *Comm) current() (C.CUcontext, error) {
 
 // idle is current for a call that cannot be part of a group, and that needs NCCL to
 // be through with the previous one.
-func (c *Comm) idle(call string) (C.CUcontext, error) {
+func (c *Comm) idle(call string) (cuContext, error) {
 	in, err := c.current()
 	switch {
 	case err != nil:
-	case C.grouped() != 0:
-		err = bridgeError(call, C.IN_GROUP)
+	case cGrouped() != 0:
+		err = bridgeError(call, statusInGroup)
 	case c.unsettled:
 		err = fmt.Errorf("ncclbind: %s was called after Start, before Ready had returned true", call)
 	}
@@ -171,13 +165,13 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 	}
 	// C memory, since a thread of NCCL's writes it after the call has returned. That
 	// thread has ended once settle returns.
-	handle := (*C.ncclComm_t)(C.calloc(1, C.sizeof_ncclComm_t))
-	defer C.free(unsafe.Pointer(handle))
+	handle := newCommHandle()
+	defer freeCommHandle(handle)
 	// With no configuration the child inherits c's.
-	status := c.thread.do(func() C.int {
-		return C.call_ncclCommSplit(in, c.handle, C.int(max(color, C.NCCL_SPLIT_NOCOLOR)), C.int(key), handle, nil)
+	status := c.thread.do(func() cInt {
+		return ncclCommSplit(in, c.handle, cInt(max(color, ncclSplitNoColor)), cInt(key), handle, nil)
 	})
-	if status == C.MISSING {
+	if status == statusMissing {
 		return nil, ncclError(call, status)
 	}
 	needsThread := c.thread != nil
@@ -189,12 +183,12 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 	if err != nil || child.handle == 0 {
 		return nil, errors.Join(err, child.Abort()) // NCCL hands out a child that failed, too
 	}
-	if err := child.settle(ctx, call, C.ncclInProgress); err != nil {
+	if err := child.settle(ctx, call, ncclInProgress); err != nil {
 		return nil, err
 	}
-	var rank, size C.int
-	if err := cmp.Or(ncclError("ncclCommUserRank", C.call_ncclCommUserRank(in, child.handle, &rank)),
-		ncclError("ncclCommCount", C.call_ncclCommCount(in, child.handle, &size))); err != nil {
+	var rank, size cInt
+	if err := cmp.Or(ncclError("ncclCommUserRank", ncclCommUserRank(in, child.handle, &rank)),
+		ncclError("ncclCommCount", ncclCommCount(in, child.handle, &size))); err != nil {
 		return nil, errors.Join(err, child.Abort())
 	}
 	child.rank, child.size = int(rank), int(size)
@@ -210,11 +204,11 @@ func (c *Comm) Ready() (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	status := C.comm_state(in, c.handle)
-	if status == C.ncclSuccess {
+	status := cCommState(in, c.handle)
+	if status == ncclSuccess {
 		c.unsettled = false
 	}
-	return status == C.ncclSuccess, ncclError(c.latest, status)
+	return status == ncclSuccess, ncclError(c.latest, status)
 }
 
 // Wait waits for all work on s. Unlike [Stream.Synchronize] it ends with ctx, or when
@@ -226,7 +220,7 @@ func (c *Comm) Wait(ctx context.Context, s Stream) error {
 		return cmp.Or(closed, err)
 	}
 	if c.grouping {
-		return bridgeError("Wait", C.IN_GROUP)
+		return bridgeError("Wait", statusInGroup)
 	}
 	return c.await(ctx, func() (bool, error) {
 		if ready, err := c.Ready(); !ready {
@@ -240,7 +234,7 @@ func (c *Comm) Wait(ctx context.Context, s Stream) error {
 }
 
 // settle waits until NCCL is through with a call that has returned status.
-func (c *Comm) settle(ctx context.Context, call string, status C.int) error {
+func (c *Comm) settle(ctx context.Context, call string, status cInt) error {
 	c.latest = call
 	if err := ncclError(call, status); err != nil {
 		return errors.Join(err, c.Abort())
@@ -295,15 +289,15 @@ func (c *Comm) Finalize(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	status := c.thread.do(func() C.int { return C.call_ncclCommFinalize(in, c.handle) })
+	status := c.thread.do(func() cInt { return ncclCommFinalize(in, c.handle) })
 	if err := c.settle(ctx, "ncclCommFinalize", status); err != nil {
 		return err
 	}
-	return c.release("ncclCommDestroy", func() C.int { return C.destroy_comm(in, c.handle) })
+	return c.release("ncclCommDestroy", func() cInt { return cDestroyComm(in, c.handle) })
 }
 
 // release makes c's last call.
-func (c *Comm) release(name string, call func() C.int) error {
+func (c *Comm) release(name string, call func() cInt) error {
 	status := c.thread.do(call)
 	c.handle = 0
 	c.endThread()
@@ -322,8 +316,8 @@ func (c *Comm) Abort() error {
 	if err != nil {
 		return err
 	}
-	if C.grouped() != 0 {
-		return bridgeError("ncclCommAbort", C.IN_GROUP)
+	if cGrouped() != 0 {
+		return bridgeError("ncclCommAbort", statusInGroup)
 	}
-	return c.release("ncclCommAbort", func() C.int { return C.call_ncclCommAbort(in, c.handle) })
+	return c.release("ncclCommAbort", func() cInt { return ncclCommAbort(in, c.handle) })
 }

@@ -1,8 +1,5 @@
 package ncclbind
 
-// #include "bridge.h"
-import "C"
-
 import (
 	"fmt"
 	"sync/atomic"
@@ -16,8 +13,8 @@ func DeviceCount() (int, error) {
 	if err := loadCUDA(); err != nil {
 		return 0, err
 	}
-	var n C.int
-	if err := cudaError("cuDeviceGetCount", C.call_cuDeviceGetCount(0, &n)); err != nil {
+	var n cInt
+	if err := cudaError("cuDeviceGetCount", cuDeviceGetCount(0, &n)); err != nil {
 		return 0, err
 	}
 	if n == 0 {
@@ -41,23 +38,23 @@ func DescribeDevice(index int) (DeviceInfo, error) {
 	if err != nil {
 		return info, err
 	}
-	var name [256]C.char
-	if err := cudaError("cuDeviceGetName", C.call_cuDeviceGetName(0, &name[0], C.int(len(name)-1), device)); err != nil {
+	var name [256]cChar
+	if err := cudaError("cuDeviceGetName", cuDeviceGetName(0, &name[0], cInt(len(name)-1), device)); err != nil {
 		return info, err
 	}
-	var uuid C.CUuuid
-	status := C.call_cuDeviceGetUuid_v2(0, &uuid, device)
-	if status == C.MISSING {
-		status = C.call_cuDeviceGetUuid(0, &uuid, device)
+	var uuid cuUUID
+	status := cuDeviceGetUUIDv2(0, &uuid, device)
+	if status == statusMissing {
+		status = cuDeviceGetUUID(0, &uuid, device)
 	}
-	info.Name = C.GoString(&name[0])
+	info.Name = goString(&name[0])
 	for i, b := range uuid.bytes {
 		info.UUID[i] = byte(b)
 	}
 	return info, cudaError("cuDeviceGetUuid", status)
 }
 
-func findDevice(index int) (C.CUdevice, error) {
+func findDevice(index int) (cuDevice, error) {
 	n, err := DeviceCount()
 	if err != nil {
 		return 0, err
@@ -65,15 +62,15 @@ func findDevice(index int) (C.CUdevice, error) {
 	if index < 0 || index >= n {
 		return 0, fmt.Errorf("ncclbind: %w with index %d; this process sees %d, counted from 0", ErrNoDevice, index, n)
 	}
-	var device C.CUdevice
-	err = cudaError("cuDeviceGet", C.call_cuDeviceGet(0, &device, C.int(index)))
+	var device cuDevice
+	err = cudaError("cuDeviceGet", cuDeviceGet(0, &device, cInt(index)))
 	return device, err
 }
 
 // A Device is an open GPU. Any number of goroutines may use it.
 type Device struct {
 	index   int
-	handle  C.CUdevice
+	handle  cuDevice
 	context atomic.Uintptr // 0 once closed
 }
 
@@ -87,8 +84,8 @@ func OpenDevice(index int) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	var context C.CUcontext
-	if err := cudaError("cuDevicePrimaryCtxRetain", C.call_cuDevicePrimaryCtxRetain(0, &context, handle)); err != nil {
+	var context cuContext
+	if err := cudaError("cuDevicePrimaryCtxRetain", cuDevicePrimaryCtxRetain(0, &context, handle)); err != nil {
 		return nil, err
 	}
 	d := &Device{index: index, handle: handle}
@@ -105,21 +102,21 @@ func (d *Device) Close() error {
 	if d == nil || d.context.Swap(0) == 0 {
 		return nil
 	}
-	return cudaError("cuDevicePrimaryCtxRelease", C.call_cuDevicePrimaryCtxRelease_v2(0, d.handle))
+	return cudaError("cuDevicePrimaryCtxRelease", cuDevicePrimaryCtxRelease(0, d.handle))
 }
 
 // current returns the context to make calls in.
-func (d *Device) current() (C.CUcontext, error) {
+func (d *Device) current() (cuContext, error) {
 	if d != nil {
 		if context := d.context.Load(); context != 0 {
-			return C.CUcontext(context), nil
+			return cuContext(context), nil
 		}
 	}
 	return 0, errClosed("Device")
 }
 
 // callIn makes a call of the driver in the context of a device, a stream or an event.
-func callIn[T interface{ current() (C.CUcontext, error) }](owner T, name string, call func(C.CUcontext) C.int) error {
+func callIn[T interface{ current() (cuContext, error) }](owner T, name string, call func(cuContext) cInt) error {
 	context, err := owner.current()
 	if err != nil {
 		return err

@@ -1,8 +1,5 @@
 package ncclbind
 
-// #include "bridge.h"
-import "C"
-
 import (
 	"errors"
 	"fmt"
@@ -28,48 +25,48 @@ func (e *Error) Error() string {
 }
 
 // ncclError returns nil also for a call that is still in progress.
-func ncclError(call string, status C.int) error {
+func ncclError(call string, status cInt) error {
 	switch {
-	case status == C.ncclSuccess, status == C.ncclInProgress:
+	case status == ncclSuccess, status == ncclInProgress:
 		return nil
 	case status < 0:
 		return bridgeError(call, status)
 	}
-	text := C.GoString(C.nccl_error_string(status))
+	text := goString(cNCCLErrorString(status))
 	// NCCL keeps one message for the whole process, which may be about another call.
-	if last := strings.TrimSpace(C.GoString(C.nccl_last_error())); last != "" {
+	if last := strings.TrimSpace(goString(cNCCLLastError())); last != "" {
 		text += "; NCCL's last message: " + last
 	}
 	return &Error{call, int(status), text}
 }
 
-func cudaError(call string, status C.int) error {
+func cudaError(call string, status cInt) error {
 	switch {
-	case status == C.CUDA_SUCCESS:
+	case status == cudaSuccess:
 		return nil
 	case status < 0:
 		return bridgeError(call, status)
 	}
-	var text *C.char
-	if C.call_cuGetErrorString(0, status, &text) != C.CUDA_SUCCESS {
+	var text *cChar
+	if cuGetErrorString(0, status, &text) != cudaSuccess {
 		return &Error{call, int(status), "unknown error"}
 	}
-	return &Error{call, int(status), C.GoString(text)}
+	return &Error{call, int(status), goString(text)}
 }
 
 // cudaDone is cudaError for a query.
-func cudaDone(call string, status C.int) (bool, error) {
-	if status == C.CUDA_ERROR_NOT_READY {
+func cudaDone(call string, status cInt) (bool, error) {
+	if status == cudaErrorNotReady {
 		return false, nil
 	}
-	return status == C.CUDA_SUCCESS, cudaError(call, status)
+	return status == cudaSuccess, cudaError(call, status)
 }
 
-func bridgeError(call string, status C.int) error {
+func bridgeError(call string, status cInt) error {
 	switch status {
-	case C.MISSING:
+	case statusMissing:
 		return fmt.Errorf("ncclbind: NCCL %s lacks %s; install a later one: %w", versionText(ncclVersion), call, errors.ErrUnsupported)
-	case C.IN_GROUP:
+	case statusInGroup:
 		return fmt.Errorf("ncclbind: %s was called inside a group, which may hold only the collectives and messages of its own Comm", call)
 	}
 	return fmt.Errorf("ncclbind: %s: the device's context cannot be made current; another library may have reset the device", call)

@@ -1,8 +1,5 @@
 package ncclbind
 
-// #include "bridge.h"
-import "C"
-
 import (
 	"cmp"
 	"context"
@@ -53,29 +50,29 @@ func (c *Comm) Start(calls func() error) error {
 func (c *Comm) collect(calls func() error) error {
 	runtime.LockOSThread() // so that the mark tells this goroutine from the others
 	defer runtime.UnlockOSThread()
-	C.mark_group(c.handle)
+	cMarkGroup(c.handle)
 	c.grouping, c.operations, c.names = true, c.operations[:0], c.names[:0]
 	defer func() { // also in a panic
 		c.grouping = false
-		C.mark_group(0)
+		cMarkGroup(0)
 	}()
 	return calls()
 }
 
 // flush gives NCCL the operations, as one group.
-func (c *Comm) flush(in C.CUcontext) C.int {
+func (c *Comm) flush(in cuContext) cInt {
 	// After an empty group NCCL 2.19 to 2.25 would launch the thread's previous one again.
 	if len(c.operations) == 0 {
-		return C.ncclSuccess
+		return ncclSuccess
 	}
 	if c.thread == nil {
 		return c.launchGroup(in) // with no closure to allocate
 	}
-	return c.thread.do(func() C.int { return c.launchGroup(in) })
+	return c.thread.do(func() cInt { return c.launchGroup(in) })
 }
 
-func (c *Comm) launchGroup(in C.CUcontext) C.int {
-	o := C.launch_group(in, c.handle, &c.operations[0], C.int(len(c.operations)))
+func (c *Comm) launchGroup(in cuContext) cInt {
+	o := cLaunchGroup(in, c.handle, &c.operations[0], cInt(len(c.operations)))
 	c.latest = c.names[o.last]
 	return o.status
 }
@@ -90,7 +87,7 @@ type launch struct {
 
 // run adds o, with l's buffers and stream, to the open group. If there is none it
 // starts o, and waits until it is on its stream.
-func (c *Comm) run(ctx context.Context, l launch, o C.operation) error {
+func (c *Comm) run(ctx context.Context, l launch, o cOperation) error {
 	in, err := c.current()
 	if err == nil && !c.grouping {
 		_, err = c.idle(l.call)
@@ -106,7 +103,7 @@ func (c *Comm) run(ctx context.Context, l launch, o C.operation) error {
 	}
 	if !c.grouping {
 		c.operations, c.names = c.operations[:0], c.names[:0]
-	} else if C.grouped() != c.handle {
+	} else if cGrouped() != c.handle {
 		return errors.New("ncclbind: " + l.call + " was called while another goroutine has the Comm in a group")
 	}
 	o.dst, o.src, o.stream = l.dst.c(), l.src.c(), l.stream.handle

@@ -1,11 +1,5 @@
 package ncclbind
 
-/*
-#cgo CFLAGS: -Wall -Wextra -Werror -Wno-unused-parameter
-#include "bridge.h"
-*/
-import "C"
-
 import (
 	"cmp"
 	"fmt"
@@ -38,11 +32,11 @@ func (l *library) load(open func() error) error {
 }
 
 // bind fills in the bridge's addresses, and returns a needed symbol that is missing.
-func bind(lib dl.Library, symbol func(i C.int) *C.symbol) (missing string) {
-	for i := C.int(0); symbol(i).name != nil; i++ {
+func bind(lib dl.Library, symbol func(i cInt) *cSymbol) (missing string) {
+	for i := cInt(0); symbol(i).name != nil; i++ {
 		s := symbol(i)
-		name := C.GoString(s.name)
-		*s.address = C.uintptr_t(lib.Symbol(name))
+		name := goString(s.name)
+		*s.address = cWord(lib.Symbol(name))
 		if *s.address == 0 && s.needed != 0 {
 			missing = cmp.Or(missing, name)
 		}
@@ -58,6 +52,9 @@ var (
 
 func loadNCCL() error {
 	return nccl.load(func() error {
+		if err := dl.Check(); err != nil {
+			return fmt.Errorf("ncclbind: %w: %w", ErrNoLibrary, err)
+		}
 		remedy := fmt.Sprintf("install NCCL 2.14 or later, or set %s to its libnccl.so.2", env.NCCLLibrary)
 		name := cmp.Or(env.NCCLLibrary.Get(), "libnccl.so.2")
 		lib, err := dl.Open(name)
@@ -68,10 +65,10 @@ func loadNCCL() error {
 		if err != nil {
 			return fmt.Errorf("ncclbind: %w (%w); %s", ErrNoLibrary, err, remedy)
 		}
-		missing := bind(lib, func(i C.int) *C.symbol { return C.nccl_symbol(i) })
-		var version C.int
-		switch status := C.call_ncclGetVersion(0, &version); {
-		case status == C.ncclSuccess && version < C.OLDEST_NCCL:
+		missing := bind(lib, cNCCLSymbol)
+		var version cInt
+		switch status := ncclGetVersion(0, &version); {
+		case status == ncclSuccess && version < oldestNCCL:
 			return fmt.Errorf("ncclbind: %w (%s is version %s); %s", ErrNoLibrary, name, versionText(int(version)), remedy)
 		case missing != "":
 			return fmt.Errorf("ncclbind: %w (%s lacks %s); %s", ErrNoLibrary, name, missing, remedy)
@@ -84,21 +81,24 @@ func loadNCCL() error {
 
 func loadCUDA() error {
 	return cuda.load(func() error {
+		if err := dl.Check(); err != nil {
+			return fmt.Errorf("ncclbind: %w: %w", ErrNoDriver, err)
+		}
 		remedy := fmt.Sprintf("install NVIDIA's driver, or set %s to its libcuda.so.1", env.CUDALibrary)
 		name := cmp.Or(env.CUDALibrary.Get(), "libcuda.so.1")
 		lib, err := dl.Open(name)
 		if err != nil {
 			return fmt.Errorf("ncclbind: %w (%w); %s", ErrNoDriver, err, remedy)
 		}
-		if missing := bind(lib, func(i C.int) *C.symbol { return C.cuda_symbol(i) }); missing != "" {
+		if missing := bind(lib, cCUDASymbol); missing != "" {
 			return fmt.Errorf("ncclbind: %w (%s lacks %s); %s", ErrNoDriver, name, missing, remedy)
 		}
-		switch status := C.call_cuInit(0, 0); status {
-		case C.CUDA_SUCCESS:
+		switch status := cuInit(0, 0); status {
+		case cudaSuccess:
 			return nil
-		case C.CUDA_ERROR_NO_DEVICE:
+		case cudaErrorNoDevice:
 			return noDevice()
-		case C.CUDA_ERROR_STUB_LIBRARY:
+		case cudaErrorStubLibrary:
 			return fmt.Errorf("ncclbind: %w (%s is the toolkit's stub for linking); %s", ErrNoDriver, name, remedy)
 		default:
 			return fmt.Errorf("ncclbind: %w that works (%w); see whether nvidia-smi runs", ErrNoDriver, cudaError("cuInit", status))
@@ -139,7 +139,7 @@ func DriverVersion() (int, error) {
 	if err := loadCUDA(); err != nil {
 		return 0, err
 	}
-	var version C.int
-	err := cudaError("cuDriverGetVersion", C.call_cuDriverGetVersion(0, &version))
+	var version cInt
+	err := cudaError("cuDriverGetVersion", cuDriverGetVersion(0, &version))
 	return int(version), err
 }

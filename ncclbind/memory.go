@@ -1,8 +1,5 @@
 package ncclbind
 
-// #include "bridge.h"
-import "C"
-
 import (
 	"cmp"
 	"errors"
@@ -49,8 +46,8 @@ func Alloc[T Element](d *Device, n int) (Buffer[T], error) {
 	if err != nil || size == 0 {
 		return Buffer[T]{}, err
 	}
-	var address C.CUdeviceptr
-	if err := callIn(d, "cuMemAlloc", func(in C.CUcontext) C.int { return C.call_cuMemAlloc_v2(in, &address, C.size_t(size)) }); err != nil {
+	var address cuAddress
+	if err := callIn(d, "cuMemAlloc", func(in cuContext) cInt { return cuMemAlloc(in, &address, cSize(size)) }); err != nil {
 		return Buffer[T]{}, fmt.Errorf("%w, for %d bytes", err, size)
 	}
 	a := &allocation{device: d, address: uintptr(address), size: size}
@@ -68,8 +65,8 @@ func AllocPinned[T Element](d *Device, n int) ([]T, Buffer[T], error) {
 		return nil, Buffer[T]{}, err
 	}
 	var host unsafe.Pointer // C memory, which has the same address on the device
-	if err := callIn(d, "cuMemHostAlloc", func(in C.CUcontext) C.int {
-		return C.call_cuMemHostAlloc(in, &host, C.size_t(size), C.CU_MEMHOSTALLOC_PORTABLE)
+	if err := callIn(d, "cuMemHostAlloc", func(in cuContext) cInt {
+		return cuMemHostAlloc(in, &host, cSize(size), cuMemHostAllocPortable)
 	}); err != nil {
 		return nil, Buffer[T]{}, fmt.Errorf("%w, for %d bytes", err, size)
 	}
@@ -88,13 +85,13 @@ func Wrap[T Element](d *Device, address uintptr, n int) (Buffer[T], error) {
 	if err != nil {
 		return Buffer[T]{}, err
 	}
-	r := C.find_region(in, C.CUdeviceptr(address))
+	r := cFindRegion(in, cuAddress(address))
 	switch room := int(uintptr(r.start) + uintptr(r.size) - address); {
-	case r.status != C.CUDA_SUCCESS:
+	case r.status != cudaSuccess:
 		err = cudaError("cuPointerGetAttributes", r.status)
 	case r.kind == 0:
 		err = fmt.Errorf("ncclbind: %#x is not the address of device memory; it may be the host's, or have been freed", address)
-	case r.kind == C.CU_MEMORYTYPE_DEVICE && r.managed == 0 && int(r.device) != d.index:
+	case r.kind == cuMemoryTypeDevice && r.managed == 0 && int(r.device) != d.index:
 		err = fmt.Errorf("ncclbind: the memory at %#x is on cuda:%d; allocate it on cuda:%d", address, r.device, d.index)
 	case room > 0 && room <= int(r.size) && size > room: // the driver has no range for some memory
 		err = fmt.Errorf("ncclbind: the buffer at %#x has %d bytes, but its allocation ends after %d", address, size, room)
@@ -137,9 +134,9 @@ func (s span) free() error {
 	}
 	a.freed = true
 	if a.host != nil {
-		return callIn(a.device, "cuMemFreeHost", func(in C.CUcontext) C.int { return C.call_cuMemFreeHost(in, a.host) })
+		return callIn(a.device, "cuMemFreeHost", func(in cuContext) cInt { return cuMemFreeHost(in, a.host) })
 	}
-	return callIn(a.device, "cuMemFree", func(in C.CUcontext) C.int { return C.call_cuMemFree_v2(in, C.CUdeviceptr(a.address)) })
+	return callIn(a.device, "cuMemFree", func(in cuContext) cInt { return cuMemFree(in, cuAddress(a.address)) })
 }
 
 func (s span) check() error {
@@ -175,7 +172,7 @@ func Copy[T Element](dst, src Buffer[T], s Stream) error {
 	case dst.overlaps(src.span):
 		return errors.New("ncclbind: Copy: dst and src overlap; give them separate memory")
 	}
-	return cudaError("cuMemcpyAsync", C.call_cuMemcpyAsync(in, C.CUdeviceptr(dst.address), C.CUdeviceptr(src.address), C.size_t(src.size), s.handle))
+	return cudaError("cuMemcpyAsync", cuMemcpyAsync(in, cuAddress(dst.address), cuAddress(src.address), cSize(src.size), s.handle))
 }
 
 // Upload copies src to dst, which has the same length, after the work on s. It
@@ -190,11 +187,12 @@ func Download[T Element](dst []T, src Buffer[T], s Stream) error {
 	return copyNow("Download", dst, src, 0, s)
 }
 
-func copyNow[T Element](call string, host []T, b Buffer[T], upload C.int, s Stream) error {
+func copyNow[T Element](call string, host []T, b Buffer[T], upload cInt, s Stream) error {
 	in, err := s.current()
 	if err = cmp.Or(err, b.check(), checkLength(call, "the slice", len(host), b.n)); err != nil || b.n == 0 {
 		return err
 	}
 	// Elements hold no pointers, and C is done with them when it returns.
-	return cudaError("cuMemcpyAsync", C.copy_now(in, unsafe.Pointer(&host[0]), C.CUdeviceptr(b.address), C.size_t(b.size), upload, s.handle))
+	memory := unsafe.Slice((*byte)(unsafe.Pointer(&host[0])), b.size)
+	return cudaError("cuMemcpyAsync", cCopyNow(in, memory, cuAddress(b.address), upload, s.handle))
 }

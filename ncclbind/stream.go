@@ -1,8 +1,5 @@
 package ncclbind
 
-// #include "bridge.h"
-import "C"
-
 import (
 	"cmp"
 	"errors"
@@ -13,7 +10,7 @@ import (
 // zero Stream is not usable.
 type Stream struct {
 	device *Device
-	handle C.CUstream
+	handle cuStream
 	closed *bool // nil if another library owns the stream
 }
 
@@ -21,8 +18,8 @@ type Stream struct {
 //
 // It is cuStreamCreate with CU_STREAM_NON_BLOCKING.
 func (d *Device) NewStream() (Stream, error) {
-	var handle C.CUstream
-	err := callIn(d, "cuStreamCreate", func(in C.CUcontext) C.int { return C.call_cuStreamCreate(in, &handle, C.CU_STREAM_NON_BLOCKING) })
+	var handle cuStream
+	err := callIn(d, "cuStreamCreate", func(in cuContext) cInt { return cuStreamCreate(in, &handle, cuStreamNonBlocking) })
 	if err != nil {
 		return Stream{}, err
 	}
@@ -37,17 +34,17 @@ var errPerThread = errors.New("ncclbind: the per-thread default stream cannot be
 // WrapStream returns the stream with the given CUstream or cudaStream_t, which
 // another library owns. 0 is the default stream.
 func (d *Device) WrapStream(handle uintptr) (Stream, error) {
-	if handle == C.CU_STREAM_PER_THREAD {
+	if handle == cuStreamPerThread {
 		return Stream{}, errPerThread
 	}
 	_, err := d.current()
-	return Stream{device: d, handle: C.CUstream(handle)}, err
+	return Stream{device: d, handle: cuStream(handle)}, err
 }
 
 // Handle returns the CUstream, which is also a cudaStream_t.
 func (s Stream) Handle() uintptr { return uintptr(s.handle) }
 
-func (s Stream) current() (C.CUcontext, error) {
+func (s Stream) current() (cuContext, error) {
 	if s.device == nil || s.closed != nil && *s.closed {
 		return 0, errClosed("Stream")
 	}
@@ -62,7 +59,7 @@ func (s Stream) Done() (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return cudaDone("cuStreamQuery", C.call_cuStreamQuery(in, s.handle))
+	return cudaDone("cuStreamQuery", cuStreamQuery(in, s.handle))
 }
 
 // Synchronize waits for all work on the stream. It cannot be cancelled, so wait for
@@ -70,7 +67,7 @@ func (s Stream) Done() (bool, error) {
 //
 // It is cuStreamSynchronize.
 func (s Stream) Synchronize() error {
-	return callIn(s, "cuStreamSynchronize", func(in C.CUcontext) C.int { return C.call_cuStreamSynchronize(in, s.handle) })
+	return callIn(s, "cuStreamSynchronize", func(in cuContext) cInt { return cuStreamSynchronize(in, s.handle) })
 }
 
 // WaitEvent makes later work on the stream follow what e last recorded. It does not
@@ -82,7 +79,7 @@ func (s Stream) WaitEvent(e *Event) error {
 	if err = cmp.Or(err, e.check()); err != nil {
 		return err
 	}
-	return cudaError("cuStreamWaitEvent", C.call_cuStreamWaitEvent(in, s.handle, e.handle, 0))
+	return cudaError("cuStreamWaitEvent", cuStreamWaitEvent(in, s.handle, e.handle, 0))
 }
 
 // Close destroys a stream from NewStream, once its work is done, and leaves a wrapped
@@ -92,26 +89,26 @@ func (s Stream) Close() error {
 		return nil
 	}
 	*s.closed = true
-	return callIn(s.device, "cuStreamDestroy", func(in C.CUcontext) C.int { return C.call_cuStreamDestroy_v2(in, s.handle) })
+	return callIn(s.device, "cuStreamDestroy", func(in cuContext) cInt { return cuStreamDestroy(in, s.handle) })
 }
 
 // An Event marks a point in a stream's work, and the time when it was reached.
 type Event struct {
 	device *Device
-	handle C.CUevent // 0 once closed
+	handle cuEvent // 0 once closed
 }
 
 // NewEvent makes an event.
 //
 // It is cuEventCreate.
-func (d *Device) NewEvent() (*Event, error) { return d.newEvent(C.CU_EVENT_DEFAULT) }
+func (d *Device) NewEvent() (*Event, error) { return d.newEvent(cuEventDefault) }
 
 // NewUntimedEvent makes an event that is cheaper to record, but that Since cannot use.
-func (d *Device) NewUntimedEvent() (*Event, error) { return d.newEvent(C.CU_EVENT_DISABLE_TIMING) }
+func (d *Device) NewUntimedEvent() (*Event, error) { return d.newEvent(cuEventDisableTiming) }
 
-func (d *Device) newEvent(flags C.unsigned) (*Event, error) {
-	var handle C.CUevent
-	if err := callIn(d, "cuEventCreate", func(in C.CUcontext) C.int { return C.call_cuEventCreate(in, &handle, flags) }); err != nil {
+func (d *Device) newEvent(flags cUint) (*Event, error) {
+	var handle cuEvent
+	if err := callIn(d, "cuEventCreate", func(in cuContext) cInt { return cuEventCreate(in, &handle, flags) }); err != nil {
 		return nil, err
 	}
 	return &Event{d, handle}, nil
@@ -124,7 +121,7 @@ func (e *Event) check() error {
 	return nil
 }
 
-func (e *Event) current() (C.CUcontext, error) {
+func (e *Event) current() (cuContext, error) {
 	if err := e.check(); err != nil {
 		return 0, err
 	}
@@ -139,7 +136,7 @@ func (e *Event) Record(s Stream) error {
 	if err = cmp.Or(err, e.check()); err != nil {
 		return err
 	}
-	return cudaError("cuEventRecord", C.call_cuEventRecord(in, e.handle, s.handle))
+	return cudaError("cuEventRecord", cuEventRecord(in, e.handle, s.handle))
 }
 
 // Done reports whether the mark has been reached.
@@ -150,14 +147,14 @@ func (e *Event) Done() (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return cudaDone("cuEventQuery", C.call_cuEventQuery(in, e.handle))
+	return cudaDone("cuEventQuery", cuEventQuery(in, e.handle))
 }
 
 // Synchronize waits until the mark has been reached.
 //
 // It is cuEventSynchronize.
 func (e *Event) Synchronize() error {
-	return callIn(e, "cuEventSynchronize", func(in C.CUcontext) C.int { return C.call_cuEventSynchronize(in, e.handle) })
+	return callIn(e, "cuEventSynchronize", func(in cuContext) cInt { return cuEventSynchronize(in, e.handle) })
 }
 
 // Since returns the device's time from start to e. Both must have been reached.
@@ -168,8 +165,8 @@ func (e *Event) Since(start *Event) (time.Duration, error) {
 	if err = cmp.Or(err, start.check()); err != nil {
 		return 0, err
 	}
-	var ms C.float
-	err = cudaError("cuEventElapsedTime", C.call_cuEventElapsedTime(in, &ms, start.handle, e.handle))
+	var ms cFloat
+	err = cudaError("cuEventElapsedTime", cuEventElapsedTime(in, &ms, start.handle, e.handle))
 	return time.Duration(float64(ms) * float64(time.Millisecond)), err
 }
 
@@ -180,5 +177,5 @@ func (e *Event) Close() error {
 	}
 	handle := e.handle
 	e.handle = 0
-	return callIn(e.device, "cuEventDestroy", func(in C.CUcontext) C.int { return C.call_cuEventDestroy_v2(in, handle) })
+	return callIn(e.device, "cuEventDestroy", func(in cuContext) cInt { return cuEventDestroy(in, handle) })
 }

@@ -1,8 +1,5 @@
 package ncclbind
 
-// #include "bridge.h"
-import "C"
-
 import "runtime"
 
 // A commThread is an OS thread that makes all the calls of one Comm, and no others.
@@ -15,8 +12,8 @@ import "runtime"
 //
 // The nil commThread makes its calls in place.
 type commThread struct {
-	calls    chan func() C.int
-	statuses chan C.int
+	calls    chan func() cInt
+	statuses chan cInt
 }
 
 // newCommThread returns nil if this NCCL needs none.
@@ -24,7 +21,7 @@ func newCommThread() *commThread {
 	if ncclVersion >= 22700 {
 		return nil
 	}
-	t := &commThread{make(chan func() C.int), make(chan C.int)}
+	t := &commThread{make(chan func() cInt), make(chan cInt)}
 	go func() {
 		runtime.LockOSThread() // for good, so that what NCCL leaves in it ends with it
 		for call := range t.calls {
@@ -32,13 +29,13 @@ func newCommThread() *commThread {
 		}
 		if ncclVersion < 21900 {
 			// Only the start of a group joins NCCL's last thread, which writes to this one's variables.
-			C.launch_group(0, 0, nil, 0)
+			cLaunchGroup(0, 0, nil, 0)
 		}
 	}()
 	return t
 }
 
-func (t *commThread) do(call func() C.int) C.int {
+func (t *commThread) do(call func() cInt) cInt {
 	if t == nil {
 		return call()
 	}

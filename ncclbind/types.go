@@ -1,8 +1,5 @@
 package ncclbind
 
-// #include "bridge.h"
-import "C"
-
 import (
 	"fmt"
 
@@ -37,18 +34,18 @@ const (
 )
 
 var (
-	ncclOps   = map[Op]C.ncclRedOp_t{Sum: C.ncclSum, Prod: C.ncclProd, Min: C.ncclMin, Max: C.ncclMax, Avg: C.ncclAvg}
-	ncclTypes = map[elem.Type]C.ncclDataType_t{
-		elem.Int8: C.ncclInt8, elem.Int32: C.ncclInt32, elem.Int64: C.ncclInt64,
-		elem.Uint8: C.ncclUint8, elem.Uint32: C.ncclUint32, elem.Uint64: C.ncclUint64,
-		elem.Half: C.ncclFloat16, elem.Brain: C.ncclBfloat16, elem.Float32: C.ncclFloat32, elem.Float64: C.ncclFloat64,
+	ncclOps   = map[Op]ncclRedOp{Sum: ncclSum, Prod: ncclProd, Min: ncclMin, Max: ncclMax, Avg: ncclAvg}
+	ncclTypes = map[elem.Type]ncclDataType{
+		elem.Int8: ncclInt8, elem.Int32: ncclInt32, elem.Int64: ncclInt64,
+		elem.Uint8: ncclUint8, elem.Uint32: ncclUint32, elem.Uint64: ncclUint64,
+		elem.Half: ncclFloat16, elem.Brain: ncclBfloat16, elem.Float32: ncclFloat32, elem.Float64: ncclFloat64,
 	}
 )
 
 // A reduction is a type and an operation, in NCCL's terms.
 type reduction struct {
-	typ C.ncclDataType_t
-	op  C.ncclRedOp_t
+	typ ncclDataType
+	op  ncclRedOp
 }
 
 func reductionOf[T Element](op Op) (r reduction, err error) {
@@ -59,9 +56,9 @@ func reductionOf[T Element](op Op) (r reduction, err error) {
 	}
 	switch any((*T)(nil)).(type) {
 	case *Float8E4M3:
-		r.typ = C.ncclFloat8e4m3
+		r.typ = ncclFloat8e4m3
 	case *Float8E5M2:
-		r.typ = C.ncclFloat8e5m2
+		r.typ = ncclFloat8e5m2
 	default:
 		r.typ, known = ncclTypes[elem.TypeOf[T]()]
 		if !known {

@@ -1,3 +1,5 @@
+//go:build cgo && linux
+
 // The choice among the kernels that this architecture has.
 #include "kernel.h"
 

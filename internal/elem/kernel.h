@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// The values of Type and Op, which kernel.go checks when it compiles.
+// The values of Type and Op, which kernel_cgo.go checks when it compiles.
 enum {
 	ELEM_BOOL = 1,
 	ELEM_INT8, ELEM_INT16, ELEM_INT32, ELEM_INT64,

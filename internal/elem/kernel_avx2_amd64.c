@@ -1,3 +1,5 @@
+//go:build cgo && linux
+
 #include <immintrin.h>
 
 #define KERNEL(name) name##_avx2

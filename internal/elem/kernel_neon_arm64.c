@@ -1,3 +1,5 @@
+//go:build cgo && linux
+
 #include <arm_neon.h>
 
 #define KERNEL(name) name##_neon

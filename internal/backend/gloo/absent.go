@@ -1,4 +1,4 @@
-//go:build !gloo
+//go:build !gloo || !cgo || !linux
 
 package gloo
 
@@ -8,7 +8,7 @@ import (
 	"github.com/lockstep/lockstep/internal/backend"
 )
 
-var errAbsent = errors.New("this program was built without Gloo; install it (apt install libgloo-dev g++) and build with -tags gloo")
+var errAbsent = errors.New("this program was built without Gloo; install it (apt install libgloo-dev g++) and build with -tags gloo and CGO_ENABLED=1, for Linux")
 
 // Probe says how to get Gloo.
 func Probe() (detail string, err error) { return "", errAbsent }

@@ -1,4 +1,4 @@
-//go:build gloo
+//go:build gloo && cgo && linux
 
 package gloo
 

@@ -1,4 +1,4 @@
-//go:build gloo
+//go:build gloo && cgo && linux
 
 // Gloo's transport, for C. A function that returns char * returns NULL, or an
 // error's text for the caller to free.

@@ -19,8 +19,7 @@ func (b *Backend) newComm(mpiComm *mpi.Comm) *comm {
 	c := &comm{c: mpiComm, releases: &b.releases}
 	c.oneByOne = backend.ExchangerOf(struct{ backend.Messenger }{c}) // the struct hides c's own Exchange
 	if b.blank != nil {
-		c.exchange = &exchange{state: b.blank.state}
-		exchanges.Store(c.exchange, nil)
+		c.exchange = b.blank.clone()
 	}
 	return c
 }

@@ -1,3 +1,5 @@
+//go:build cgo && linux
+
 package mpi
 
 /*
@@ -52,6 +54,13 @@ func blankExchange() (*exchange, error) {
 		return C.lockstep_exchange_element(function("MPI_Type_get_contents"), C.uintptr_t(vector.Handle()), &state.byte)
 	})
 	return &exchange{state: state}, errors.Join(err, vector.Free())
+}
+
+// clone returns a blank exchange's copy, which must be closed.
+func (e *exchange) clone() *exchange {
+	own := &exchange{state: e.state}
+	exchanges.Store(own, nil)
+	return own
 }
 
 // call runs C code that calls MPI at ThreadMultiple, and keeps Finalize away meanwhile.

@@ -1,3 +1,5 @@
+//go:build cgo && linux
+
 #include "bridge.h"
 
 #include <stdarg.h>

@@ -1,3 +1,5 @@
+//go:build cgo && linux
+
 package ucc
 
 /*
@@ -45,6 +47,9 @@ func Probe() (detail string, err error) {
 }
 
 func load() (detail string, err error) {
+	if err := dl.Check(); err != nil {
+		return "", err
+	}
 	path := env.UCCLibrary.Get()
 	if err := errors.Join(checkUCX(path), checkLogLevel()); err != nil {
 		return "", err

@@ -1,3 +1,5 @@
+//go:build cgo && linux
+
 #include "handlers.h"
 
 #include <signal.h>
