@@ -38,6 +38,7 @@ func (m *Monitor) check(now time.Time, suspect *suspectedLoss) *Failure {
 	w, peers, collective := &m.wait, m.awaited(), m.Header.Call.Collective()
 	waited := now.Sub(w.since)
 	m.recorder.detail().waited = waited
+	m.show()
 
 	// Read the statuses first. A member that failed and then left has posted why.
 	var refusal *Failure

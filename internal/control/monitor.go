@@ -17,8 +17,8 @@ type Config struct {
 	Timeout time.Duration
 }
 
-// A Monitor follows one rank through the calls of one group. Only Interrupt and
-// Recent may be called while another goroutine uses it.
+// A Monitor follows one rank through the calls of one group. Only Interrupt, Recent,
+// Waiting and Entered may be called while another goroutine uses it.
 type Monitor struct {
 	// Header describes the current call.
 	Header Header
@@ -44,6 +44,7 @@ type Monitor struct {
 	failure       *Failure // the one behind failed
 
 	recorder recorder
+	shown    shownWait
 }
 
 // A wait is what a Monitor remembers of all the waiting in one call.

@@ -52,6 +52,7 @@ func (m *Monitor) Await(ready func() bool, sleeper Sleeper, peers []int) error {
 		m.waited, *w = true, wait{since: start, checkedAt: start, singleProc: runtime.GOMAXPROCS(0) == 1}
 		m.table.Heartbeat()
 	}
+	defer m.shown.hide()
 	var suspect suspectedLoss
 	_, polled := sleeper.(Poll)
 	for !ready() {
