@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"sync"
 
-	"golang.org/x/sys/unix"
+	"github.com/lockstep/lockstep/internal/proc/linux"
 )
 
 // maxObject is in bytes of gob, which refuses more on some machines. Only tests change it.
@@ -27,9 +27,9 @@ func (g *Group) checkLengths(lengths []int, elementSize int) error {
 
 // machineMemory returns the bytes of memory and swap.
 var machineMemory = sync.OnceValue(func() int {
-	var info unix.Sysinfo_t
-	if unix.Sysinfo(&info) != nil {
+	total, err := linux.TotalMemory()
+	if err != nil {
 		return 1 << 40
 	}
-	return int((info.Totalram + info.Totalswap) * uint64(info.Unit))
+	return total
 })

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/native/mpigate"
+	"github.com/lockstep/lockstep/internal/proc/linux"
 	"github.com/lockstep/lockstep/internal/proc/poll"
 )
 
@@ -51,8 +52,7 @@ func hasUnread(fd int) bool {
 	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFIFO {
 		return false
 	}
-	n, err := unix.IoctlGetInt(fd, unix.TIOCINQ)
-	return err == nil && n > 0
+	return linux.Unread(fd) > 0
 }
 
 // Main calls [Init], then run, then [Finalize]. If any of them fails, or run

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
+	"github.com/lockstep/lockstep/internal/proc/linux"
 	"github.com/lockstep/lockstep/internal/testing/testjob"
 	"github.com/lockstep/lockstep/mpi"
 )
@@ -51,7 +51,7 @@ func TestJobMoreElementsThanAnIntHolds(t *testing.T) {
 		size += 1 << 29 // 2.5 GiB; on the others, less saves time
 	}
 	buf := make([]byte, size)
-	_ = unix.Madvise(buf, unix.MADV_HUGEPAGE) // only for speed
+	_ = linux.Madvise(buf, linux.HugePage) // only for speed
 	// The period is a prime, so a piece in the wrong place shows.
 	tile := func(factor int) []byte {
 		b := make([]byte, 65521)

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockstep/lockstep/internal/proc/linux"
 	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
@@ -93,8 +94,7 @@ func TestSuspendAndResume(t *testing.T) {
 func TestTerminal(t *testing.T) {
 	fd, err := unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 	require.NoError(t, err)
-	require.NoError(t, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
-	number, err := unix.IoctlGetUint32(fd, unix.TIOCGPTN)
+	number, err := linux.UnlockTerminal(fd)
 	require.NoError(t, err)
 	keyboard := os.NewFile(uintptr(fd), "terminal")
 	defer keyboard.Close() //nolint:errcheck // the test is over

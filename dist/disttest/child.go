@@ -70,7 +70,7 @@ func redirect(path string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(unix.Dup3(int(log.Fd()), 1, 0), unix.Dup3(int(log.Fd()), 2, 0), log.Close())
+	return errors.Join(unix.Dup2(int(log.Fd()), 1), unix.Dup2(int(log.Fd()), 2), log.Close())
 }
 
 func (c *child) run(t *testing.T, r request) {

@@ -3,7 +3,7 @@ package control
 import (
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/lockstep/lockstep/internal/proc/linux"
 )
 
 // A Poll is the Sleeper of a condition that cannot wake its waiter. Its value is how
@@ -15,10 +15,7 @@ func (p Poll) PollFor() time.Duration { return time.Duration(p) }
 
 // Sleep implements Sleeper. It blocks its thread, since a timer of Go's wakes several.
 // A signal only makes the pause shorter.
-func (Poll) Sleep(d time.Duration) {
-	span := unix.NsecToTimespec(int64(d))
-	_ = unix.Nanosleep(&span, nil)
-}
+func (Poll) Sleep(d time.Duration) { linux.Nanosleep(d) }
 
 // sleepAfter returns how long a poller sleeps once it has waited for so long. A sleep delays
 // the answer, and so makes the peers wait in the next step and the next call. Since it is a

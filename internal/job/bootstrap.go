@@ -18,6 +18,7 @@ import (
 	"github.com/lockstep/lockstep/internal/backend/ucc"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/net/store"
+	"github.com/lockstep/lockstep/internal/proc/linux"
 	"github.com/lockstep/lockstep/internal/settings"
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
@@ -146,6 +147,9 @@ func (j *Job) meetThroughMPI(ctx context.Context) (backend.Comm, error) {
 }
 
 func (j *Job) meetThroughStore(ctx context.Context) (backend.Comm, error) {
+	if err := linux.Check(); err != nil {
+		return nil, fmt.Errorf("a job of %d ranks: %w", j.placement.Size, err)
+	}
 	p, url := &j.placement, j.settings.InitMethod
 	if !j.settings.NamesStore() {
 		p.MasterAddr = cmp.Or(p.MasterAddr, "127.0.0.1")

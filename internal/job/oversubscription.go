@@ -1,9 +1,8 @@
 package job
 
 import (
-	"golang.org/x/sys/unix"
-
 	"github.com/lockstep/lockstep/internal/proc"
+	"github.com/lockstep/lockstep/internal/proc/linux"
 )
 
 // oversubscribedKernels returns the kernels on which ranks cannot all run at once, and so
@@ -14,7 +13,7 @@ import (
 func oversubscribedKernels(all *rankInfos) map[proc.ID]bool {
 	type load struct {
 		ranks    int
-		cpus     unix.CPUSet
+		cpus     linux.CPUSet
 		inCgroup map[uint64]int // ranks
 	}
 	loads, over := map[proc.ID]*load{}, map[proc.ID]bool{}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/control"
@@ -18,6 +17,7 @@ import (
 	"github.com/lockstep/lockstep/internal/mem/record"
 	"github.com/lockstep/lockstep/internal/net/mesh"
 	"github.com/lockstep/lockstep/internal/net/netif"
+	"github.com/lockstep/lockstep/internal/proc/linux"
 	"github.com/lockstep/lockstep/internal/settings"
 )
 
@@ -77,7 +77,7 @@ func gatherLargeJob(t *testing.T) (topology, mesh.Directory, *playedRanks) {
 		// They are only stored, and never dialed.
 		addresses[host].Count, addresses[host].Addrs[0] = 1, netip.AddrFrom4([4]byte{127, 1, byte(host >> 8), byte(host)}).As16()
 	}
-	cpus, ports := make([]unix.CPUSet, largePerHost), make([]uint16, largePerHost)
+	cpus, ports := make([]linux.CPUSet, largePerHost), make([]uint16, largePerHost)
 	for local := range cpus {
 		cpus[local].Set(local)
 		ports[local] = uint16(20000 + local)

@@ -3,14 +3,13 @@ package job
 import (
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/engine/shm"
 	"github.com/lockstep/lockstep/internal/mem/record"
 	"github.com/lockstep/lockstep/internal/proc"
 	"github.com/lockstep/lockstep/internal/proc/cgroup"
+	"github.com/lockstep/lockstep/internal/proc/linux"
 	"github.com/lockstep/lockstep/internal/settings"
 )
 
@@ -47,10 +46,10 @@ type nodeInfo struct {
 // a node may be pinned to different ones, but other nodes then repeat those sets.
 type rankInfos struct {
 	nodes control.Distinct[nodeInfo]
-	cpus  control.Distinct[unix.CPUSet]
+	cpus  control.Distinct[linux.CPUSet]
 }
 
-func gatherRankInfos(c control.AllGatherer, node nodeInfo, cpus unix.CPUSet) (all rankInfos, err error) {
+func gatherRankInfos(c control.AllGatherer, node nodeInfo, cpus linux.CPUSet) (all rankInfos, err error) {
 	if all.nodes, err = control.AllGatherDistinct(c, node); err == nil {
 		all.cpus, err = control.AllGatherDistinct(c, cpus)
 	}
@@ -71,8 +70,8 @@ func (j *Job) findTopology() error {
 		s.LocalRank = j.placement.LocalRank
 	}
 	copy(mine.host[:], proc.Hostname())
-	var cpus unix.CPUSet
-	if unix.SchedGetaffinity(0, &cpus) != nil {
+	var cpus linux.CPUSet
+	if linux.Affinity(0, &cpus) != nil {
 		cpus.Fill() // it fails only on machines with more CPUs than the set holds
 	}
 	all, err := gatherRankInfos(allGatherer{j.service.Engine}, mine, cpus)

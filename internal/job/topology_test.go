@@ -4,14 +4,14 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"github.com/lockstep/lockstep/internal/proc/cgroup"
+	"github.com/lockstep/lockstep/internal/proc/linux"
 	"github.com/lockstep/lockstep/internal/settings"
 )
 
 // add appends a rank.
-func (all *rankInfos) add(node nodeInfo, cpus unix.CPUSet) {
+func (all *rankInfos) add(node nodeInfo, cpus linux.CPUSet) {
 	rank := int32(len(all.nodes.Index))
 	all.nodes.Values, all.nodes.Index = append(all.nodes.Values, node), append(all.nodes.Index, rank)
 	all.cpus.Values, all.cpus.Index = append(all.cpus.Values, cpus), append(all.cpus.Index, rank)
@@ -22,7 +22,7 @@ func TestOversubscriptionGoesByAllOfTheNodesCPUs(t *testing.T) {
 		var all rankInfos
 		for rank := range leaders {
 			var node nodeInfo
-			var set unix.CPUSet
+			var set linux.CPUSet
 			node.Kernel[0] = byte(leaders[rank])
 			set.Set(cpus[rank])
 			all.add(node, set)
@@ -44,7 +44,7 @@ func TestOversubscriptionCountsQuotas(t *testing.T) {
 	}
 	check := func(here, anywhere bool, why string, ranks ...nodeInfo) {
 		var all rankInfos
-		var cpus unix.CPUSet
+		var cpus linux.CPUSet
 		cpus.Fill()
 		for _, node := range ranks {
 			all.add(node, cpus)

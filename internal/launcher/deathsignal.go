@@ -2,9 +2,10 @@ package launcher
 
 import (
 	"errors"
-	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockstep/lockstep/internal/proc/linux"
 )
 
 // A deathSignal has the kernel kill a process group when this process ends, in whatever
@@ -17,16 +18,13 @@ import (
 type deathSignal [2]int
 
 func armDeathSignal(group int) (deathSignal, error) {
-	var pipe deathSignal
-	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC); err != nil {
-		return pipe, os.NewSyscallError("pipe2", err)
+	pipe, err := linux.Pipe()
+	if err != nil {
+		return pipe, err
 	}
 	for _, end := range pipe {
-		for _, call := range [][2]int{{unix.F_SETOWN, -group}, {unix.F_SETSIG, int(unix.SIGKILL)}, {unix.F_SETFL, unix.O_ASYNC}} {
-			// Some sandboxes lack these calls. There Pdeathsig is all that we have.
-			if _, err := unix.FcntlInt(uintptr(end), call[0], call[1]); err != nil {
-				return pipe, nil //nolint:nilerr // see above
-			}
+		if linux.SignalWhenReady(end, group, unix.SIGKILL) != nil {
+			break // some sandboxes lack the calls, and there Pdeathsig is all that we have
 		}
 	}
 	return pipe, nil

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/lockstep/lockstep/internal/proc/linux"
 )
 
 // lineLimit is the longest line that is certain to stay whole.
@@ -136,7 +136,7 @@ func (r *relay) finish() { _ = r.from.SetReadDeadline(time.Now()) } // it fails 
 func (r *relay) remainder() io.Reader {
 	waiting := 0
 	if conn, err := r.from.SyscallConn(); err == nil && r.from.SetReadDeadline(time.Time{}) == nil {
-		_ = conn.Control(func(fd uintptr) { waiting, _ = unix.IoctlGetInt(int(fd), unix.TIOCINQ) })
+		_ = conn.Control(func(fd uintptr) { waiting = linux.Unread(int(fd)) })
 	}
 	return io.LimitReader(r.from, int64(waiting))
 }

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockstep/lockstep/internal/proc/linux"
 	"github.com/lockstep/lockstep/internal/proc/poll"
 )
 
@@ -44,7 +45,7 @@ func (s *supervisor) start(rank int) (*process, error) {
 	p := &process{rank: rank, cmd: exec.Command(s.Command[0], s.Command[1:]...)}
 	p.cmd.Dir = s.Dir
 	p.cmd.Env = append(slices.Clip(s.Env(rank)), s.reports.Variable(rank))
-	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	p.cmd.SysProcAttr = linux.DieWithParent(&syscall.SysProcAttr{Setpgid: true})
 	if rank == 0 && s.Stdin != nil {
 		p.cmd.Stdin = s.Stdin
 		if isTerminal(s.Stdin) {
@@ -143,10 +144,7 @@ func (p *process) signal(sig syscall.Signal) {
 func isTerminal(f *os.File) (is bool) {
 	// Fd would make the file blocking.
 	if conn, err := f.SyscallConn(); err == nil {
-		_ = conn.Control(func(fd uintptr) {
-			_, err := unix.IoctlGetTermios(int(fd), unix.TCGETS)
-			is = err == nil
-		})
+		_ = conn.Control(func(fd uintptr) { is = linux.IsTerminal(int(fd)) })
 	}
 	return is
 }

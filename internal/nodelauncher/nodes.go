@@ -10,9 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/lockstep/lockstep/internal/launcher"
+	"github.com/lockstep/lockstep/internal/proc/linux"
 )
 
 // Each node's launcher has a connection to node 0's, which repeats every report to
@@ -55,7 +54,7 @@ const silenceLimit = 2 * time.Minute
 func limitSilence(conn net.Conn) {
 	if raw, err := conn.(*net.TCPConn).SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { // without the option, it only takes longer
-			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(silenceLimit.Milliseconds()))
+			_ = linux.SetUserTimeout(int(fd), silenceLimit)
 		})
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockstep/lockstep/internal/proc/linux"
 )
 
 // forever is the timeout of a wait that has none.
@@ -19,7 +21,7 @@ func ppoll(set []unix.PollFd, timeout time.Duration) bool {
 		spec := unix.NsecToTimespec(int64(timeout))
 		limit = &spec
 	}
-	ready, _ := unix.Ppoll(set, limit, nil)
+	ready, _ := linux.Ppoll(set, limit)
 	return ready > 0
 }
 
@@ -35,22 +37,11 @@ func park(set []unix.PollFd, timeout time.Duration) bool {
 }
 
 func awaitEpoll(set []unix.PollFd, timeout time.Duration) (ready bool, err error) {
-	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	epoll, err := linux.Epoll(set)
 	if err != nil {
 		return false, err
 	}
-	err = unix.SetNonblock(fd, true) // which has NewFile hand it to the network poller
-	epoll := os.NewFile(uintptr(fd), "epoll")
 	defer epoll.Close() //nolint:errcheck // it holds no data
-	if err != nil {
-		return false, err
-	}
-	for _, entry := range set {
-		// POLLIN and POLLOUT have the values of their EPOLL namesakes.
-		if err := unix.EpollCtl(fd, unix.EPOLL_CTL_ADD, int(entry.Fd), &unix.EpollEvent{Events: uint32(entry.Events)}); err != nil {
-			return false, err
-		}
-	}
 	if err := epoll.SetReadDeadline(time.Now().Add(timeout)); err != nil {
 		return false, err
 	}

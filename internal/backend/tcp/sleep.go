@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockstep/lockstep/internal/proc/linux"
 )
 
 // PollFor implements control.Sleeper. A wake-up costs tens to hundreds of microseconds,
@@ -72,7 +74,7 @@ func (w *waker) wait(set []unix.PollFd, timeout time.Duration, block func([]unix
 	if w.woken.Swap(false) {
 		return set
 	}
-	event, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	event, err := linux.Eventfd()
 	if err != nil {
 		const withoutWaker = 2 * time.Millisecond // out of descriptors, which may pass
 		if timeout == forever || timeout > withoutWaker {

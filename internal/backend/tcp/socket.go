@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockstep/lockstep/internal/proc/linux"
 )
 
 const (
@@ -98,18 +100,10 @@ func (s *socket) transfer(call uintptr) (n int, all bool, err error) {
 }
 
 // unsent returns how many of the written bytes the kernel has not yet transmitted.
-func (s *socket) unsent() int { return s.count(unix.SIOCOUTQNSD) }
+func (s *socket) unsent() int { return linux.Unsent(s.fd) }
 
 // unacknowledged returns how many of the written bytes the peer's kernel may lack.
-func (s *socket) unacknowledged() int { return s.count(unix.SIOCOUTQ) }
-
-// count returns 0 where the kernel does not say, as there is then nothing to wait for.
-func (s *socket) count(request uintptr) int {
-	var n int32
-	// The kernel writes one C int, during the call.
-	_, _, _ = unix.RawSyscall(unix.SYS_IOCTL, uintptr(s.fd), request, uintptr(unsafe.Pointer(&n)))
-	return int(n)
-}
+func (s *socket) unacknowledged() int { return linux.Unacknowledged(s.fd) }
 
 // watchUnsent makes POLLOUT mean that nothing is unsent. That also holds back writes, so
 // each write turns it off.

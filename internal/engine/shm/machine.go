@@ -11,8 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/lockstep/lockstep/internal/proc/linux"
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
@@ -79,8 +78,8 @@ const unknownDomain domain = 0
 
 // thisDomain returns the domain that this process is pinned to.
 func thisDomain() domain {
-	var allowed unix.CPUSet
-	if unix.SchedGetaffinity(pid, &allowed) != nil {
+	var allowed linux.CPUSet
+	if linux.Affinity(pid, &allowed) != nil {
 		return unknownDomain
 	}
 	var cpus []int32

@@ -3,9 +3,8 @@ package shm
 import (
 	"encoding/binary"
 	"time"
-	"unsafe"
 
-	"golang.org/x/sys/unix"
+	"github.com/lockstep/lockstep/internal/proc/linux"
 )
 
 // A single-copy transfer reads another process with process_vm_readv. No rank ever writes to
@@ -45,12 +44,7 @@ const (
 func readProcess(dst []byte, pid int, address uintptr) bool {
 	for len(dst) > 0 {
 		size := min(len(dst), maxRead)
-		local, remote := unix.Iovec{Base: &dst[0], Len: uint64(size)}, unix.RemoteIovec{Base: address, Len: size}
-		// The raw form spares the hand-over of this thread's P. Like a copy, the call waits
-		// for nothing but memory.
-		n, _, errno := unix.RawSyscall6(unix.SYS_PROCESS_VM_READV, uintptr(pid),
-			uintptr(unsafe.Pointer(&local)), 1, uintptr(unsafe.Pointer(&remote)), 1, 0)
-		if errno != 0 || int(n) != size {
+		if !linux.ReadProcess(dst[:size], pid, address) {
 			return false
 		}
 		dst, address = dst[size:], address+uintptr(size)

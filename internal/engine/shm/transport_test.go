@@ -19,6 +19,7 @@ import (
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/engine"
 	"github.com/lockstep/lockstep/internal/mem/segment"
+	"github.com/lockstep/lockstep/internal/proc/linux"
 )
 
 func TestMain(m *testing.M) {
@@ -373,7 +374,7 @@ func canPopulate(t *testing.T) bool {
 	s, _, err := segment.Create(os.Getpagesize())
 	require.NoError(t, err)
 	defer func() { require.NoError(t, s.Close()) }()
-	return unix.Madvise(s.Bytes(), unix.MADV_POPULATE_WRITE) == nil && residency(t, s.Bytes())[0] == 1
+	return linux.Madvise(s.Bytes(), linux.PopulateWrite) == nil && residency(t, s.Bytes())[0] == 1
 }
 
 // canDiscard does the same for MADV_REMOVE.
@@ -382,7 +383,7 @@ func canDiscard(t *testing.T) bool {
 	require.NoError(t, err)
 	defer func() { require.NoError(t, s.Close()) }()
 	s.Bytes()[0] = 1
-	return unix.Madvise(s.Bytes(), unix.MADV_REMOVE) == nil && residency(t, s.Bytes())[0] == 0
+	return linux.Madvise(s.Bytes(), linux.Remove) == nil && residency(t, s.Bytes())[0] == 0
 }
 
 // residency returns a byte for each page of mem, which is 1 if the page is in memory.

@@ -3,9 +3,8 @@ package shm
 import (
 	"sync/atomic"
 	"time"
-	"unsafe"
 
-	"golang.org/x/sys/unix"
+	"github.com/lockstep/lockstep/internal/proc/linux"
 )
 
 // awaitCounter waits until peer has raised a counter to want.
@@ -73,8 +72,7 @@ func (s *sleeper) Sleep(d time.Duration) {
 		return // to look once more
 	}
 	// Every outcome, a timeout or a signal too, leads to another look.
-	timeout := unix.NsecToTimespec(int64(d))
-	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), futexWait, uintptr(s.waker), uintptr(unsafe.Pointer(&timeout)), 0, 0)
+	linux.FutexWait(word, s.waker, d)
 }
 
 func (s *sleeper) disarm() {
@@ -98,14 +96,7 @@ func (s *sleeper) wakeSleepers() {
 		waker := word.Load()
 		awaitsThis := waker == anyone || waker == wakerOf(s.rank)
 		if i != s.rank && awaitsThis && word.CompareAndSwap(waker, 0) {
-			// Waking never blocks, so Go's scheduler need not know.
-			_, _, _ = unix.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), futexWake, 1)
+			linux.FutexWake(word)
 		}
 	}
 }
-
-// The futex operations, in the forms that work between processes.
-const (
-	futexWait = 0
-	futexWake = 1
-)

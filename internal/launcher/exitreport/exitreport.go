@@ -9,8 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/lockstep/lockstep/internal/proc/linux"
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
@@ -58,9 +57,9 @@ type Collector struct{ file *os.File }
 // NewCollector returns a collector without reports.
 func NewCollector() (*Collector, error) {
 	name := "lockstep-epitaphs-v1-" + rand.Text()
-	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC)
+	fd, err := linux.Memfd(name)
 	if err != nil {
-		return nil, os.NewSyscallError("memfd_create", err)
+		return nil, err
 	}
 	return &Collector{os.NewFile(uintptr(fd), name)}, nil
 }

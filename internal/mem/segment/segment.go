@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockstep/lockstep/internal/proc/linux"
 )
 
 // A Ticket is what a peer needs to attach. It holds no pointers, so it can
@@ -35,9 +37,9 @@ type Segment struct {
 func Create(size int) (*Segment, Ticket, error) {
 	t := Ticket{PID: int32(os.Getpid())}
 	_, _ = rand.Read(t.Token[:]) // it never fails
-	fd, err := unix.MemfdCreate(t.name(), unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	fd, err := linux.Memfd(t.name())
 	if err != nil {
-		return nil, Ticket{}, os.NewSyscallError("memfd_create", err)
+		return nil, Ticket{}, err
 	}
 	if err := prepare(fd, size); err != nil {
 		return nil, Ticket{}, errors.Join(err, unix.Close(fd))
@@ -55,8 +57,7 @@ func prepare(fd, size int) error {
 		return os.NewSyscallError("ftruncate", err)
 	}
 	// Shrinking a mapped file would turn accesses into SIGBUS.
-	_, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
-	return os.NewSyscallError("fcntl", err)
+	return linux.SealSize(fd)
 }
 
 // Attach maps the segment that t describes, which must have the given size.
@@ -90,8 +91,8 @@ func mapFile(fd, size int) (*Segment, error) {
 	}
 	// Both are advice. A core dump would touch every page, and a forked child
 	// would keep the segment alive.
-	_ = unix.Madvise(mem, unix.MADV_DONTDUMP)
-	_ = unix.Madvise(mem, unix.MADV_DONTFORK)
+	_ = linux.Madvise(mem, linux.DontDump)
+	_ = linux.Madvise(mem, linux.DontFork)
 	return &Segment{fd, mem}, nil
 }
 
@@ -102,13 +103,13 @@ func (s *Segment) Bytes() []byte { return s.mem }
 // a file lock, which the kernel frees when the process ends in any way.
 func (s *Segment) Lock(index int) error {
 	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(index), Len: 1}
-	return os.NewSyscallError("fcntl", unix.FcntlFlock(uintptr(s.fd), unix.F_OFD_SETLK, &lock))
+	return os.NewSyscallError("fcntl", linux.SetLock(uintptr(s.fd), &lock))
 }
 
 // Locked reports whether another holder has locked index. In doubt it says yes.
 func (s *Segment) Locked(index int) bool {
 	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(index), Len: 1}
-	return unix.FcntlFlock(uintptr(s.fd), unix.F_OFD_GETLK, &lock) != nil || lock.Type != unix.F_UNLCK
+	return linux.GetLock(uintptr(s.fd), &lock) != nil || lock.Type != unix.F_UNLCK
 }
 
 // Close frees this holder's lock and unmaps the memory.
@@ -120,7 +121,7 @@ func (s *Segment) Close() error {
 // read as zeros afterwards, for every holder.
 func Discard(mem []byte) {
 	// A failure costs only memory.
-	_ = unix.Madvise(mem, unix.MADV_REMOVE)
+	_ = linux.Madvise(mem, linux.Remove)
 }
 
 // PageAlign rounds size up to whole pages.
@@ -133,5 +134,5 @@ func PageAlign(size int) int {
 // contents. Linux takes them from the memory nearest to the caller.
 func Populate(mem []byte) {
 	// Before Linux 5.14 this fails, and the first writer of each page decides.
-	_ = unix.Madvise(mem, unix.MADV_POPULATE_WRITE)
+	_ = linux.Madvise(mem, linux.PopulateWrite)
 }

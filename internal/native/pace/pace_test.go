@@ -12,7 +12,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
+
+	"github.com/lockstep/lockstep/internal/proc/linux"
 )
 
 func TestCallYieldsOnceWorkAndTimeHaveAddedUp(t *testing.T) {
@@ -48,8 +49,8 @@ func TestYieldsDoNotStarveTheGlobalQueue(t *testing.T) {
 // It leaves the goroutine locked, so that the narrowed thread ends with it.
 func startOnOneCPU(cmd *exec.Cmd) error {
 	runtime.LockOSThread()
-	var allowed, one unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
+	var allowed, one linux.CPUSet
+	if err := linux.Affinity(0, &allowed); err != nil {
 		return err
 	}
 	cpu := 0
@@ -57,7 +58,7 @@ func startOnOneCPU(cmd *exec.Cmd) error {
 		cpu++
 	}
 	one.Set(cpu)
-	if err := unix.SchedSetaffinity(0, &one); err != nil {
+	if err := linux.SetAffinity(0, &one); err != nil {
 		return err
 	}
 	return cmd.Start()

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockstep/lockstep/internal/proc/linux"
 )
 
 // A file is a store in a log that all ranks can open. Each rank keeps a copy of the
@@ -69,7 +71,7 @@ func adoptFile(ctx context.Context, opened *os.File) (f *file, err error) {
 
 // locked brings the copy up to date and runs then, under a lock of the given kind.
 func (f *file) locked(ctx context.Context, kind int16, then func(size int64) error) error {
-	lock := func(kind int16) error { return unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: kind}) }
+	lock := func(kind int16) error { return linux.SetLock(f.Fd(), &unix.Flock_t{Type: kind}) }
 	for retry := (backoff{}); ; {
 		err := lock(kind)
 		if err == nil {

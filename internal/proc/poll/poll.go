@@ -7,7 +7,7 @@ import (
 	"runtime"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/lockstep/lockstep/internal/proc/linux"
 )
 
 // Until calls done until it returns true, and returns ctx's cause if that ends first. It
@@ -41,6 +41,5 @@ func For(limit time.Duration, done func() bool) bool {
 	return Until(ctx, done) == nil
 }
 
-// Yield offers the CPU to another process. The raw form hides the call from Go's
-// scheduler, which would otherwise start a thread to stand in for this one.
-func Yield() { _, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+// Yield offers the CPU to another process.
+func Yield() { linux.Yield() }

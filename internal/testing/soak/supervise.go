@@ -14,6 +14,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/lockstep/lockstep/internal/proc/linux"
 )
 
 // A setting is how a job's ranks are started and connected.
@@ -109,7 +111,7 @@ func (c *config) commands(ctx context.Context, j job, dir string) (commands []*e
 		cmd.Dir, cmd.Env = dir, slices.Concat(env, variables)
 		// A hung rank then shows where it is.
 		cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGQUIT) }, 5*time.Second
-		cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+		cmd.SysProcAttr = linux.DieWithParent(new(syscall.SysProcAttr))
 		commands = append(commands, cmd)
 	}
 	if j.Setting == withMPI {
