@@ -1,21 +1,23 @@
 package dist
 
 import (
-	"bytes"
 	"context"
-	"encoding/gob"
 	"fmt"
 	"reflect"
 
 	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/elem/exactgob"
 	"github.com/lockstep/lockstep/internal/engine"
 	"github.com/lockstep/lockstep/internal/mem/record"
 )
 
-// AllGatherObjects returns every member's v, in rank order. Values travel as
-// encoding/gob, and its rules apply: only exported fields travel, and the concrete
-// types behind interfaces must be registered. A value may take up to 1 GiB. On a
-// non-member it returns v alone.
+// AllGatherObjects returns every member's v, in rank order. On a non-member it returns
+// v alone.
+//
+// Exported data arrives exactly, at any depth: a pointer to zero is not nil, and an empty
+// slice or map is not a nil one. Values travel as encoding/gob, so a named type behind an
+// interface must be registered, and a GobEncoder encodes itself. Unexported fields do not
+// travel, and get one warning for each type. A value may take up to 1 GiB.
 func AllGatherObjects[T any](ctx context.Context, g *Group, v T) ([]T, error) {
 	var wire []byte
 	var counts []int
@@ -72,26 +74,21 @@ func BroadcastObject[T any](ctx context.Context, g *Group, v T, root int) (T, er
 	return decode[T](wire, control.BroadcastObject, g.core.Ranks[root])
 }
 
-// A wrapper lets gob carry what it refuses at the top level, such as a nil pointer.
-type wrapper[T any] struct{ Value T }
-
-func encode[T any](v T) (wire []byte, err error) {
-	var b bytes.Buffer
-	// The pointer makes the value addressable, for encoders with pointer receivers.
-	if err := gob.NewEncoder(&b).Encode(&wrapper[T]{v}); err != nil {
+func encode[T any](v T) ([]byte, error) {
+	wire, err := exactgob.Encode(v)
+	if err != nil {
 		return nil, fmt.Errorf("a %v cannot travel as gob: %w", reflect.TypeFor[T](), err)
 	}
-	if b.Len() > maxObject {
-		return nil, fmt.Errorf("the %v takes %d bytes as gob, and the limit is %d; send its large slices as buffers", reflect.TypeFor[T](), b.Len(), maxObject)
+	if len(wire) > maxObject {
+		return nil, fmt.Errorf("the %v takes %d bytes as gob, and the limit is %d; send its large slices as buffers", reflect.TypeFor[T](), len(wire), maxObject)
 	}
-	return b.Bytes(), nil
+	return wire, nil
 }
 
 func decode[T any](wire []byte, c control.Call, sender int) (T, error) {
-	var p wrapper[T]
-	err := gob.NewDecoder(bytes.NewReader(wire)).Decode(&p)
+	v, err := exactgob.Decode[T](wire)
 	if err != nil {
 		err = fmt.Errorf("dist: %v: the value from rank %d is no %v; all ranks must use the same type: %w", c, sender, reflect.TypeFor[T](), err)
 	}
-	return p.Value, err
+	return v, err
 }

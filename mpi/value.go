@@ -1,42 +1,40 @@
 package mpi
 
 import (
-	"bytes"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"reflect"
+
+	"github.com/lockstep/lockstep/internal/elem/exactgob"
 )
 
 // A value travels as its gob, or as no bytes if the sender could not encode it in
 // a collective call. Every rank then returns an error, and none is left waiting.
 
 func encode[T any](value T) ([]byte, error) {
-	// gob panics on this.
-	for v, depth := reflect.ValueOf(&value), 0; v.Kind() == reflect.Pointer && depth < 100; v, depth = v.Elem(), depth+1 {
-		if v.IsNil() {
-			return nil, fmt.Errorf("cannot encode a nil %v", v.Type())
-		}
-	}
-	var buf bytes.Buffer
-	// The address keeps an interface type an interface, as the receiver expects.
-	if err := gob.NewEncoder(&buf).Encode(&value); err != nil {
+	data, err := exactgob.Encode(value)
+	if err != nil {
 		return nil, fmt.Errorf("cannot encode %T: %w", value, err)
 	}
-	return buf.Bytes(), nil
+	return data, nil
 }
 
 func decode[T any](data []byte, source int) (value T, err error) {
 	if len(data) == 0 {
 		return value, fmt.Errorf("rank %d sent no value; see its error", source)
 	}
-	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&value); err != nil {
+	if value, err = exactgob.Decode[T](data); err != nil {
 		return value, fmt.Errorf("what rank %d sent is no %v: %w", source, reflect.TypeFor[T](), err)
 	}
 	return value, nil
 }
 
-// SendValue sends any value that encoding/gob can encode, to [RecvValue].
+// SendValue sends a Go value to [RecvValue].
+//
+// Exported data arrives exactly, at any depth: a pointer to zero is not nil, and an empty
+// slice or map is not a nil one. Values travel as encoding/gob, so a named type behind an
+// interface must be registered, and a GobEncoder encodes itself. Unexported fields do not
+// travel, and get one warning for each type.
 func SendValue[T any](c *Comm, value T, dest, tag int) error {
 	k := begin[byte](c, "SendValue")
 	data, err := encode(value)

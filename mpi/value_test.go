@@ -1,6 +1,7 @@
 package mpi_test
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -40,19 +41,41 @@ func TestValues(t *testing.T) {
 	require.Equal(t, any(7), get(mpi.BcastValue[any](world, 7, 0)))
 }
 
+func TestValuesArriveExactly(t *testing.T) {
+	type config struct {
+		Seed    *int
+		Shuffle *bool
+		Layers  []int
+		Extra   map[string]any
+	}
+	world, _, size, left, right := place()
+	for _, sent := range []*config{nil, {}, {new(0), new(false), []int{}, map[string]any{"a": []any{nil, map[string]any{}}}}} {
+		r := get(mpi.IsendValue(world, sent, right, 1))
+		got, _, err := mpi.RecvValue[*config](world, left, 1)
+		require.NoError(t, err)
+		require.Equal(t, sent, got)
+		get(r.Wait())
+
+		all := slices.Repeat([]*config{sent}, size)
+		require.Equal(t, sent, get(mpi.BcastValue(world, sent, 0)))
+		require.Equal(t, sent, get(mpi.ScatterValues(world, all, 0)))
+		require.Equal(t, all, get(mpi.AllgatherValues(world, sent)))
+		require.Equal(t, all, get(mpi.AlltoallValues(world, all)))
+	}
+}
+
 func TestValueThatCannotTravelFailsOnEveryRank(t *testing.T) {
 	world, rank, _, left, right := place()
-	value := new(1)
+	value := any(1)
 	if rank == 0 {
-		value = nil
+		value = letter{}
 	}
 	_, err := mpi.BcastValue(world, value, 0)
-	require.Regexp(t, "cannot encode a nil|rank 0 sent no value", err)
+	require.Regexp(t, "not registered|rank 0 sent no value", err)
 	_, err = mpi.AllgatherValues(world, value)
-	require.Regexp(t, "cannot encode a nil|rank 0 sent no value", err)
+	require.Regexp(t, "not registered|rank 0 sent no value", err)
 	_, err = mpi.ScatterValues[int](world, nil, 0)
 	require.Regexp(t, "0 values for|rank 0 sent no value", err)
-	require.ErrorContains(t, mpi.SendValue(world, new(*int), right, 0), "cannot encode a nil *int")
 	require.ErrorContains(t, mpi.SendValue(world, func() {}, right, 0), "cannot encode func()")
 
 	r := get(mpi.IsendValue(world, "text", right, 0))

@@ -93,3 +93,18 @@ func TestObjects(t *testing.T) {
 		require.Equal(t, of(rank), r)
 	}
 }
+
+func TestObjectsArriveExactly(t *testing.T) {
+	type config struct {
+		Seed    *int
+		Shuffle *bool
+		Layers  []int
+		Extra   map[string]any
+	}
+	g := fresh(t)
+	sent := config{new(0), new(false), []int{}, map[string]any{"a": []any{nil, map[string]any{}}}}
+	require.Equal(t, sent, must(dist.BroadcastObject(ctx, g, sent, 0)))
+	for _, got := range must(dist.AllGatherObjects(ctx, g, sent)) {
+		require.Equal(t, sent, got)
+	}
+}
