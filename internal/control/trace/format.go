@@ -25,6 +25,8 @@ type head struct {
 	Version int `json:"lockstep_trace"`
 	Origin
 	Start int64 `json:"start"` // nanoseconds since 1970
+
+	guessed bool // the line is damaged
 }
 
 // An Origin says whose part it is.
@@ -44,6 +46,8 @@ const (
 	fullRecord  = "full"  // later calls were left out
 	doneRecord  = "done"  // the rank has finalized
 )
+
+var recordKinds = []string{groupRecord, beginRecord, endRecord, waitRecord, fullRecord, doneRecord}
 
 type record struct {
 	Kind   string `json:"kind"`

@@ -80,8 +80,10 @@ type merger struct {
 	events int
 }
 
+func byStart(a, b head) int { return cmp.Compare(a.Start, b.Start) }
+
 func newMerger(heads []head) *merger {
-	first := slices.MinFunc(heads, func(a, b head) int { return cmp.Compare(a.Start, b.Start) })
+	first := slices.MinFunc(heads, byStart)
 	return &merger{heads: heads, start: first.Start, groups: map[uint64]*record{}, summary: newSummary(heads)}
 }
 
@@ -118,10 +120,11 @@ func (m *merger) writeTimeline(out io.Writer, open func(head) (io.ReadCloser, er
 		if err != nil {
 			return err
 		}
-		hanging = append(hanging, m.readPart(part, h)...)
-		if err := part.Close(); err != nil {
+		calls, err := m.readPart(part, h)
+		if err := errors.Join(err, part.Close()); err != nil {
 			return err
 		}
+		hanging = append(hanging, calls...)
 	}
 	for _, c := range hanging {
 		c.end, c.outcome = m.end, unfinished

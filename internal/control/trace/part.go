@@ -2,6 +2,7 @@ package trace
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -41,10 +42,12 @@ func readHeads(dir string, job uint64) ([]head, error) {
 	}
 	var heads []head
 	var latest head
+	var unread []string
 	for _, entry := range entries {
 		path := filepath.Join(dir, partsDir, entry.Name())
 		switch h, ok := readHead(path); {
 		case !ok:
+			unread = append(unread, entry.Name())
 		case h.Version != version && job == 0:
 			return nil, fmt.Errorf("%s has format %d, and this build reads %d; use the build that wrote it", path, h.Version, version)
 		case h.Version == version && path == partPath(dir, h.Rank):
@@ -61,6 +64,7 @@ func readHeads(dir string, job uint64) ([]head, error) {
 	if len(heads) == 0 {
 		return nil, fmt.Errorf("no rank has written to %s", dir)
 	}
+	heads = addDamagedHeads(dir, heads, unread)
 	slices.SortFunc(heads, func(a, b head) int { return a.Rank - b.Rank })
 	return heads, nil
 }
@@ -72,46 +76,100 @@ func readHead(path string) (h head, ok bool) {
 	}
 	defer file.Close() //nolint:errcheck // it is only read
 	err = json.NewDecoder(io.LimitReader(file, lineLimit)).Decode(&h)
-	return h, err == nil && h.Rank >= 0 && h.Rank < h.Size && h.Size <= control.MaxRanks
+	return h, err == nil && h.Version > 0 && h.Rank >= 0 && h.Rank < h.Size && h.Size <= control.MaxRanks
+}
+
+// eachLine calls use with the lines of a part, numbered from 1. A line that is too long
+// comes as nil. ended is false for a last line that lacks its newline.
+func eachLine(part io.Reader, use func(number int, line []byte, ended bool)) error {
+	lines := bufio.NewScanner(part)
+	lines.Buffer(nil, lineLimit)
+	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		if i := bytes.IndexByte(data, '\n'); i >= 0 {
+			return i + 1, data[:i+1], nil
+		}
+		if len(data) == lineLimit || atEOF && len(data) > 0 {
+			return len(data), data, nil
+		}
+		return 0, nil, nil
+	})
+	for number, tooLong := 1, false; lines.Scan(); {
+		line, ended := bytes.CutSuffix(lines.Bytes(), []byte{'\n'})
+		if !ended && len(line) == lineLimit {
+			tooLong = true
+			continue
+		}
+		if tooLong {
+			line = nil
+		}
+		use(number, line, ended)
+		number, tooLong = number+1, false
+	}
+	return lines.Err()
+}
+
+// A partReader has the state of one rank at the line that is being read.
+type partReader struct {
+	*merger
+	head   head
+	calls  map[uint64]*call // by group: those that have not ended
+	lanes  map[int]bool
+	damage *damage
 }
 
 // readPart passes the calls in a part that have ended to add, and returns the others.
-// It stops at the first line that it cannot read.
-func (m *merger) readPart(part io.Reader, h head) (open []*call) {
-	lines := bufio.NewScanner(part)
-	lines.Buffer(nil, lineLimit)
-	calls, lanes := map[uint64]*call{}, map[int]bool{}
-	for lines.Scan(); lines.Scan(); {
+func (m *merger) readPart(part io.Reader, h head) (open []*call, err error) {
+	p := partReader{m, h, map[uint64]*call{}, map[int]bool{}, &damage{rank: h.Rank, hidden: map[uint64]uint64{}}}
+	err = eachLine(part, func(number int, line []byte, ended bool) {
 		var r record
-		if json.Unmarshal(lines.Bytes(), &r) != nil {
-			break
+		switch {
+		case number == 1 && !h.guessed:
+		case json.Unmarshal(line, &r) == nil && slices.Contains(recordKinds, r.Kind):
+			p.use(&r)
+		case ended: // a killed rank leaves half a line, which is no damage
+			p.damage.note(number)
+			clear(p.calls) // the line may have ended any of them
+			clear(p.lanes)
 		}
-		at := h.Start - m.start + r.Time
-		switch c := calls[r.Group]; {
-		case r.Kind == groupRecord && (r.Ranks != nil || m.groups[r.Group] == nil):
-			m.groups[r.Group] = &r
-		case r.Kind == beginRecord && c == nil && m.groups[r.Group] != nil:
-			c = &call{rank: h.Rank, group: r.Group, name: r.Name, site: r.Site, seq: r.Seq, start: at}
-			for lanes[c.lane] {
-				c.lane++
-			}
-			calls[r.Group], lanes[c.lane], m.end = c, true, max(m.end, at)
-		case r.Kind == endRecord && c != nil:
-			c.end, m.end = max(at, c.start), max(m.end, at)
-			if r.Failed {
-				c.outcome = failed
-			}
-			delete(calls, r.Group)
-			delete(lanes, c.lane)
-			m.add(c)
-		case r.Kind == waitRecord:
-			m.end = max(m.end, at)
-		case r.Kind == fullRecord:
-			m.summary.full = true
+	})
+	if p.damage.lines > 0 {
+		m.summary.damaged = append(m.summary.damaged, p.damage)
+	}
+	for _, group := range slices.Sorted(maps.Keys(p.calls)) {
+		open = append(open, p.calls[group])
+	}
+	return open, err
+}
+
+func (p *partReader) use(r *record) {
+	at := p.head.Start - p.start + r.Time
+	if r.Kind == beginRecord && p.groups[r.Group] == nil && p.damage.lines > 0 {
+		p.groups[r.Group] = &record{} // until another member's part describes it
+	}
+	switch c := p.calls[r.Group]; {
+	case r.Kind == groupRecord:
+		p.damage.join(r.Group)
+		if r.Ranks != nil || p.groups[r.Group] == nil {
+			p.groups[r.Group] = r
 		}
+	case r.Kind == beginRecord && c == nil && p.groups[r.Group] != nil:
+		c = &call{rank: p.head.Rank, group: r.Group, name: r.Name, site: r.Site, seq: r.Seq, start: at}
+		for p.lanes[c.lane] {
+			c.lane++
+		}
+		p.calls[r.Group], p.lanes[c.lane], p.end = c, true, max(p.end, at)
+		p.damage.resume(r.Group, r.Seq)
+	case r.Kind == endRecord && c != nil:
+		c.end, p.end = max(at, c.start), max(p.end, at)
+		if r.Failed {
+			c.outcome = failed
+		}
+		delete(p.calls, r.Group)
+		delete(p.lanes, c.lane)
+		p.add(c)
+	case r.Kind == waitRecord:
+		p.end = max(p.end, at)
+	case r.Kind == fullRecord:
+		p.summary.full = true
 	}
-	for _, group := range slices.Sorted(maps.Keys(calls)) {
-		open = append(open, calls[group])
-	}
-	return open
 }

@@ -44,6 +44,7 @@ type summary struct {
 	hosts    map[int]string
 	meetings map[callID]*meeting
 	accounts map[int]*account
+	damaged  []*damage
 	full     bool
 }
 
@@ -84,19 +85,25 @@ func (s *summary) add(c *call) {
 }
 
 // charge puts the waiting in a collective on the account of those who caused it.
-func (s *summary) charge(m *meeting, group *record) {
+func (s *summary) charge(id callID, m *meeting, group *record) {
 	culprits, n := []int{m.shortest.rank}, int64(m.members)
 	waited := m.durations - n*m.shortest.time
 	if m.host != "" {
 		culprits, waited = []int{m.latest.rank}, min(n*m.latest.time-m.starts, m.durations)
 	}
+	var unknown []int // they may have made the call, on a line that is damaged
+	for _, d := range s.damaged {
+		if m.members < group.Size && d.mayHide(id) {
+			unknown = append(unknown, d.rank)
+		}
+	}
 	if len(m.troubled) == m.members && m.members < group.Size {
 		slices.Sort(m.troubled)
 		waited, culprits = m.durations, slices.DeleteFunc(slices.Clone(group.Ranks), func(rank int) bool {
 			_, came := slices.BinarySearch(m.troubled, rank)
-			return came || s.accounts[rank] == nil
+			return came || s.accounts[rank] == nil || slices.Contains(unknown, rank)
 		})
-	} else if m.members < 2 {
+	} else if m.members < 2 || unknown != nil {
 		return
 	}
 	for _, rank := range culprits {
@@ -108,7 +115,7 @@ func (s *summary) charge(m *meeting, group *record) {
 func (m *merger) writeSummary(out io.Writer) error {
 	s := &m.summary
 	for id, meeting := range s.meetings {
-		s.charge(meeting, m.groups[id.group])
+		s.charge(id, meeting, m.groups[id.group])
 	}
 	accounts := slices.SortedFunc(maps.Values(s.accounts), func(a, b *account) int {
 		return cmp.Or(cmp.Compare(b.waited, a.waited), a.rank-b.rank)
@@ -127,6 +134,9 @@ func (m *merger) writeSummary(out io.Writer) error {
 	}
 	if missing != nil {
 		text = fmt.Appendf(text, "Nothing is here from %s. Copy %s/ from the other hosts, and run disttrace.\n", control.NameRanks(missing), partsDir)
+	}
+	for _, d := range s.damaged {
+		text = fmt.Appendln(text, d.warning())
 	}
 	if s.full {
 		text = fmt.Appendf(text, "Only the first %d calls of a rank were recorded.\n", maxCalls)

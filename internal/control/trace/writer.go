@@ -49,7 +49,7 @@ func Create(dir string, o Origin) (*Writer, error) {
 	}
 	w.buffer = bufio.NewWriterSize(w.file, 64<<10)
 	w.encoder = json.NewEncoder(w.buffer)
-	if err := errors.Join(w.encoder.Encode(head{version, o, w.start.UnixNano()}), w.Flush()); err != nil {
+	if err := errors.Join(w.encoder.Encode(head{Version: version, Origin: o, Start: w.start.UnixNano()}), w.Flush()); err != nil {
 		return nil, errors.Join(err, w.file.Close())
 	}
 	return w, nil
