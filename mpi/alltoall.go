@@ -12,6 +12,7 @@ var (
 // It is MPI_Alltoall.
 func Alltoall[T any](c *Comm, dst, src []T) error {
 	k := begin[T](c, "Alltoall")
+	defer k.reserve().release()
 	k.alltoall(memory(dst), memory(src))
 	return k.end()
 }
@@ -21,6 +22,7 @@ func Alltoall[T any](c *Comm, dst, src []T) error {
 // It is MPI_Ialltoall.
 func Ialltoall[T any](c *Comm, dst, src []T) (*Request, error) {
 	k := beginStarted(c, "Ialltoall", dst, src)
+	defer k.reserve().release()
 	k.alltoall(memory(dst), memory(src))
 	return k.endStarted()
 }
@@ -48,6 +50,7 @@ func (k *call) alltoall(dst, src []byte) {
 // It does the work of MPI_Alltoallv.
 func Alltoallv[T any](c *Comm, dst []T, dstLayout Layout, src []T, srcLayout Layout) error {
 	k := begin[T](c, "Alltoallv")
+	defer k.reserve().release()
 	k.alltoallv(memory(dst), dstLayout, memory(src), srcLayout)
 	return k.end()
 }
@@ -55,6 +58,7 @@ func Alltoallv[T any](c *Comm, dst []T, dstLayout Layout, src []T, srcLayout Lay
 // Ialltoallv starts an [Alltoallv]. The layouts may be changed once it returns.
 func Ialltoallv[T any](c *Comm, dst []T, dstLayout Layout, src []T, srcLayout Layout) (*Request, error) {
 	k := beginStarted(c, "Ialltoallv", dst, src)
+	defer k.reserve().release()
 	k.alltoallv(memory(dst), dstLayout, memory(src), srcLayout)
 	return k.endStarted()
 }

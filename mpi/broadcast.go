@@ -10,6 +10,7 @@ var (
 // It is MPI_Barrier.
 func (c *Comm) Barrier() error {
 	k := begin[byte](c, "Barrier")
+	defer k.reserve().release()
 	k.issue(mpiBarrier, k.on())
 	return k.end()
 }
@@ -19,6 +20,7 @@ func (c *Comm) Barrier() error {
 // It is MPI_Ibarrier.
 func (c *Comm) Ibarrier() (*Request, error) {
 	k := beginStarted[byte](c, "Ibarrier", nil, nil)
+	defer k.reserve().release()
 	k.issue(mpiBarrier, k.on())
 	return k.endStarted()
 }
@@ -28,6 +30,7 @@ func (c *Comm) Ibarrier() (*Request, error) {
 // It is MPI_Bcast.
 func Bcast[T any](c *Comm, buf []T, root int) error {
 	k := begin[T](c, "Bcast")
+	defer k.reserve().release()
 	k.bcast(memory(buf), root)
 	return k.end()
 }
@@ -37,6 +40,7 @@ func Bcast[T any](c *Comm, buf []T, root int) error {
 // It is MPI_Ibcast.
 func Ibcast[T any](c *Comm, buf []T, root int) (*Request, error) {
 	k := beginStarted(c, "Ibcast", buf, nil)
+	defer k.reserve().release()
 	k.bcast(memory(buf), root)
 	return k.endStarted()
 }

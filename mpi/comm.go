@@ -11,7 +11,8 @@ import (
 // is apart from every other communicator's.
 //
 // All its ranks must make its collective calls in the same order, so goroutines
-// that make them at once each need their own, from [Comm.Dup].
+// that make them at once each need their own, from [Comm.Dup]. A collective call that
+// finds another goroutine in one returns an error.
 //
 // A rank that is left out of a new communicator gets nil, which is MPI_COMM_NULL.
 type Comm struct {
@@ -20,6 +21,7 @@ type Comm struct {
 	borrowed   bool // not this package's to free
 	freed      atomic.Bool
 	requests   atomic.Int64 // those that are not complete, less 1 after Free
+	reserved   atomic.Bool  // a goroutine is in a collective call
 	scratch    [scratchUses][]byte
 }
 
@@ -120,6 +122,7 @@ func (c *Comm) Size() int {
 // It is MPI_Comm_dup.
 func (c *Comm) Dup() (*Comm, error) {
 	k := begin[byte](c, "Dup")
+	defer k.reserve().release()
 	return k.endComm(k.create(mpiCommDup, k.on()))
 }
 
@@ -129,6 +132,7 @@ func (c *Comm) Dup() (*Comm, error) {
 // It is MPI_Comm_split.
 func (c *Comm) Split(color, key int) (*Comm, error) {
 	k := begin[byte](c, "Split")
+	defer k.reserve().release()
 	if color < Undefined || color > math.MaxInt32 {
 		k.failf("color %d is neither Undefined nor from 0 to %d", color, math.MaxInt32)
 	}
@@ -147,6 +151,11 @@ func (c *Comm) Split(color, key int) (*Comm, error) {
 // It is MPI_Comm_split_type with MPI_COMM_TYPE_SHARED.
 func (c *Comm) SplitShared() (*Comm, error) {
 	k := begin[byte](c, "SplitShared")
+	defer k.reserve().release()
+	return k.splitShared()
+}
+
+func (k *call) splitShared() (*Comm, error) {
 	return k.endComm(k.create(mpiCommSplitType, k.on(), commTypeShared.arg(), word(k.comm.rank), infoNull.arg()))
 }
 
@@ -156,6 +165,7 @@ func (c *Comm) SplitShared() (*Comm, error) {
 // It is MPI_Comm_create.
 func (c *Comm) Create(g *Group) (*Comm, error) {
 	k := begin[byte](c, "Create")
+	defer k.reserve().release()
 	return k.endComm(k.create(mpiCommCreate, k.on(), k.subgroup(g)))
 }
 

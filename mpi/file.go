@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"math"
 	"os"
 	"path/filepath"
@@ -20,6 +21,8 @@ type File struct {
 	comm   *Comm // a duplicate, on which collective calls agree on their rounds
 	flag   int
 	closed atomic.Bool
+
+	viewElement atomic.Int64 // its size; 0 with no view, or once an offset has been warned of
 }
 
 var (
@@ -46,6 +49,7 @@ const accessModes = os.O_RDONLY | os.O_WRONLY | os.O_RDWR
 // It is MPI_File_open.
 func OpenFile(c *Comm, name string, flag int, info Info) (*File, error) {
 	k := begin[byte](c, "OpenFile "+name)
+	defer k.reserve().release()
 	mode := k.fileMode(flag)
 	if name == "" || strings.Contains(name, "\x00") {
 		k.failf("%q is no file name", name)
@@ -69,13 +73,17 @@ func OpenFile(c *Comm, name string, flag int, info Info) (*File, error) {
 		k.do(mpiFileSetSize, word(f.handle), word(0))
 	}
 	// Besides, no rank leaves this before all have truncated.
-	comm, err := c.Dup()
+	var h handle
+	err := mpiCommDup.call(k.on(), ref(&h)) // also after a failure, as the other ranks are in it
 	if err == nil {
-		f.comm, err = comm, comm.Barrier()
+		f.comm, err = adopt(h, (*function).call)
+	}
+	if err == nil {
+		err = f.comm.Barrier()
 	}
 	k.check(err)
 	if k.failed() {
-		return nil, errors.Join(k.end(), mpiFileClose.call(ref(&f.handle)), comm.Free())
+		return nil, errors.Join(k.end(), mpiFileClose.call(ref(&f.handle)), f.comm.Free())
 	}
 	return f, nil
 }
@@ -153,6 +161,7 @@ func ReadAt[T any](f *File, buf []T, offset int64) (int, error) {
 // It is MPI_File_read_at_all.
 func ReadAtAll[T any](f *File, buf []T, offset int64) (int, error) {
 	k, file := beginFile[T](f, "ReadAtAll")
+	defer k.reserve().release()
 	return k.read(f, file, mpiFileReadAtAll, memory(buf), offset)
 }
 
@@ -169,6 +178,7 @@ func WriteAt[T any](f *File, data []T, offset int64) error {
 // It is MPI_File_write_at_all.
 func WriteAtAll[T any](f *File, data []T, offset int64) error {
 	k, file := beginFile[T](f, "WriteAtAll")
+	defer k.reserve().release()
 	return k.write(f, file, mpiFileWriteAtAll, memory(data), offset)
 }
 
@@ -181,8 +191,20 @@ func (k *call) permitted(f *File, forbidden int, verb string, size int, offset i
 	}
 }
 
+// warnInsideElement catches an offset that counts elements, as MPI's do after MPI_File_set_view.
+func (k *call) warnInsideElement(f *File, offset int64) {
+	if k.failed() {
+		return
+	}
+	if size := f.viewElement.Load(); size != 0 && offset%size != 0 && f.viewElement.CompareAndSwap(size, 0) {
+		slog.Warn(fmt.Sprintf("mpi: %s: offset %d is inside one of the view's %d-byte elements; offsets count bytes here, "+
+			"where those of MPI count the view's elements, so element %d is at offset %d", k.name, offset, size, offset, offset*size))
+	}
+}
+
 func (k *call) read(f *File, file arg, how *function, buf []byte, offset int64) (int, error) {
 	k.permitted(f, os.O_WRONLY, "reading", len(buf), offset)
+	k.warnInsideElement(f, offset)
 	present := k.present(file, len(buf), offset)
 	k.transfer(file, how, buf[:present], offset)
 	if k.failed() {
@@ -218,6 +240,7 @@ func (k *call) present(file arg, size int, offset int64) int {
 
 func (k *call) write(f *File, file arg, how *function, data []byte, offset int64) error {
 	k.permitted(f, os.O_RDONLY, "writing", len(data), offset)
+	k.warnInsideElement(f, offset)
 	k.transfer(file, how, data, offset)
 	return k.end()
 }
@@ -244,9 +267,13 @@ func (k *call) transfer(file arg, how *function, buf []byte, offset int64) {
 // starts offset bytes into the file, as if they followed one another. Further
 // arrays follow the first. A nil d picks everything. It is collective.
 //
-// It is MPI_File_set_view.
+// Offsets into the view count bytes, where those of MPI count its elements. The first
+// that falls inside an element gets a warning.
+//
+// It is MPI_File_set_view, with MPI_BYTE as the elementary type.
 func SetView[T any](f *File, offset int64, d *Datatype[T]) error {
 	k, file := beginFile[T](f, "SetView")
+	defer k.reserve().release()
 	if offset < 0 {
 		k.failf("offset %d is out of range", offset)
 	}
@@ -255,6 +282,9 @@ func SetView[T any](f *File, offset int64, d *Datatype[T]) error {
 		picked = d.arg(&k)
 	}
 	k.do(mpiFileSetView, file, word(offset), typeByte.arg(), picked, text("native"), infoNull.arg())
+	if !k.failed() {
+		f.viewElement.Store(int64(k.unit.size))
+	}
 	return k.end()
 }
 
@@ -272,6 +302,7 @@ func (f *File) Size() (size int64, err error) {
 // It is MPI_File_set_size.
 func (f *File) Truncate(size int64) error {
 	k, file := beginFile[byte](f, "Truncate")
+	defer k.reserve().release()
 	k.permitted(f, os.O_RDONLY, "writing", 0, size)
 	k.issue(mpiBarrier, k.on()) // no rank is still at an earlier access
 	k.do(mpiFileSetSize, file, word(size))
@@ -285,6 +316,7 @@ func (f *File) Truncate(size int64) error {
 // It is MPI_File_sync on both sides of a barrier.
 func (f *File) Sync() error {
 	k, file := beginFile[byte](f, "Sync")
+	defer k.reserve().release()
 	if !k.failed() && f.flag&accessModes != os.O_RDONLY {
 		k.do(mpiFileSync, file)
 		k.issue(mpiBarrier, k.on())

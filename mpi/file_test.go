@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log"
 	"os"
 	"strings"
 	"testing"
@@ -106,4 +107,30 @@ func TestAwkwardFileNameWorksOrIsExplained(t *testing.T) {
 		}
 	}
 	must(mpi.World().Barrier())
+}
+
+func TestOffsetInsideAnElementGetsAWarning(t *testing.T) {
+	world, rank, _, _, _ := place()
+	path := sharedDir(t) + "/data"
+	var out strings.Builder
+	log.SetOutput(&out)
+	defer log.SetOutput(os.Stderr)
+	f, start := get(mpi.OpenFile(world, path, os.O_RDWR|os.O_CREATE, nil)), int64(16*rank)
+	require.NoError(t, mpi.WriteAtAll(f, []float64{1}, start+3))
+	require.NoError(t, mpi.SetView[float64](f, start, nil))
+	require.NoError(t, mpi.WriteAtAll(f, []float64{2}, 8))
+	require.Empty(t, out.String(), "any offset suits a file with no view")
+
+	for range 2 {
+		require.NoError(t, mpi.WriteAtAll(f, []float64{3}, 3))
+	}
+	require.Equal(t, 1, strings.Count(out.String(), "WriteAtAll: offset 3 is inside one of the view's 8-byte elements"), out.String())
+	require.Contains(t, out.String(), "element 3 is at offset 24")
+	require.NoError(t, f.Sync())
+	require.Equal(t, get(binary.Append(nil, binary.LittleEndian, 3.0)), get(os.ReadFile(path))[start+3:][:8], "offsets still count bytes")
+
+	require.NoError(t, mpi.SetView[int32](f, start, nil))
+	get(mpi.ReadAt(f, []int32{0}, 1))
+	require.Contains(t, out.String(), "ReadAt: offset 1 is inside one of the view's 4-byte elements")
+	require.NoError(t, f.Close())
 }

@@ -15,6 +15,7 @@ var (
 // It is MPI_Gather.
 func Gather[T any](c *Comm, dst, src []T, root int) error {
 	k := begin[T](c, "Gather")
+	defer k.reserve().release()
 	k.gather(memory(dst), memory(src), root)
 	return k.end()
 }
@@ -24,6 +25,7 @@ func Gather[T any](c *Comm, dst, src []T, root int) error {
 // It is MPI_Igather.
 func Igather[T any](c *Comm, dst, src []T, root int) (*Request, error) {
 	k := beginStarted(c, "Igather", dst, src)
+	defer k.reserve().release()
 	k.gather(memory(dst), memory(src), root)
 	return k.endStarted()
 }
@@ -58,6 +60,7 @@ func inOrInPlace(part, whole []byte) arg {
 // It does the work of MPI_Gatherv.
 func Gatherv[T any](c *Comm, dst []T, layout Layout, src []T, root int) error {
 	k := begin[T](c, "Gatherv")
+	defer k.reserve().release()
 	k.gatherv(memory(dst), layout, memory(src), root)
 	return k.end()
 }
@@ -65,6 +68,7 @@ func Gatherv[T any](c *Comm, dst []T, layout Layout, src []T, root int) error {
 // Igatherv starts a [Gatherv].
 func Igatherv[T any](c *Comm, dst []T, layout Layout, src []T, root int) (*Request, error) {
 	k := beginStarted(c, "Igatherv", dst, src)
+	defer k.reserve().release()
 	k.gatherv(memory(dst), layout, memory(src), root)
 	return k.endStarted()
 }
@@ -88,6 +92,7 @@ func (k *call) gatherv(dst []byte, layout Layout, src []byte, root int) {
 // It is MPI_Allgather.
 func Allgather[T any](c *Comm, dst, src []T) error {
 	k := begin[T](c, "Allgather")
+	defer k.reserve().release()
 	k.allgather(memory(dst), memory(src))
 	return k.end()
 }
@@ -97,6 +102,7 @@ func Allgather[T any](c *Comm, dst, src []T) error {
 // It is MPI_Iallgather.
 func Iallgather[T any](c *Comm, dst, src []T) (*Request, error) {
 	k := beginStarted(c, "Iallgather", dst, src)
+	defer k.reserve().release()
 	k.allgather(memory(dst), memory(src))
 	return k.endStarted()
 }
@@ -116,6 +122,7 @@ func (k *call) allgather(dst, src []byte) {
 // It is MPI_Allgatherv.
 func Allgatherv[T any](c *Comm, dst []T, layout Layout, src []T) error {
 	k := begin[T](c, "Allgatherv")
+	defer k.reserve().release()
 	k.allgatherv(memory(dst), layout, memory(src))
 	return k.end()
 }
@@ -125,6 +132,7 @@ func Allgatherv[T any](c *Comm, dst []T, layout Layout, src []T) error {
 // It is MPI_Iallgatherv.
 func Iallgatherv[T any](c *Comm, dst []T, layout Layout, src []T) (*Request, error) {
 	k := beginStarted(c, "Iallgatherv", dst, src)
+	defer k.reserve().release()
 	k.allgatherv(memory(dst), layout, memory(src))
 	return k.endStarted()
 }

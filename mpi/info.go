@@ -74,6 +74,7 @@ func (k *call) endInfo(get *function, object arg) (Info, error) {
 // It is MPI_Comm_set_info.
 func (c *Comm) SetInfo(info Info) error {
 	k := begin[byte](c, "SetInfo")
+	defer k.reserve().release()
 	if len(info) > 0 {
 		h := k.newInfo(info)
 		k.do(mpiCommSetInfo, k.on(), word(h))

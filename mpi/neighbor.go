@@ -13,6 +13,7 @@ import "errors"
 // It does the work of MPI_Neighbor_allgather.
 func NeighborAllgather[T any](c *Cart, dst, src []T) error {
 	k := begin[T](c.comm(), "NeighborAllgather")
+	defer k.reserve().release()
 	k.neighbors(c, memory(dst), memory(src), false)
 	return k.end()
 }
@@ -20,6 +21,7 @@ func NeighborAllgather[T any](c *Cart, dst, src []T) error {
 // IneighborAllgather starts a [NeighborAllgather].
 func IneighborAllgather[T any](c *Cart, dst, src []T) (*Request, error) {
 	k := beginStarted(c.comm(), "IneighborAllgather", dst, src)
+	defer k.reserve().release()
 	k.neighbors(c, memory(dst), memory(src), false)
 	return k.endStarted()
 }
@@ -30,6 +32,7 @@ func IneighborAllgather[T any](c *Cart, dst, src []T) (*Request, error) {
 // It does the work of MPI_Neighbor_alltoall.
 func NeighborAlltoall[T any](c *Cart, dst, src []T) error {
 	k := begin[T](c.comm(), "NeighborAlltoall")
+	defer k.reserve().release()
 	k.neighbors(c, memory(dst), memory(src), true)
 	return k.end()
 }
@@ -37,6 +40,7 @@ func NeighborAlltoall[T any](c *Cart, dst, src []T) error {
 // IneighborAlltoall starts a [NeighborAlltoall].
 func IneighborAlltoall[T any](c *Cart, dst, src []T) (*Request, error) {
 	k := beginStarted(c.comm(), "IneighborAlltoall", dst, src)
+	defer k.reserve().release()
 	k.neighbors(c, memory(dst), memory(src), true)
 	return k.endStarted()
 }

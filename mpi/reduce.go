@@ -24,10 +24,12 @@ var mpiReductions = [...]forms{
 //
 // It is MPI_Allreduce.
 func Allreduce[T Number](c *Comm, dst, src []T, op Op) error {
-	if plan := directPlan(elem.TypeOf[T](), op); plan != nil && len(dst) == len(src) {
+	if plan := directPlan(elem.TypeOf[T](), op); plan != nil && len(dst) == len(src) && c.tryReserve() {
 		into, _ := extentOf(dst)
 		from, size := extentOf(src)
-		if taken, err := c.allreduceDirect(into, from, size, len(src), plan); taken {
+		taken, err := c.allreduceDirect(into, from, size, len(src), plan)
+		c.release()
+		if taken {
 			return err
 		}
 	}
@@ -86,6 +88,7 @@ func Iexscan[T Number](c *Comm, dst, src []T, op Op) (*Request, error) {
 
 func reduce[T Number](c *Comm, name string, how reach, dst, src []T, op Op, root int) error {
 	k := begin[T](c, name)
+	defer k.reserve().release()
 	by := k.reducer(elem.TypeOf[T](), op)
 	k.reduce(how, memory(dst), memory(src), &by, root)
 	return k.end()
@@ -93,6 +96,7 @@ func reduce[T Number](c *Comm, name string, how reach, dst, src []T, op Op, root
 
 func ireduce[T Number](c *Comm, name string, how reach, dst, src []T, op Op, root int) (*Request, error) {
 	k := beginStarted(c, name, dst, src)
+	defer k.reserve().release()
 	k.startReduce(how, memory(dst), memory(src), k.reducer(elem.TypeOf[T](), op), root)
 	return k.endStarted()
 }

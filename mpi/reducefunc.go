@@ -48,6 +48,7 @@ func IexscanFunc[T any](c *Comm, dst, src []T, f func(a, b T) T) (*Request, erro
 
 func reduceFunc[T any](c *Comm, name string, how reach, dst, src []T, f func(a, b T) T, root int) error {
 	k := begin[T](c, name)
+	defer k.reserve().release()
 	k.needsFunc(f != nil)
 	by := reducer{custom: func(acc, next []byte) { combine(acc, next, f) }}
 	k.reduce(how, memory(dst), memory(src), &by, root)
@@ -56,6 +57,7 @@ func reduceFunc[T any](c *Comm, name string, how reach, dst, src []T, f func(a, 
 
 func ireduceFunc[T any](c *Comm, name string, how reach, dst, src []T, f func(a, b T) T, root int) (*Request, error) {
 	k := beginStarted(c, name, dst, src)
+	defer k.reserve().release()
 	k.needsFunc(f != nil)
 	by := reducer{custom: func(acc, next []byte) { combine(acc, next, f) }}
 	k.startReduce(how, memory(dst), memory(src), by, root)

@@ -14,6 +14,7 @@ var (
 // It is MPI_Reduce_scatter_block.
 func ReduceScatter[T Number](c *Comm, dst, src []T, op Op) error {
 	k := begin[T](c, "ReduceScatter")
+	defer k.reserve().release()
 	t := k.equalBlocks("src", memory(src), memory(dst))
 	k.reduceScatter(memory(dst), memory(src), &t, k.reducer(elem.TypeOf[T](), op))
 	return k.end()
@@ -24,6 +25,7 @@ func ReduceScatter[T Number](c *Comm, dst, src []T, op Op) error {
 // It is MPI_Ireduce_scatter_block.
 func IreduceScatter[T Number](c *Comm, dst, src []T, op Op) (*Request, error) {
 	k := beginStarted(c, "IreduceScatter", dst, src)
+	defer k.reserve().release()
 	t := k.equalBlocks("src", memory(src), memory(dst))
 	k.reduceScatter(memory(dst), memory(src), &t, k.reducer(elem.TypeOf[T](), op))
 	return k.endStarted()
@@ -34,6 +36,7 @@ func IreduceScatter[T Number](c *Comm, dst, src []T, op Op) (*Request, error) {
 // It is MPI_Reduce_scatter.
 func ReduceScatterv[T Number](c *Comm, dst, src []T, counts []int, op Op) error {
 	k := begin[T](c, "ReduceScatterv")
+	defer k.reserve().release()
 	t := k.packedBlocks(memory(src), counts)
 	k.reduceScatter(memory(dst), memory(src), &t, k.reducer(elem.TypeOf[T](), op))
 	return k.end()
@@ -44,6 +47,7 @@ func ReduceScatterv[T Number](c *Comm, dst, src []T, counts []int, op Op) error 
 // It is MPI_Ireduce_scatter.
 func IreduceScatterv[T Number](c *Comm, dst, src []T, counts []int, op Op) (*Request, error) {
 	k := beginStarted(c, "IreduceScatterv", dst, src)
+	defer k.reserve().release()
 	t := k.packedBlocks(memory(src), counts)
 	k.reduceScatter(memory(dst), memory(src), &t, k.reducer(elem.TypeOf[T](), op))
 	return k.endStarted()

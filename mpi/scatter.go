@@ -9,6 +9,7 @@ var mpiScatter = declareForms("MPI_Scatter", "MPI_Iscatter")
 // It is MPI_Scatter.
 func Scatter[T any](c *Comm, dst, src []T, root int) error {
 	k := begin[T](c, "Scatter")
+	defer k.reserve().release()
 	k.scatter(memory(dst), memory(src), root)
 	return k.end()
 }
@@ -18,6 +19,7 @@ func Scatter[T any](c *Comm, dst, src []T, root int) error {
 // It is MPI_Iscatter.
 func Iscatter[T any](c *Comm, dst, src []T, root int) (*Request, error) {
 	k := beginStarted(c, "Iscatter", dst, src)
+	defer k.reserve().release()
 	k.scatter(memory(dst), memory(src), root)
 	return k.endStarted()
 }
@@ -49,6 +51,7 @@ func (k *call) scatter(dst, src []byte, root int) {
 // It does the work of MPI_Scatterv.
 func Scatterv[T any](c *Comm, dst, src []T, layout Layout, root int) error {
 	k := begin[T](c, "Scatterv")
+	defer k.reserve().release()
 	k.scatterv(memory(dst), memory(src), layout, root)
 	return k.end()
 }
@@ -56,6 +59,7 @@ func Scatterv[T any](c *Comm, dst, src []T, layout Layout, root int) error {
 // Iscatterv starts a [Scatterv].
 func Iscatterv[T any](c *Comm, dst, src []T, layout Layout, root int) (*Request, error) {
 	k := beginStarted(c, "Iscatterv", dst, src)
+	defer k.reserve().release()
 	k.scatterv(memory(dst), memory(src), layout, root)
 	return k.endStarted()
 }

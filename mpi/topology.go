@@ -93,6 +93,7 @@ func truths(list []bool) (raw []int32) {
 // It is MPI_Cart_create.
 func (c *Comm) CartCreate(dims []int, periodic []bool, reorder bool) (*Cart, error) {
 	k := begin[byte](c, "CartCreate")
+	defer k.reserve().release()
 	if periodic == nil {
 		periodic = make([]bool, len(dims))
 	}
@@ -230,6 +231,7 @@ func (c *Cart) Shift(dim, steps int) (source, dest int, err error) {
 // It is MPI_Cart_sub.
 func (c *Cart) Sub(keep []bool) (*Cart, error) {
 	k := begin[byte](c.comm(), "Sub")
+	defer k.reserve().release()
 	if !k.failed() && (len(keep) != len(c.dims) || !slices.Contains(keep, true)) {
 		k.failf("keep needs an entry for each of the %d dimensions, and at least one true", len(c.dims))
 	}

@@ -70,6 +70,7 @@ func RecvValue[T any](c *Comm, source, tag int) (value T, status Status, err err
 // BcastValue returns root's value on every rank. Root gets its own back, not a copy.
 func BcastValue[T any](c *Comm, value T, root int) (T, error) {
 	k := begin[byte](c, "BcastValue")
+	defer k.reserve().release()
 	var data []byte
 	var fault error
 	if k.comm.rank == root {
@@ -91,6 +92,7 @@ func BcastValue[T any](c *Comm, value T, root int) (T, error) {
 // GatherValues returns every rank's value in rank order on root, and nil elsewhere.
 func GatherValues[T any](c *Comm, value T, root int) ([]T, error) {
 	k := begin[byte](c, "GatherValues")
+	defer k.reserve().release()
 	data, fault := encode(value)
 	sizes := make([]int, k.comm.size)
 	k.gather(memory(sizes), memory([]int{len(data)}), root)
@@ -106,6 +108,7 @@ func GatherValues[T any](c *Comm, value T, root int) ([]T, error) {
 // AllgatherValues returns every rank's value in rank order.
 func AllgatherValues[T any](c *Comm, value T) ([]T, error) {
 	k := begin[byte](c, "AllgatherValues")
+	defer k.reserve().release()
 	data, fault := encode(value)
 	sizes := make([]int, k.comm.size)
 	k.allgather(memory(sizes), memory([]int{len(data)}))
@@ -118,6 +121,7 @@ func AllgatherValues[T any](c *Comm, value T) ([]T, error) {
 // ScatterValues returns values[i] of root on rank i. Other ranks do not use values.
 func ScatterValues[T any](c *Comm, values []T, root int) (value T, err error) {
 	k := begin[byte](c, "ScatterValues")
+	defer k.reserve().release()
 	var all []byte
 	var sizes []int
 	var fault error
@@ -138,6 +142,7 @@ func ScatterValues[T any](c *Comm, values []T, root int) (value T, err error) {
 // AlltoallValues sends values[i] to rank i, and returns what each rank sent here.
 func AlltoallValues[T any](c *Comm, values []T) ([]T, error) {
 	k := begin[byte](c, "AlltoallValues")
+	defer k.reserve().release()
 	src, srcSizes, fault := encodeEach(values, k.comm.size)
 	dstSizes := make([]int, k.comm.size)
 	k.alltoall(memory(dstSizes), memory(srcSizes))

@@ -58,6 +58,7 @@ var (
 // It is MPI_Win_create.
 func WinCreate[T any](c *Comm, buf []T, info Info) (*Win[T], error) {
 	k := begin[T](c, "WinCreate")
+	defer k.reserve().release()
 	base, size, unit, skew := out(buf), len(memory(buf)), k.unit.size, 0
 	if !k.failed() && library.family != openMPI && size > 0 {
 		// MPICH 4.0 over UCX rounds a window's address down to 16 bytes, and then
@@ -88,6 +89,7 @@ func WinCreate[T any](c *Comm, buf []T, info Info) (*Win[T], error) {
 // It is MPI_Win_allocate.
 func WinAllocate[T any](c *Comm, n int, info Info) (*Win[T], error) {
 	k := begin[T](c, "WinAllocate")
+	defer k.reserve().release()
 	return allocate[T](&k, mpiWinAllocate, n, info)
 }
 
@@ -98,6 +100,7 @@ func WinAllocate[T any](c *Comm, n int, info Info) (*Win[T], error) {
 // It is MPI_Win_allocate_shared.
 func WinAllocateShared[T any](c *Comm, n int, info Info) (*Win[T], error) {
 	k := begin[T](c, "WinAllocateShared")
+	defer k.reserve().release()
 	return allocate[T](&k, mpiWinAllocateShared, n, info)
 }
 
@@ -140,7 +143,7 @@ func breaksWideSwaps() bool {
 
 // onOneNode is collective.
 func (k *call) onOneNode() bool {
-	node, err := k.comm.SplitShared()
+	node, err := k.splitShared()
 	k.check(errors.Join(err, node.Free()))
 	return node.Size() == k.comm.size
 }
