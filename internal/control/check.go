@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,6 +40,8 @@ func (m *Monitor) check(now time.Time, suspect *suspectedLoss) *Failure {
 	waited := now.Sub(w.since)
 	m.recorder.detail().waited = waited
 	m.show()
+	m.sample(now, now.Sub(w.checkedAt))
+	w.checkedAt = now
 
 	// Read the statuses first. A member that failed and then left has posted why.
 	var refusal *Failure
@@ -80,7 +83,7 @@ func (m *Monitor) check(now time.Time, suspect *suspectedLoss) *Failure {
 		return m.cutShort()
 	case err != nil && !errors.Is(err, context.DeadlineExceeded):
 		return &Failure{Kind: Canceled, cause: err, Text: fmt.Sprintf("dist: %s was given up by %s: %v", m.call(), m.self(), err)}
-	case err != nil, waited >= m.cfg.Timeout && !untimed(m.ctx):
+	case err != nil, m.overdue(now):
 		if suspect.loss != nil && !suspect.loss.unsure {
 			return suspect.loss
 		}
@@ -88,7 +91,7 @@ func (m *Monitor) check(now time.Time, suspect *suspectedLoss) *Failure {
 	case waited >= WarnAfter && !w.warned:
 		m.warn(now)
 	}
-	return nil
+	return m.deadlock(now)
 }
 
 // awaited returns the members that the current call is waiting for.
@@ -161,18 +164,27 @@ func (m *Monitor) lost(member int, s *Status) *Failure {
 // timedOut returns the failure of a call that is past its deadline, or nil while it
 // is still finding out who is missing.
 func (m *Monitor) timedOut(now time.Time, byContext bool) *Failure {
+	w := &m.wait
+	w.dueAt = cmp.Or(w.dueAt, now)
+	behind := m.diagnosisFor(w.dueAt)
+	if !byContext && !m.overdue(now) { // the diagnosis has paused the timeout
+		return nil
+	}
 	a := m.findStragglers(now)
-	if a == nil {
+	if a == nil || behind == nil {
 		return nil
 	}
 	what, remedy := fmt.Sprint("timed out after ", m.cfg.Timeout), ""
 	switch {
 	case byContext:
 		what = "reached its context's deadline"
+	case behind.Cycle != "":
+		remedy = "; reorder these calls"
 	case m.Header.Call != Init:
 		remedy = "; if that much waiting is normal, raise WithTimeout or LOCKSTEP_TIMEOUT"
 	}
 	missing, who := a.blame(&m.cfg)
+	who += behind.explain()
 	return &Failure{Kind: TimedOut, Ranks: missing, Text: fmt.Sprintf("dist: %s %s: %s%s", m.call(), what, who, remedy)}
 }
 
@@ -187,12 +199,14 @@ func (m *Monitor) warn(now time.Time) {
 		w.warned = true
 		return
 	}
-	a := m.findStragglers(now)
-	if a == nil {
+	w.warningAt = cmp.Or(w.warningAt, now)
+	behind, a := m.diagnosisFor(w.warningAt), m.findStragglers(now)
+	if a == nil || behind == nil {
 		return
 	}
 	w.warned, w.query = true, query{}
 	missing, who := a.blame(&m.cfg)
+	who += behind.explain()
 	// The ranks of a host that share no memory leave it to the first that waits.
 	if m.cfg.Hosts != nil && slices.ContainsFunc(a.waiting, func(member int) bool {
 		return member < m.cfg.Member && m.table.Status(member).Age > 0 && m.cfg.host(member) == m.cfg.host(m.cfg.Member)

@@ -10,8 +10,8 @@ import (
 // A MismatchError means that ranks made calls that do not belong together. Its
 // text shows who called what.
 type MismatchError struct {
-	// Ranks are the world ranks whose call differs from the most common one, or the
-	// two ranks that disagree about a message.
+	// Ranks are the world ranks whose call differs from the most common one, the two
+	// ranks that disagree about a message, or those that wait for each other in a cycle.
 	Ranks []int
 	text  string
 }

@@ -38,13 +38,14 @@ const (
 	Send
 	Recv
 	Exchange
+	PriorityExecution // a nested one
 )
 
 var callNames = [...]string{
 	"Init", "Finalize", "Barrier", "Broadcast", "AllReduce", "Reduce", "AllGather", "ReduceScatter", "Gather", "Scatter",
 	"AllToAll", "AllGatherV", "AllToAllV", "NewGroup", "Split", "AllReduceScalar", "AllGatherConcat",
 	"GatherConcat", "AllGatherLists", "AllGatherObjects", "BroadcastObject", "AllReduceMany",
-	"Shared", "Send", "Recv", "Exchange",
+	"Shared", "Send", "Recv", "Exchange", "PriorityExecution",
 }
 
 func (c Call) String() string {

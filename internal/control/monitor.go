@@ -45,6 +45,12 @@ type Monitor struct {
 
 	recorder recorder
 	shown    shownWait
+
+	// Detector.Add sets these three. Without them no cycle is found, and no timeout is paused.
+	detector *Detector
+	id       uint64
+	messages Messages
+	search   search
 }
 
 // A wait is what a Monitor remembers of all the waiting in one call.
@@ -53,6 +59,8 @@ type wait struct {
 	singleProc                  bool
 	warning, warned             bool
 	query                       query
+	pause                       pause
+	dueAt, warningAt            time.Time // when a check first found the error or the warning due
 }
 
 // NewMonitor returns the monitor of a group that has made no call yet.

@@ -25,6 +25,8 @@ const (
 	frozenAfter = 8 * checkEvery
 )
 
+const gaveNoAnswer = "gave no answer (frozen, or cut off by the network)"
+
 type query struct {
 	began, askedAt time.Time
 	asked          []int // in the latest round, in rising order
@@ -128,7 +130,7 @@ func (found *stragglers) blame(cfg *Config) (missing []int, who string) {
 	}{
 		{absent, "never arrived"},
 		{found.stuck, "stopped in the middle of it"},
-		{found.silent, "gave no answer (frozen, or cut off by the network)"},
+		{found.silent, gaveNoAnswer},
 	} {
 		if kind.members != nil {
 			missing = append(missing, kind.members...)

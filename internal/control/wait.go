@@ -49,17 +49,16 @@ func (m *Monitor) Await(ready func() bool, sleeper Sleeper, peers []int) error {
 	}
 	start, w := time.Now(), &m.wait
 	if !m.waited {
-		m.waited, *w = true, wait{since: start, checkedAt: start, singleProc: runtime.GOMAXPROCS(0) == 1}
+		m.waited, *w = true, wait{since: start, checkedAt: start, singleProc: runtime.GOMAXPROCS(0) == 1, pause: pause{answerAt: start}}
 		m.table.Heartbeat()
 	}
-	defer m.shown.hide()
+	defer m.hide()
 	var suspect suspectedLoss
 	_, polled := sleeper.(Poll)
 	for !ready() {
 		waited := time.Since(start)
 		now := start.Add(waited)
 		if now.Sub(w.checkedAt) >= checkEvery {
-			w.checkedAt = now
 			progress.Advance() // even a finished blocking send may still be queued in MPI
 			if f := m.check(now, &suspect); f != nil {
 				if ready() { // a peer may have done its part just before it failed

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -25,6 +26,10 @@ type shownWait struct {
 	wait   Wait
 	since  time.Time
 	detail detail
+
+	await, checks uint64 // the number of this Await among those shown, and its checks so far
+	needs         []need
+	deadline      bool
 }
 
 // show publishes the current Await.
@@ -33,23 +38,71 @@ func (m *Monitor) show() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.active {
+		s.checks++
 		return
 	}
+	s.await, s.checks, s.needs = s.await+1, 1, s.needs[:0]
+	_, s.deadline = m.ctx.Deadline()
 	s.active, s.since, s.detail = true, m.wait.since, *m.recorder.detail()
 	s.wait = Wait{Header: m.Header, Seq: m.seq, Peers: s.wait.Peers[:0]}
 	if !m.Header.Call.Collective() {
 		for _, member := range m.awaited() {
 			s.wait.Peers = append(s.wait.Peers, m.cfg.Ranks[member])
 		}
+		m.listNeeds()
 	}
 }
 
-func (s *shownWait) hide() {
-	if s.active {
+func (m *Monitor) listNeeds() {
+	add := func(peer int, kind needKind, number uint64) {
+		m.shown.needs = append(m.shown.needs, need{m.id, m.cfg.Member, m.cfg.Ranks[peer], kind, number})
+	}
+	switch {
+	case m.detector == nil:
+	case m.Header.Call == PriorityExecution:
+		add(m.peers[0], needOutcome, 0)
+	default:
+		m.messages.Unfinished(func(peer int, send bool, number uint64) {
+			if send {
+				add(peer, needRecv, number)
+			} else {
+				add(peer, needSend, number)
+			}
+		})
+	}
+}
+
+// hide ends what show has begun.
+func (m *Monitor) hide() {
+	if s := &m.shown; s.active {
+		m.search.stop()
 		s.mu.Lock()
 		s.active = false
 		s.mu.Unlock()
 	}
+}
+
+func (m *Monitor) waiterID() waiterID {
+	return waiterID{m.cfg.Ranks[m.cfg.Member], m.id, m.shown.await}
+}
+
+// waiter is Waiting for a Detector. It also says when the call began to wait.
+func (m *Monitor) waiter() (w waiter, since time.Time, waits bool) {
+	s := &m.shown
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.active {
+		return w, since, false
+	}
+	w = waiter{
+		waiterID: m.waiterID(), Checks: s.checks, Call: s.wait.Header.Call.String(), Site: s.detail.site(), Label: m.cfg.Label,
+		Needs: slices.Clone(s.needs), Deadline: s.deadline,
+	}
+	if s.wait.Header.Call.Collective() {
+		w.Collective = s.wait.Seq
+		w.Call += fmt.Sprint(" #", w.Collective)
+	}
+	return w, s.since, true
 }
 
 // Waiting returns this member's running call, if that is waiting and has done so for

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"github.com/lockstep/lockstep/internal/control"
 )
@@ -18,7 +19,8 @@ type Transfer struct {
 	Moved  int  // bytes
 	Done   bool
 
-	after int // one more than the index of the previous transfer in the same queue
+	after  int    // one more than the index of the previous transfer in the same queue
+	number uint64 // among all that its queue has had, from 1
 }
 
 // exchange is the state of an Exchange. There is a queue for each peer and direction.
@@ -30,6 +32,9 @@ type exchange struct {
 	sends     int   // unfinished
 	err       error
 	moved     func() bool
+
+	begun      []uint64 // transfers so far, by queue
+	shownBegun atomic.Pointer[[]uint64]
 }
 
 // Exchange completes all transfers, none of which is with this rank itself.
@@ -40,6 +45,8 @@ func (e *Engine) Exchange(transfers []Transfer) error {
 	x := &e.exchange
 	if x.moved == nil {
 		x.moved, x.tails = e.advanceQueues, make([]int, 2*e.size)
+		x.begun = make([]uint64, 2*e.size)
+		x.shownBegun.Store(&x.begun)
 	}
 	x.start(transfers)
 	for x.err == nil && x.listWaiting() {
@@ -66,6 +73,8 @@ func (x *exchange) start(transfers []Transfer) {
 		t := &transfers[i]
 		tail := &x.tails[t.Queue()]
 		t.after, *tail = *tail, i+1
+		x.begun[t.Queue()]++
+		t.number = x.begun[t.Queue()]
 		if t.Send {
 			x.sends++
 		}
@@ -88,13 +97,39 @@ func (x *exchange) listWaiting() bool {
 	return len(x.waiting) > 0
 }
 
+// atHead reports whether t is the first unfinished transfer of its queue.
+func (x *exchange) atHead(t *Transfer) bool {
+	return !t.Done && (t.after == 0 || x.transfers[t.after-1].Done)
+}
+
+// Unfinished implements control.Messages.
+func (e *Engine) Unfinished(visit func(peer int, send bool, number uint64)) {
+	x := &e.exchange
+	for i := range x.transfers {
+		if t := &x.transfers[i]; x.atHead(t) {
+			visit(t.Peer, t.Send, t.number)
+		}
+	}
+}
+
+// Begun implements control.Messages. A count is written without the fence of an atomic store. It
+// is an aligned word, and a reader relies on it only after it has seen this rank wait.
+//
+//go:norace
+func (e *Engine) Begun(peer int, send bool) uint64 {
+	begun := e.exchange.shownBegun.Load()
+	if begun == nil {
+		return 0
+	}
+	return (*begun)[(&Transfer{Peer: peer, Send: send}).Queue()]
+}
+
 // advanceQueues advances the head of each queue, and reports whether anything happened.
 func (e *Engine) advanceQueues() (happened bool) {
 	x := &e.exchange
 	for i := range x.transfers {
 		t := &x.transfers[i]
-		atHead := t.after == 0 || x.transfers[t.after-1].Done
-		if t.Done || !atHead {
+		if !x.atHead(t) {
 			continue
 		}
 		moved, err := e.transport.Advance(t, x.sends == 1)

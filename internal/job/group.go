@@ -22,6 +22,7 @@ type Group struct {
 	Ranks    []int // world ranks
 	Backend  string
 	Settings settings.Settings
+	ID       uint64 // the same on all members, and unique in the job
 
 	// Only a member has these. They are for the body of a call.
 	Monitor *control.Monitor
@@ -52,6 +53,14 @@ func (g *Group) LocalRank() (local int) {
 		}
 	}
 	return local
+}
+
+// Detector returns this rank's part of the wait-for graph, or nil if the job has no control connections.
+func (g *Group) Detector() *control.Detector {
+	if g.job == nil || g.job.agent == nil {
+		return nil
+	}
+	return g.job.agent.Detector()
 }
 
 // CheckRoom is part of the argument check of a call that makes a group.
@@ -108,6 +117,9 @@ func (g *Group) release() (err error) {
 		err = g.Engine.Close()
 	}
 	g.job.watchdog.forget(g) // before the segment is unmapped
+	if d := g.Detector(); d != nil {
+		d.Remove(g.ID)
+	}
 	if g.remote != nil {
 		g.remote.Release()
 	}

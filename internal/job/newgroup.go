@@ -177,14 +177,19 @@ func (p *plan) connect() error {
 	if g.segment != nil && !slices.ContainsFunc(p.local, func(m int) bool { return p.reports[m].noSegment }) {
 		g.table = control.NewNodeTable(g.segment.Bytes(), g.Rank, len(g.Ranks), p.local, g.segment.Locked)
 	}
+	g.ID = uint64(g.Ranks[0])<<32 | uint64(p.id)
 	g.Monitor = control.NewMonitor(control.Config{
 		Label: g.label, Member: g.Rank, Ranks: g.Ranks, Hosts: g.job.topology.hosts, Timeout: g.Settings.Timeout,
-	}, g.statusTable(uint64(g.Ranks[0])<<32|uint64(p.id)))
+	}, g.statusTable(g.ID))
 	transport, err := p.transport(c)
-	if err == nil {
-		g.Engine = engine.New(g.Rank, len(g.Ranks), transport)
+	if err != nil {
+		return err
 	}
-	return err
+	g.Engine = engine.New(g.Rank, len(g.Ranks), transport)
+	if d := g.Detector(); d != nil {
+		d.Add(g.ID, g.Monitor, g.Engine)
+	}
+	return nil
 }
 
 // transport makes what was chosen.

@@ -20,6 +20,8 @@ type Agent struct {
 	hosts []string // by world rank
 	dial  Dialer
 
+	detector *control.Detector
+
 	open  context.Context // ends with Close
 	close context.CancelFunc
 	tasks sync.WaitGroup
@@ -34,6 +36,7 @@ type Agent struct {
 	closed     [256]*message
 	nextClosed int
 	ending     ending
+	questions  uint64 // asked so far
 }
 
 // New returns the agent of a rank, in a job with one host name for each rank.
@@ -43,6 +46,7 @@ func New(rank int, hosts []string, dial Dialer) *Agent {
 		conns: map[*peerConn]struct{}{}, dialed: map[int]*peerConn{}, gone: map[int]bool{}, tables: map[uint64]*Table{},
 		ending: ending{reporter: -1, answers: map[int]bool{}, endedBy: -1},
 	}
+	a.detector = control.NewDetector(rank, hosts, a.askDetector)
 	a.open, a.close = context.WithCancel(context.Background())
 	a.tasks.Go(a.dropIdleConns)
 	return a
@@ -86,6 +90,8 @@ func (a *Agent) handle(l *peerConn, m *message) {
 		b.relay(l, m.Ranks)
 	case m.Kind == update && b != nil:
 		b.hear(m)
+	case m.Kind == question, m.Kind == answer:
+		a.handleQuestion(l, m)
 	case m.Kind >= claim:
 		a.handleEnding(l, m)
 	}

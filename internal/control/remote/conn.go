@@ -7,6 +7,8 @@ import (
 	"net"
 	"syscall"
 	"time"
+
+	"github.com/lockstep/lockstep/internal/control"
 )
 
 const (
@@ -26,6 +28,8 @@ type peerConn struct {
 	writing bool
 	dropped bool
 	usedAt  time.Time
+
+	unanswered map[uint64]chan *control.Answer // by question
 }
 
 // connTo returns the connection on which this rank asks another, and dials it if need be.
@@ -124,6 +128,7 @@ func (a *Agent) write(l *peerConn) {
 // drop closes l and forgets it. Doing so twice is harmless.
 func (a *Agent) drop(l *peerConn) {
 	l.dropped, l.queue = true, nil
+	l.failQuestions()
 	if l.conn != nil {
 		_ = l.conn.Close() // nothing more is wanted from it
 	}

@@ -16,7 +16,9 @@ const (
 	ask      kind = iota + 1 // for the receiver's news in Group, now and when it changes
 	relayAsk                 // for news of Ranks
 	update                   // Reports, and the group's Failure if it has one
-	claim                    // to print the error that ends the job
+	question                 // to a control.Detector
+	answer
+	claim // to print the error that ends the job
 	grant
 	deny
 	end // that error has been printed
@@ -28,6 +30,10 @@ type message struct {
 	Ranks   []int            `json:",omitempty"`
 	Reports []report         `json:",omitempty"`
 	Failure *control.Failure `json:",omitempty"`
+
+	ID       uint64            `json:",omitempty"` // of a question, and of its answer
+	Question *control.Question `json:",omitempty"`
+	Answer   *control.Answer   `json:",omitempty"`
 }
 
 // A report is the status of a world rank.

@@ -1,8 +1,9 @@
 package remote
 
 import (
-	"slices"
 	"time"
+
+	"github.com/lockstep/lockstep/internal/control"
 )
 
 // arbitrateFor is how long a rank waits for an arbiter before it goes by the next.
@@ -18,8 +19,7 @@ type ending struct {
 // ClaimReport reports whether this rank is the first of the job to call it. It asks a
 // few ranks, spread over the job, and goes by the lowest that answers.
 func (a *Agent) ClaimReport() bool {
-	size, e := len(a.hosts), &a.ending
-	arbiters := slices.Compact([]int{0, size / 4, size / 2, 3 * size / 4, size - 1})
+	arbiters, e := control.Arbiters(len(a.hosts)), &a.ending
 	a.mu.Lock()
 	for _, rank := range arbiters {
 		if rank == a.rank {
