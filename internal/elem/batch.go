@@ -17,7 +17,7 @@ type PairBatch struct {
 // memory reachable from the heap: then it is on no stack, and so does not move.
 func (b *PairBatch) Add(own, shared, out, buffer, in []byte) {
 	r, whole := b.Reduction.byParts(), len(own)&^(widest-1)
-	if best == nil || r.Type.isComplex() {
+	if !best.has(r) {
 		whole = 0
 	}
 	if whole < len(own) {

@@ -3,7 +3,7 @@ package elem
 import (
 	"unsafe"
 
-	"github.com/lockstep/lockstep/internal/elem/smallsum"
+	"github.com/lockstep/lockstep/internal/elem/floatsum"
 )
 
 // Rows are the operands of a fold, one for each rank, in rank order. Row i
@@ -35,6 +35,16 @@ func (r *Rows) from(offset int) Rows {
 	return rest
 }
 
+// describe makes r the operands of sum.
+func (r *Rows) describe(sum *floatsum.Rows) {
+	// Callers have run check, so the assembly stays within the slices.
+	sum.Data, sum.Own = unsafe.SliceData(r.Data), unsafe.SliceData(r.Own)
+	sum.Stride, sum.Count, sum.OwnIndex = r.Stride, r.Count, r.OwnIndex
+	if r.Own == nil {
+		sum.OwnIndex = -1
+	}
+}
+
 // A Reduction is an operation on a type that has it.
 type Reduction struct {
 	Type  Type
@@ -61,7 +71,7 @@ const (
 	// kernel is worth the cost of a cgo call, against the portable one.
 	minVectorWork = 32
 	// maxSmallSum is the number of bytes, over all rows, up to which it is not,
-	// against package smallsum.
+	// against floatsum.SumShort.
 	maxSmallSum = 16 << 10
 	// widestVector is a multiple of every kernel's width, in bytes.
 	widestVector = 64
@@ -76,20 +86,14 @@ const (
 // length or the alignment. For that, every NaN result is the same quiet NaN.
 func (r Reduction) Fold(dst, dst2 []byte, rows *Rows) {
 	work := len(dst) * rows.Count
-	if r.Op == Sum && (r.Type == Float32 || r.Type == Float64) && 0 < work && work <= maxSmallSum && dst2 == nil && smallsum.Available {
+	if r.Op == Sum && (r.Type == Float32 || r.Type == Float64) && 0 < work && work <= maxSmallSum && dst2 == nil && hasShortSum {
 		rows.check(len(dst))
-		a := smallsum.Args{
-			Dst: &dst[0], Data: unsafe.SliceData(rows.Data), Own: unsafe.SliceData(rows.Own),
-			Size: len(dst), Stride: rows.Stride, Count: rows.Count, OwnIndex: rows.OwnIndex,
+		sum := floatsum.Rows{Type: floatsum.Float32, Dst: &dst[0], Size: len(dst)}
+		if r.Type == Float64 {
+			sum.Type = floatsum.Float64
 		}
-		if rows.Own == nil {
-			a.OwnIndex = -1
-		}
-		if r.Type == Float32 {
-			smallsum.Float32(&a)
-		} else {
-			smallsum.Float64(&a)
-		}
+		rows.describe(&sum)
+		floatsum.SumShort(&sum)
 		return
 	}
 	k := best
@@ -108,7 +112,7 @@ func (r Reduction) byParts() Reduction {
 	return r
 }
 
-// foldWith gives whole vectors to k, unless that is nil, and the rest to the
+// foldWith gives whole vectors to k, if it has code for r, and the rest to the
 // portable kernel.
 func (r Reduction) foldWith(k *kernel, dst, dst2 []byte, rows *Rows) {
 	if len(dst) == 0 {
@@ -117,7 +121,7 @@ func (r Reduction) foldWith(k *kernel, dst, dst2 []byte, rows *Rows) {
 	r = r.byParts()
 	rows.check(len(dst))
 
-	if k == nil || r.Type.isComplex() {
+	if !k.has(r) {
 		r.foldRest(dst, dst2, rows, 0)
 		return
 	}

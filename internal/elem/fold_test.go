@@ -72,7 +72,7 @@ func matchPortable(t *testing.T, rng *rand.Rand, k *kernel, typ Type, op Op) {
 			r.foldWith(nil, want, nil, &rows)
 			where := fmt.Sprintf("%v of %d rows of %v×%d", op, count, typ, n)
 
-			// Fold's own choice of code, which includes package smallsum.
+			// Fold's own choice of code, which includes floatsum.SumShort.
 			chosen := rows
 			chosen.Own = slices.Clone(rows.Own)
 			r.Fold(chosen.Own, nil, &chosen)
@@ -84,7 +84,10 @@ func matchPortable(t *testing.T, rng *rand.Rand, k *kernel, typ Type, op Op) {
 			require.Equal(t, want, rows.Own, where)
 			require.Equal(t, slices.Concat([]byte{0xaa}, want, []byte{0xaa}), guarded, where)
 
-			if !typ.isComplex() && size >= 64 {
+			if Half <= typ && typ <= Float64 && (op == Sum || op == Avg) {
+				require.True(t, k.has(r), "%s: every build has vector code for this", where)
+			}
+			if k.has(r) && size >= 64 {
 				require.Greater(t, k.fold(r, want, nil, &rows), size-64, "%s: the vector code must do the work", where)
 			}
 		}
@@ -107,6 +110,29 @@ func matchPortablePair(t *testing.T, rng *rand.Rand, k *kernel, typ Type, op Op)
 			require.Equal(t, want, shared, where)
 			require.Equal(t, buffer[:refilled], refill.Out, where)
 			require.Equal(t, slices.Concat(in, buffer[refilled:]), refill.Buffer, where)
+		}
+	}
+}
+
+// Random operands seldom meet a given tie or subnormal, so here every 16-bit float has each role.
+func TestVectorKernelsRoundEvery16BitFloat(t *testing.T) {
+	if len(kernels) == 0 {
+		t.Skip("this CPU has no vector kernel")
+	}
+	const count = 1 << 16
+	operands := make([]uint16, 2*count)
+	rows := Rows{Data: Bytes(Slice(operands)), Stride: 2 * count, Count: 2}
+	want, got := make([]byte, 2*count), make([]byte, 2*count)
+	for _, distance := range []int{0, 1, 0x3ff, 0x400, 0x2c00, 0x8000, 0x8001} {
+		for i := range count {
+			operands[i], operands[count+i] = uint16(i), uint16(i+distance)
+		}
+		for _, r := range []Reduction{{Half, Sum, 2}, {Half, Avg, 3}, {Brain, Sum, 2}, {Brain, Avg, 3}} {
+			r.foldWith(nil, want, nil, &rows)
+			for _, k := range kernels {
+				require.Equal(t, len(got), k.fold(r, got, nil, &rows))
+				require.True(t, bytes.Equal(want, got), "%s: %v of %v, %#x apart", k.name, r.Op, r.Type, distance)
+			}
 		}
 	}
 }

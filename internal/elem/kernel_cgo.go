@@ -42,6 +42,9 @@ func findKernels() (all []*kernel, first *kernel) {
 	return all, first
 }
 
+// has reports whether k, which may be nil, has code for r.
+func (k *kernel) has(r Reduction) bool { return k != nil && !r.Type.isComplex() }
+
 // fold folds the whole vectors of dst, and returns their size in bytes.
 func (k *kernel) fold(r Reduction, dst, dst2 []byte, rows *Rows) int {
 	if dst2 != nil {

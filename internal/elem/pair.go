@@ -26,7 +26,7 @@ func (r Reduction) pairWith(k *kernel, own, shared []byte, refill Refill) {
 		refill = Refill{}
 	}
 	done := 0
-	if k != nil && !r.Type.isComplex() && len(own) > 0 {
+	if k.has(r) && len(own) > 0 {
 		done = k.pair(r, own, shared, refill)
 	}
 	if done == len(own) {

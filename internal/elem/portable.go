@@ -8,7 +8,8 @@ import (
 )
 
 // The portable kernel defines the results. It also serves the payloads that are
-// too small for a cgo call, and what follows the last whole vector.
+// too small for a cgo call, what follows the last whole vector, and in a build without
+// cgo all but the sums and averages of floats.
 
 // foldPortable folds dst[from:].
 func (r Reduction) foldPortable(dst []byte, rows *Rows, from int) {
