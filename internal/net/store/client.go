@@ -10,6 +10,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/lockstep/lockstep/internal/proc/limits"
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
@@ -33,7 +34,7 @@ func Dial(ctx context.Context, address, token string) (*Client, error) {
 	var last error
 	for retry := (backoff{}); ; {
 		c, err := dialOnce(ctx, address, token)
-		if err == nil || errors.Is(err, errRefused) || errors.As(err, new(protocolError)) {
+		if err == nil || IsRefusal(err) {
 			return c, err
 		}
 		// An attempt that the deadline cut short says less than the one before it.
@@ -46,6 +47,11 @@ func Dial(ctx context.Context, address, token string) (*Client, error) {
 			return nil, fmt.Errorf("no store answers (%v): %w", last, err) //nolint:errorlint // only the context's error is the cause
 		}
 	}
+}
+
+// IsRefusal reports whether Dial has failed in a way that trying again would not cure.
+func IsRefusal(err error) bool {
+	return errors.Is(err, errRefused) || errors.As(err, new(protocolError)) || limits.OutOfFiles(err)
 }
 
 func newClient(conn net.Conn) *Client {

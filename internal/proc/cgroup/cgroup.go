@@ -32,10 +32,10 @@ func read(root fs.FS) (quotas Quotas) {
 		content, _ := fs.ReadFile(root, path.Join(dir, name)) // most cgroups lack the controller, and a container may hide it
 		return string(content)
 	}
-	own, v1 := findCgroup(text("proc/self", "cgroup"))
+	own, v1 := findCgroup(text("proc/self", "cgroup"), "cpu")
 	var found []Quota
 	tightest := math.Inf(1)
-	for _, dir := range directories(text("proc/self", "mountinfo"), own, v1) {
+	for _, dir := range directories(text("proc/self", "mountinfo"), own, "cpu", v1) {
 		limit := text(dir, "cpu.max")
 		if v1 {
 			limit = text(dir, "cpu.cfs_quota_us") + " " + text(dir, "cpu.cfs_period_us")
@@ -48,13 +48,25 @@ func read(root fs.FS) (quotas Quotas) {
 	return quotas
 }
 
-// findCgroup returns the path that /proc/self/cgroup gives for the CPU controller. A
+// Directories returns those of this process's cgroup and its ancestors for a controller.
+func Directories(controller string) []string {
+	list, _ := os.ReadFile("/proc/self/cgroup") // without these there are none
+	mountinfo, _ := os.ReadFile("/proc/self/mountinfo")
+	own, v1 := findCgroup(string(list), controller)
+	dirs := directories(string(mountinfo), own, controller, v1)
+	for i := range dirs {
+		dirs[i] = path.Join("/", dirs[i])
+	}
+	return dirs
+}
+
+// findCgroup returns the path that /proc/self/cgroup gives for a controller. A
 // machine may have both versions, and the controller then belongs to v1 if that lists it.
-func findCgroup(list string) (own string, v1 bool) {
+func findCgroup(list, controller string) (own string, v1 bool) {
 	for line := range strings.SplitSeq(list, "\n") {
 		switch fields := strings.SplitN(line, ":", 3); {
 		case len(fields) < 3:
-		case hasCPU(fields[1]):
+		case lists(fields[1], controller):
 			return fields[2], true
 		case fields[0] == "0":
 			own = fields[2]
@@ -63,14 +75,16 @@ func findCgroup(list string) (own string, v1 bool) {
 	return own, false
 }
 
-func hasCPU(list string) bool { return slices.Contains(strings.Split(list, ","), "cpu") }
+func lists(list, controller string) bool {
+	return slices.Contains(strings.Split(list, ","), controller)
+}
 
 // unescape undoes what mountinfo does to a path.
 var unescape = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace
 
 // directories returns those of a cgroup and its ancestors, from the outermost on and
 // without the leading slash. Of several mounts it takes the one that shows the most.
-func directories(mountinfo, own string, v1 bool) (dirs []string) {
+func directories(mountinfo, own, controller string, v1 bool) (dirs []string) {
 	steps := splitPath(own)
 	if own == "" || slices.Contains(steps, "..") { // it is outside this process's cgroup namespace
 		return nil
@@ -82,7 +96,7 @@ func directories(mountinfo, own string, v1 bool) (dirs []string) {
 			continue
 		}
 		kind, options := system[0], system[len(system)-1]
-		hasController := v1 && kind == "cgroup" && hasCPU(options) || !v1 && kind == "cgroup2"
+		hasController := v1 && kind == "cgroup" && lists(options, controller) || !v1 && kind == "cgroup2"
 		top, mountPoint := splitPath(unescape(mount[3])), unescape(mount[4])
 		showsOwn := len(top) <= len(steps) && slices.Equal(top, steps[:len(top)])
 		if !hasController || !showsOwn || len(steps)-len(top) < len(dirs) {
