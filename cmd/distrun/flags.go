@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/dist/cluster"
-	"github.com/lockstep/lockstep/dist/launch"
+	"github.com/lockstep/lockstep/internal/nodelauncher"
 	"github.com/lockstep/lockstep/internal/settings/env"
 	"github.com/lockstep/lockstep/ncclbind"
 )
@@ -36,17 +36,32 @@ doctor reports what this machine has, and what to do about what it lacks.
   --tag-output            start each line with its rank
   --log-dir DIR           write each rank's output to DIR/rank-N.log
 
+A torchrun line works too. Its other flags are accepted, and these have an effect:
+
+  --rdzv-backend NAME     static, or c10d for the same line on every node
+  --rdzv-endpoint H:PORT  where the nodes meet; for c10d, any one of them
+  --rdzv-id ID            the job's name
+  --rdzv-conf K=V,...     is_host, join_timeout, timeout, store_type
+  -r, --redirects N       to files: 1 stdout, 2 stderr, 3 both; or by local rank, as 0:1,1:3
+  -t, --tee N             to files and the console
+  --local-ranks-filter L  the local ranks that the console shows, as 0,1
+  --log-line-prefix-template, --duplicate-stdout-filters, --duplicate-stderr-filters,
+  --role, --shutdown-timeout, --signals-to-handle, --virtual-local-rank, -m, --run-path
+
+  --version               print the version
+
 Flags take one dash or two, and underscores for dashes. As in torchrun, PET_NNODES
-is the default of --nnodes, and so on. --no-python is accepted.
+is the default of --nnodes, and so on.
 `
 
+// errVersion is what parseArgs returns for --version.
+var errVersion = errors.New("the version was asked for")
+
 // parseArgs returns the job that args describe. environ tells of an outer launcher.
-func parseArgs(args, environ []string) (cfg launch.Config, command []string, err error) {
+func parseArgs(args, environ []string) (cfg nodelauncher.Config, command []string, err error) {
 	flags := flag.NewFlagSet("distrun", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
-	for _, name := range []string{"n", "np", "nproc-per-node"} {
-		flags.Func(name, "", into(&cfg.ProcsPerNode, parseProcs))
-	}
+	flags.Func("nproc-per-node", "", into(&cfg.ProcsPerNode, parseProcs))
 	flags.Func("nnodes", "", into(&cfg.Nodes, parseNodes))
 	cfg.NodeRank = -1
 	flags.Func("node-rank", "", into(&cfg.NodeRank, between(0, math.MaxInt32)))
@@ -58,59 +73,49 @@ func parseArgs(args, environ []string) (cfg launch.Config, command []string, err
 	flags.Func("grace", "", into(&cfg.Grace, parseGrace))
 	flags.BoolVar(&cfg.TagOutput, "tag-output", false, "")
 	flags.StringVar(&cfg.LogDir, "log-dir", "", "")
-	flags.Bool("no-python", false, "") // torchrun needs it for a program that is no script
-	var defined []*flag.Flag
-	flags.VisitAll(func(f *flag.Flag) { defined = append(defined, f) })
-	for _, f := range defined {
-		if strings.Contains(f.Name, "-") {
-			flags.Var(f.Value, strings.ReplaceAll(f.Name, "-", "_"), "")
-		}
-	}
+	version := flags.Bool("version", false, "")
+	var meeting rendezvousFlags
+	var python pythonFlags
+	meeting.define(flags, &cfg)
+	python.define(flags)
+	defineLogFlags(flags, &cfg)
+	defineRankFlags(flags, &cfg)
+	addSpellings(flags)
 
-	err = flags.Parse(args)
-	if err == nil && !*standalone {
-		err = applyTorchrunDefaults(flags, environ, namesPlace(cfg.InitMethod, environ))
+	if err := flags.Parse(expandAbbreviations(flags, args)); err != nil {
+		return cfg, nil, err
+	}
+	if *version {
+		return cfg, nil, errVersion
+	}
+	if err := applyTorchrunDefaults(flags, environ, &cfg, standalone); err != nil {
+		return cfg, nil, err
 	}
 	switch {
-	case err != nil && strings.Contains(err.Error(), "not defined: -rdzv"):
-		return cfg, nil, fmt.Errorf("%w; nodes meet by --master-addr and --node-rank", err)
-	case err != nil:
-		return cfg, nil, err
 	case flags.NArg() == 0:
 		return cfg, nil, errors.New("name a program to start, as in: distrun -n 4 ./app")
 	case *standalone && cfg.Nodes > 1:
 		return cfg, nil, fmt.Errorf("--standalone is one node, but --nnodes is %d; leave one of them out", cfg.Nodes)
 	case *standalone: // as in torchrun, it overrides a meeting place
-		cfg.MasterAddr, cfg.MasterPort, cfg.InitMethod = "", 0, "env://"
+		cfg.MasterAddr, cfg.MasterPort, cfg.InitMethod, cfg.RunID = "", 0, "env://", ""
+	default:
+		if err := meeting.apply(&cfg, environ); err != nil {
+			return cfg, nil, err
+		}
 	}
 	if cfg.NodeRank < 0 {
 		cfg = placeNode(cfg, environ)
 	}
-	return cfg, flags.Args(), nil
-}
-
-// applyTorchrunDefaults sets each flag that was not given from its PET_ variable, which is how
-// Kubeflow passes a job's shape. An init method takes the place of the master's two.
-func applyTorchrunDefaults(flags *flag.FlagSet, environ []string, hasInitMethod bool) error {
-	given := map[string]bool{"master-addr": hasInitMethod, "master-port": hasInitMethod}
-	flags.Visit(func(f *flag.Flag) { given[strings.ReplaceAll(f.Name, "_", "-")] = true })
-	given["nproc-per-node"] = given["nproc-per-node"] || given["n"] || given["np"]
-	for _, name := range []string{"nnodes", "node-rank", "nproc-per-node", "master-addr", "master-port", "max-restarts"} {
-		variable := env.Variable("PET_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_")))
-		value := env.Trim(variable.In(environ))
-		if value == "" || given[name] {
-			continue
-		}
-		if err := flags.Set(name, value); err != nil {
-			return fmt.Errorf("%s=%s, the default of --%s: %w", variable, value, name, err)
-		}
+	if cfg.Election != nil {
+		cfg.NodeRank = 0
 	}
-	return nil
+	command, err = python.command(flags.Args(), environ)
+	return cfg, command, err
 }
 
 // placeNode stands in for --node-rank. If an outer launcher has started one distrun
 // for each node, as in "srun distrun --nnodes 4", that says which node this is.
-func placeNode(cfg launch.Config, environ []string) launch.Config {
+func placeNode(cfg nodelauncher.Config, environ []string) nodelauncher.Config {
 	cfg.NodeRank = 0
 	outer, err := cluster.Detect(environ)
 	if err != nil || cfg.Nodes < 2 || outer.Size != cfg.Nodes {
@@ -156,6 +161,8 @@ func parseProcs(text string) (int, error) {
 	switch text {
 	case "cpu":
 		return runtime.NumCPU(), nil
+	case "xpu":
+		return 0, errors.New("only NVIDIA's GPUs can be counted; give a number")
 	case "gpu", "auto":
 		switch gpus, err := ncclbind.DeviceCount(); {
 		case err == nil && gpus > 0:

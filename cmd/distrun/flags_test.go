@@ -8,13 +8,13 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/lockstep/lockstep/dist/launch"
+	"github.com/lockstep/lockstep/internal/nodelauncher"
 	"github.com/lockstep/lockstep/ncclbind"
 )
 
 func TestFlags(t *testing.T) {
-	nodes := launch.Config{ProcsPerNode: 2, Nodes: 3, NodeRank: 1, MasterAddr: "head", MasterPort: 99, MaxRestarts: 4}
-	for line, want := range map[string]launch.Config{
+	nodes := nodelauncher.Config{ProcsPerNode: 2, Nodes: 3, NodeRank: 1, MasterAddr: "head", MasterPort: 99, MaxRestarts: 4}
+	for line, want := range map[string]nodelauncher.Config{
 		"":                     {},
 		"-n 4":                 {ProcsPerNode: 4},
 		"-np 4 --":             {ProcsPerNode: 4},
@@ -45,7 +45,6 @@ func TestBadFlags(t *testing.T) {
 		"--max-restarts x app":        "whole number",
 		"--grace -1s app":             "such as 30s",
 		"--standalone --nnodes 2 app": "leave one of them out",
-		"--rdzv-backend c10d app":     "--master-addr and --node-rank",
 	} {
 		_, _, err := parseArgs(strings.Fields(line), nil)
 		require.ErrorContains(t, err, want, line)
@@ -66,7 +65,7 @@ func TestOneRankForEachGPU(t *testing.T) {
 
 func TestOuterLauncherPlacesTheNode(t *testing.T) {
 	step := strings.Fields("SLURM_JOB_ID=12345 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=1 SLURM_LOCALID=0 SLURM_STEP_NODELIST=n[3-4]")
-	for line, want := range map[string]launch.Config{
+	for line, want := range map[string]nodelauncher.Config{
 		"--nnodes 2 app":                         {Nodes: 2, NodeRank: 1, MasterAddr: "n3", MasterPort: 17345},
 		"--nnodes 2 --master-addr head app":      {Nodes: 2, NodeRank: 1, MasterAddr: "head"},
 		"--nnodes 2 --init-method file:///x app": {Nodes: 2, NodeRank: 1, InitMethod: "file:///x"},
@@ -81,16 +80,17 @@ func TestOuterLauncherPlacesTheNode(t *testing.T) {
 	}
 	cfg, _, err := parseArgs(strings.Fields("--nnodes 2 app"), append(step, "LOCKSTEP_INIT_METHOD=file:///x"))
 	require.NoError(t, err)
-	require.Equal(t, launch.Config{Nodes: 2, NodeRank: 1}, cfg, "an address beside the method would be an error")
+	require.Equal(t, nodelauncher.Config{Nodes: 2, NodeRank: 1}, cfg, "an address beside the method would be an error")
 }
 
 func TestPETVariablesAreDefaults(t *testing.T) {
 	kubeflow := strings.Fields("PET_NNODES=2 PET_NODE_RANK=1 PET_NPROC_PER_NODE=3 PET_MASTER_ADDR=node1 PET_MASTER_PORT=29500")
-	for line, want := range map[string]launch.Config{
+	for line, want := range map[string]nodelauncher.Config{
 		"--no-python app":                     {Nodes: 2, NodeRank: 1, ProcsPerNode: 3, MasterAddr: "node1", MasterPort: 29500},
 		"-n 1 --node_rank 0 --nnodes 4 app":   {Nodes: 4, ProcsPerNode: 1, MasterAddr: "node1", MasterPort: 29500},
 		"--init-method file:///x app":         {Nodes: 2, NodeRank: 1, ProcsPerNode: 3, InitMethod: "file:///x"},
 		"--standalone --nproc-per-node 2 app": {ProcsPerNode: 2, InitMethod: "env://"},
+		"--standalone app":                    {ProcsPerNode: 3, InitMethod: "env://"},
 	} {
 		cfg, _, err := parseArgs(strings.Fields(line), kubeflow)
 		require.NoError(t, err, line)
@@ -106,7 +106,7 @@ func FuzzParseArgs(f *testing.F) {
 		args := strings.Split(line, " ")
 		if cfg, command, err := parseArgs(args, nil); err == nil {
 			require.NotEmpty(t, command)
-			require.Equal(t, args[len(args)-len(command):], command)
+			require.Equal(t, args[len(args)-1], command[len(command)-1])
 			require.GreaterOrEqual(t, min(cfg.ProcsPerNode, cfg.Nodes, cfg.NodeRank, cfg.MasterPort, cfg.MaxRestarts, int(cfg.Grace)), 0)
 		}
 	})

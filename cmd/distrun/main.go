@@ -16,11 +16,13 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"runtime"
+	"runtime/debug"
 	"strings"
 	"syscall"
 
-	"github.com/lockstep/lockstep/dist/launch"
 	"github.com/lockstep/lockstep/internal/launcher"
+	"github.com/lockstep/lockstep/internal/nodelauncher"
 	"github.com/lockstep/lockstep/internal/proc"
 )
 
@@ -33,19 +35,31 @@ func main() {
 	case errors.Is(err, flag.ErrHelp):
 		fmt.Print(usage)
 		return
+	case errors.Is(err, errVersion):
+		fmt.Println(version())
+		return
 	case err != nil:
 		fmt.Fprintf(os.Stderr, "distrun: %v\nRun distrun -h for help.\n", err)
 		os.Exit(2)
 	}
-	if err := launch.Run(context.Background(), cfg, command[0], command[1:]...); err != nil {
+	if err := nodelauncher.Run(context.Background(), cfg, command[0], command[1:]...); err != nil {
 		fmt.Fprintf(os.Stderr, "distrun: %s%s\n", describe(err), hint(err, command[0]))
 		os.Exit(exitCode(err))
 	}
 }
 
+// version describes this build. The module's version is known if it came from go install or a checkout.
+func version() string {
+	module := "(unknown)"
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		module = info.Main.Version
+	}
+	return fmt.Sprintf("distrun %s %s %s/%s", module, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}
+
 func describe(err error) string {
-	text := strings.TrimPrefix(err.Error(), "launch: ")
-	if f, ok := errors.AsType[*launch.RankError](err); ok && f.Log == "" && f.Host == proc.Hostname() {
+	text := err.Error()
+	if f, ok := errors.AsType[*launcher.RankError](err); ok && f.Log == "" && f.Host == proc.Hostname() {
 		text, _, _ = strings.Cut(text, "\n") // the rank has printed all of its message above
 	}
 	return text
@@ -70,7 +84,7 @@ func hint(err error, program string) string {
 
 // exitCode follows the shell's conventions.
 func exitCode(err error) int {
-	if failure, ok := errors.AsType[*launch.RankError](err); ok {
+	if failure, ok := errors.AsType[*launcher.RankError](err); ok {
 		return failure.ExitCode
 	}
 	_, program := errors.AsType[*exec.Error](err)

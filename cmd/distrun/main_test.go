@@ -173,13 +173,13 @@ func TestProgramThatCannotStart(t *testing.T) {
 	}{
 		{"./absent", "no such file", 127},
 		{"here", "write ./here", 127},
-		{"a.py", "python3 a.py", 127},
 		{"./plain", "chmod +x", 126},
 		{"./here", "without a #! line", 126},
 		{"./dos", "carriage return", 126},
 	} {
 		require.Contains(t, ends(t, start(t, nil, distrun, "-n", "2", c.program), c.code), c.want)
 	}
+	require.Contains(t, ends(t, start(t, nil, distrun, "--no-python", "a.py"), 127), "python3 a.py")
 	require.Contains(t, ends(t, shell(t, `ulimit -n 40; $DISTRUN -n 64 sleep 100`), 1), "raise ulimit -n")
 	require.Contains(t, ends(t, start(t, nil, distrun, "-n", "0", "true"), 2), "distrun -h")
 	require.Equal(t, usage, ends(t, start(t, nil, distrun, "--help"), 0))

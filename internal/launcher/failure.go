@@ -1,6 +1,7 @@
 package launcher
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"syscall"
@@ -82,15 +83,16 @@ func (s *supervisor) failure(p *process) *RankError {
 	}
 	said := s.reports.Read(p.rank)
 	f := &RankError{Rank: p.rank, Host: proc.Hostname(), ExitCode: 1, Message: said.Text, Lost: said.Lost}
-	if s.LogDir != "" {
-		f.Log = LogPath(s.LogDir, p.rank)
-	}
+	f.Log = cmp.Or(s.route(p.rank, stderr).path, s.route(p.rank, stdout).path)
 	if state == nil {
 		f.Message = "its exit status is unknown, because this program ignores SIGCHLD or waits for all children"
 	} else if status := state.Sys().(syscall.WaitStatus); status.Signaled() {
 		f.Signal, f.ExitCode = status.Signal(), 128+int(status.Signal())
 	} else {
 		f.ExitCode = status.ExitStatus()
+	}
+	if len(s.failures) == 0 && s.outOfTasks(f) {
+		f.Message = "it may have been refused a thread or a process: " + tasksRemedy()
 	}
 	return f
 }

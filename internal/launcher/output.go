@@ -2,6 +2,7 @@ package launcher
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -29,11 +30,11 @@ type sink struct {
 
 // newSinks returns the sinks of standard output and standard error. If those are
 // one file there is one sink, which also keeps each rank's lines in their order.
-func newSinks(stdout, stderr io.Writer) []*sink {
-	mu := new(sync.Mutex)
-	out, _ := stdout.(*os.File)
-	errs, _ := stderr.(*os.File)
-	sinks := []*sink{{mu: mu, w: stdout, terminal: isTerminal(out)}, {mu: mu, w: stderr, terminal: isTerminal(errs)}}
+func newSinks(job Job) []*sink {
+	mu := cmp.Or(job.OutputLock, new(sync.Mutex))
+	out, _ := job.Stdout.(*os.File)
+	errs, _ := job.Stderr.(*os.File)
+	sinks := []*sink{{mu: mu, w: job.Stdout, terminal: isTerminal(out)}, {mu: mu, w: job.Stderr, terminal: isTerminal(errs)}}
 	a, _ := out.Stat()
 	b, _ := errs.Stat()
 	if os.SameFile(a, b) {
@@ -51,6 +52,13 @@ func (s *sink) write(from *relay, text []byte) bool {
 		_, s.err = s.w.Write(s.format(from, text))
 	}
 	return !errors.Is(s.err, syscall.EPIPE)
+}
+
+// writePlain is write for a sink that belongs to one relay, and takes its bytes unchanged.
+func (s *sink) writePlain(text []byte) {
+	if s.err == nil {
+		_, s.err = s.w.Write(text)
+	}
 }
 
 func (s *sink) format(from *relay, text []byte) []byte {
@@ -92,6 +100,10 @@ type relay struct {
 	to   *sink
 	tag  string
 	held []byte // the start of a line
+
+	log        *sink // takes a copy with no tags; may be nil
+	duplicates *sink // takes the lines that hold one of wanted
+	wanted     []string
 }
 
 func (r *relay) run() {
@@ -101,16 +113,24 @@ func (r *relay) run() {
 	var source io.Reader = r.from
 	for {
 		n, err := source.Read(buf)
+		if r.log != nil {
+			r.log.writePlain(buf[:n])
+		}
 		switch {
 		case !r.pass(buf[:n]):
 			return
 		case errors.Is(err, os.ErrDeadlineExceeded) && source == r.from:
 			source = r.remainder()
 		case err != nil:
-			r.to.write(r, r.held)
+			r.write(r.held)
 			return
 		}
 	}
+}
+
+func (r *relay) write(text []byte) bool {
+	r.duplicate(text)
+	return r.to.write(r, text)
 }
 
 // pass writes the lines that chunk completes, and holds the rest.
@@ -122,7 +142,7 @@ func (r *relay) pass(chunk []byte) bool {
 	}
 	read := true
 	if end > 0 {
-		read = r.to.write(r, append(r.held, chunk[:end]...))
+		read = r.write(append(r.held, chunk[:end]...))
 		r.held = nil
 	}
 	r.held = append(r.held, chunk[end:]...)

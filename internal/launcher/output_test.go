@@ -15,7 +15,7 @@ func FuzzRelay(f *testing.F) {
 	f.Add("one|two|\n\nth|\r\nfour\n|ree||\n|open")
 	f.Fuzz(func(t *testing.T, text string) {
 		var out bytes.Buffer
-		to := newSinks(&out, io.Discard)[0]
+		to := newSinks(Job{Stdout: &out, Stderr: io.Discard})[0]
 		relays := []*relay{{to: to, tag: "0 "}, {to: to, tag: "1 "}}
 		var sent, got [2]string
 		for i, piece := range strings.Split(text, "|") {
@@ -38,7 +38,7 @@ func FuzzRelay(f *testing.F) {
 
 func TestEndlessLineIsNotHeldOrMixed(t *testing.T) {
 	var out bytes.Buffer
-	to := newSinks(&out, io.Discard)[0]
+	to := newSinks(Job{Stdout: &out, Stderr: io.Discard})[0]
 	long, other := &relay{to: to, tag: "a:"}, &relay{to: to, tag: "b:"}
 	line := strings.Repeat("x", lineLimit)
 	long.pass([]byte(line))

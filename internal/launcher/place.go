@@ -27,6 +27,8 @@ func (p Place) Variables(rank int) []string {
 		fmt.Sprint("LOCAL_WORLD_SIZE=", p.Count),
 		fmt.Sprint("GROUP_RANK=", p.Node),
 		fmt.Sprint("GROUP_WORLD_SIZE=", p.Nodes),
+		fmt.Sprint("ROLE_RANK=", rank),
+		fmt.Sprint("ROLE_WORLD_SIZE=", p.Size),
 		"MASTER_ADDR=" + p.MasterAddr,
 		fmt.Sprint("MASTER_PORT=", p.MasterPort),
 		"TORCHELASTIC_RUN_ID=" + p.RunID,

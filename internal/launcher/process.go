@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockstep/lockstep/internal/proc/limits"
 	"github.com/lockstep/lockstep/internal/proc/linux"
 	"github.com/lockstep/lockstep/internal/proc/poll"
 )
@@ -32,11 +32,6 @@ type process struct {
 type event struct {
 	process *process
 	gone    bool
-}
-
-// LogPath returns the file in dir that takes a rank's output.
-func LogPath(dir string, rank int) string {
-	return filepath.Join(dir, fmt.Sprintf("rank-%d.log", rank))
 }
 
 // start starts a rank. Pdeathsig fires when the calling thread ends, so the caller
@@ -83,46 +78,16 @@ func NotRunnable(err error) bool {
 
 func startRemedy(err error) string {
 	switch {
-	case errors.Is(err, syscall.EMFILE):
-		return "; start fewer ranks, or raise ulimit -n"
+	case limits.OutOfFiles(err):
+		return "; " + limits.FilesRemedy(err) + ", or start fewer ranks"
 	case errors.Is(err, syscall.EAGAIN):
-		return "; start fewer ranks, or raise ulimit -u"
+		return "; " + tasksRemedy()
 	case errors.Is(err, syscall.ENOEXEC):
 		return "; is it built for this machine, or a script without a #! line?"
 	case errors.Is(err, syscall.ENOENT) && NotRunnable(err):
 		return "; if the program is there, its loader or the interpreter in its #! line is not, or that line ends in a carriage return"
 	}
 	return ""
-}
-
-// connectOutput returns the files that the rank writes to: standard output first,
-// and standard error last.
-func (s *supervisor) connectOutput(p *process) (files []*os.File, err error) {
-	if s.LogDir != "" {
-		flags := os.O_WRONLY | os.O_CREATE | os.O_APPEND
-		if !s.AppendLogs {
-			flags |= os.O_TRUNC
-		}
-		log, err := os.OpenFile(LogPath(s.LogDir, p.rank), flags, 0o666)
-		if err != nil {
-			return nil, err
-		}
-		return []*os.File{log}, nil
-	}
-	tag := ""
-	if s.Tag {
-		tag = fmt.Sprintf("[%d] ", p.rank)
-	}
-	for _, to := range s.sinks {
-		from, file, err := os.Pipe()
-		if err != nil {
-			return files, err
-		}
-		r := &relay{from: from, to: to, tag: tag}
-		files, p.relays = append(files, file), append(p.relays, r)
-		s.relaying.Go(r.run)
-	}
-	return files, nil
 }
 
 func (p *process) watch(ctx context.Context, events chan<- event) {

@@ -7,11 +7,16 @@ import (
 	"time"
 )
 
-// Notify returns a channel with the signals that a Job passes on, and a function
-// that ends the subscription.
-func Notify() (signals chan os.Signal, stop func()) {
+// Notify returns a channel with the signals that a Job passes on and any others,
+// and a function that ends the subscription.
+func Notify(others ...os.Signal) (signals chan os.Signal, stop func()) {
 	signals = make(chan os.Signal, 16)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP, syscall.SIGCONT)
+	for _, sig := range others {
+		if sig != syscall.SIGHUP {
+			signal.Notify(signals, sig)
+		}
+	}
 	if !signal.Ignored(syscall.SIGHUP) { // under nohup the ranks inherit that
 		signal.Notify(signals, syscall.SIGHUP)
 	}

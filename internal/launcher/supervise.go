@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/launcher/exitreport"
+	"github.com/lockstep/lockstep/internal/proc/limits"
 )
 
 const (
@@ -32,9 +33,12 @@ type Job struct {
 
 	Stdin          *os.File // for rank 0; may be nil
 	Stdout, Stderr io.Writer
-	Tag            bool   // start each line with its rank
-	LogDir         string // if set, a file there takes each rank's output
+	OutputLock     *sync.Mutex // is held while either is written; may be nil
+	Tag            bool        // start each line with its rank
+	LogDir         string      // if set, a file there takes each rank's output
 	AppendLogs     bool
+	Logs           *Logs  // if set, it says which output goes to LogDir
+	Role           string // for the prefix of Logs
 
 	Grace    time.Duration    // between TERM and KILL
 	Signals  <-chan os.Signal // are passed on; may be nil
@@ -48,6 +52,8 @@ type supervisor struct {
 	Job
 	reports      *exitreport.Collector
 	sinks        []*sink
+	logSinks     []*sink  // of the files that relays write
+	duplicates   [2]*sink // those of them for Logs.Duplicate
 	relaying     sync.WaitGroup
 	processes    []*process
 	events       chan event
@@ -61,6 +67,8 @@ type supervisor struct {
 	terminated  time.Time // when the ranks last had TERM
 	killed      bool
 	interrupted time.Time
+
+	freeTasks, refusedTasks int // before the ranks started
 }
 
 // Run runs job to its end. If a rank fails the error is a *RankError. If ctx ends
@@ -75,9 +83,11 @@ func Run(ctx context.Context, job Job) error {
 	}
 	defer reports.Close() //nolint:errcheck // it is only memory
 	s := &supervisor{
-		Job: job, reports: reports, sinks: newSinks(job.Stdout, job.Stderr),
-		events: make(chan event, 2*job.Count),
+		Job: job, reports: reports, sinks: newSinks(job),
+		events:    make(chan event, 2*job.Count),
+		freeTasks: limits.Tasks().Free(), refusedTasks: limits.RefusedTasks(),
 	}
+	allowThreads(job.Count)
 	s.watching, s.stopWatching = context.WithCancel(context.Background())
 	runtime.LockOSThread() // see start
 	defer runtime.UnlockOSThread()
@@ -207,6 +217,9 @@ func (s *supervisor) finish() error {
 		for i, to := range s.sinks {
 			// The report of a failure follows on standard error.
 			errs = append(errs, to.close(s.stopping && i == len(s.sinks)-1))
+		}
+		for _, to := range s.logSinks {
+			errs = append(errs, to.close(false), to.w.(io.Closer).Close())
 		}
 		flushed <- errors.Join(errs...)
 	}()

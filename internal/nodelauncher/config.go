@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/dist/cluster"
+	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/launcher"
 	"github.com/lockstep/lockstep/internal/net/store"
 	"github.com/lockstep/lockstep/internal/settings"
 	"github.com/lockstep/lockstep/internal/settings/env"
@@ -33,18 +35,28 @@ type Config struct {
 	InitTimeout time.Duration // bounds the wait for the other nodes
 	Dir         string        // the ranks' working directory
 	Env         []string      // for the ranks, beside their places
+
+	// These are for torchrun's flags.
+	Election         *Election // if set, NodeRank is ignored
+	RunID            string    // random by default
+	Role             string
+	Logs             *launcher.Logs
+	Signals          []os.Signal // are passed on, beside the usual ones
+	VirtualLocalRank bool        // each rank sees one GPU, and has LOCAL_RANK=0
+	Notes            []string    // about flags with no effect; node 0 prints them
 }
 
 const (
 	defaultPort  = 2222
 	defaultGrace = 5 * time.Second
-	maxRanks     = 1 << 20
+	maxRanks     = control.MaxRanks
 	envMethod    = "env://"
 )
 
 // Complete checks c, and fills in the defaults and what was chosen by options and variables.
 func (c Config) Complete(chosen settings.Settings) (Config, error) {
 	c.ProcsPerNode, c.Nodes, c.Grace = cmp.Or(c.ProcsPerNode, 1), cmp.Or(c.Nodes, 1), cmp.Or(c.Grace, defaultGrace)
+	c.Role = cmp.Or(c.Role, "default")
 	c.InitTimeout = cmp.Or(c.InitTimeout, chosen.InitTimeout)
 	c.MasterAddr, c.MasterPort = cmp.Or(chosen.MasterAddr, c.MasterAddr), cmp.Or(chosen.MasterPort, c.MasterPort)
 	c.InitMethod = strings.TrimSpace(cmp.Or(c.InitMethod, chosen.InitMethod))
@@ -54,7 +66,7 @@ func (c Config) Complete(chosen settings.Settings) (Config, error) {
 	c.Stdout, c.Stderr = cmp.Or[io.Writer](c.Stdout, os.Stdout), cmp.Or[io.Writer](c.Stderr, os.Stderr)
 	switch {
 	case c.ProcsPerNode < 0 || c.ProcsPerNode > maxRanks:
-		return c, fmt.Errorf("the number of ranks per node is %d; give 1 to %d", c.ProcsPerNode, maxRanks)
+		return c, fmt.Errorf("the number of ranks per node is %d; give 1 to %d, the most that a job can have", c.ProcsPerNode, maxRanks)
 	case c.Nodes < 0 || c.Nodes > maxRanks:
 		return c, fmt.Errorf("the number of nodes is %d; give 1 to %d", c.Nodes, maxRanks)
 	case c.NodeRank < 0 || c.NodeRank >= c.Nodes:
@@ -67,6 +79,9 @@ func (c Config) Complete(chosen settings.Settings) (Config, error) {
 		return c, fmt.Errorf("the grace period is %v; give a positive one, such as 30s", c.Grace)
 	case c.InitMethod != "" && (c.MasterAddr != "" || c.MasterPort != 0):
 		return c, fmt.Errorf("the init method %s already says where to meet; leave out either it or the master address and port", c.InitMethod)
+	}
+	if err := c.checkDevices(); err != nil {
+		return c, err
 	}
 	if c.Nodes > 1 && c.InitMethod == "" {
 		c.MasterAddr = cmp.Or(c.MasterAddr, variable("MASTER_ADDR"))

@@ -40,6 +40,7 @@ type nodes struct {
 	hosts   []string
 	reports chan report
 	closed  chan struct{}
+	waiting *wait // what this launcher waits for
 
 	mu      sync.Mutex // orders the reports
 	peers   []net.Conn // node 0 has all others, and they have node 0
@@ -119,6 +120,7 @@ func (n *nodes) awaitOutcome(stop func()) outcome {
 	var failures []*launcher.RankError
 	var sources []int
 	for slices.Contains(ended, false) {
+		n.noteUnfinished(ended, o.err != nil || failures != nil)
 		var r report
 		select {
 		case r = <-n.reports:
@@ -151,6 +153,15 @@ func (n *nodes) awaitOutcome(stop func()) outcome {
 		o.err, o.blamed = cause, sources[slices.Index(failures, cause)]
 	}
 	return o
+}
+
+func (n *nodes) noteUnfinished(ended []bool, failed bool) {
+	first := slices.Index(ended, false)
+	cause := "the ranks here have ended, and those there still run"
+	if failed {
+		cause = "the job has failed, and the launcher there is frozen or out of reach, or its ranks have a long grace period"
+	}
+	n.waiting.set("node %d (%s) to finish; %s", first, n.hosts[first], cause)
 }
 
 func (n *nodes) close() {

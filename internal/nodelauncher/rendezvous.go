@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/launcher"
 	"github.com/lockstep/lockstep/internal/net/mesh"
 	"github.com/lockstep/lockstep/internal/net/netif"
@@ -49,18 +48,23 @@ type assignment struct {
 }
 
 // meet returns once the launchers of all nodes are in touch.
-func meet(ctx context.Context, cfg Config) (*nodes, error) {
+func meet(ctx context.Context, cfg Config, waiting *wait) (*nodes, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, cfg.InitTimeout,
 		fmt.Errorf("%w after %v; if nodes are slow to start, raise %s", context.DeadlineExceeded, cfg.InitTimeout, env.InitTimeout))
 	defer cancel()
 	n := &nodes{
 		place: launcher.Place{
 			Count: cfg.ProcsPerNode, Size: cfg.ProcsPerNode, Node: cfg.NodeRank, Nodes: cfg.Nodes,
-			RunID: rand.Text(), MaxRestarts: cfg.MaxRestarts,
+			RunID: cmp.Or(cfg.RunID, rand.Text()), MaxRestarts: cfg.MaxRestarts,
 		},
 		hosts: []string{proc.Hostname()}, reports: make(chan report, 3*cfg.Nodes), closed: make(chan struct{}),
+		waiting: waiting,
 	}
-	if err := n.meet(ctx, cfg); err != nil {
+	err := n.meet(ctx, cfg)
+	if err == nil && n.place.Size > maxRanks {
+		err = &launcher.SettingError{Err: fmt.Errorf("the nodes have %d ranks together, and the most that a job can have is %d", n.place.Size, maxRanks)}
+	}
+	if err != nil {
 		n.close()
 		return nil, err
 	}
@@ -74,14 +78,27 @@ func (n *nodes) meet(ctx context.Context, cfg Config) error {
 	}
 	scheme, address, _ := strings.Cut(at.URL, "://")
 	inFile := strings.EqualFold(scheme, "file")
+	n.waiting.set("the address of %s; is the name right?", at.URL)
+	var server *store.Server
+	var err error
 	switch {
 	case cfg.Nodes == 1 && (inFile || cfg.InitMethod == "" && cfg.MasterPort == 0):
 		return n.hostStore(cfg.address())
-	case cfg.NodeRank == 0 && !inFile:
-		server, err := store.Host(ctx, at)
-		if err != nil {
-			return err
+	case cfg.Election != nil && inFile:
+		var release func()
+		if cfg.NodeRank, release, err = claimNumber(address, cfg.Nodes); err == nil {
+			defer release()
 		}
+	case cfg.Election != nil:
+		cfg.NodeRank, server, err = n.elect(ctx, cfg, at)
+	case cfg.NodeRank == 0 && !inFile:
+		server, err = store.Host(ctx, at)
+	}
+	if err != nil {
+		return err
+	}
+	at.Rank, n.place.Node = cfg.NodeRank, cfg.NodeRank
+	if server != nil {
 		n.closers = append(n.closers, server)
 		n.place.MasterAddr, _, _ = net.SplitHostPort(address) // Host has checked it
 		n.place.MasterPort = int(server.Addr().Port())
@@ -90,15 +107,17 @@ func (n *nodes) meet(ctx context.Context, cfg Config) error {
 		return nil
 	}
 
+	n.waiting.set("%s", describeMeeting(cfg, at.URL))
 	session, err := store.Join(ctx, at)
 	if missing, ok := errors.AsType[*store.MissingError](err); ok {
-		return fmt.Errorf("%s never came to %s: %w", strings.Replace(control.NameRanks(missing.Ranks), "rank", "node", 1), at.URL, missing.Unwrap())
+		return fmt.Errorf("%s never came to %s: %w", nameNodes(missing.Ranks), at.URL, missing.Unwrap())
 	} else if err != nil {
 		return fmt.Errorf("the nodes could not meet (a rank here is a node rank, and the world size the number of nodes): %w", err)
 	}
+	n.waiting.set("the nodes to connect, which have met at %s; if a firewall is in the way, %s", at.URL, ports.Remedy())
 	mine := nodeInfo{proc.Hostname(), cfg.ProcsPerNode, proc.Identify().Network}
 	if cfg.NodeRank == 0 {
-		err = n.lead(ctx, session, mine)
+		err = n.lead(ctx, session, mine, cfg.Election != nil)
 	} else if err = n.follow(ctx, session, mine); err == nil && !inFile {
 		n.place.MasterAddr, _, _ = net.SplitHostPort(address) // the name that has worked from here
 	}
@@ -119,8 +138,8 @@ func (n *nodes) hostStore(address string) error {
 	return nil
 }
 
-// lead is node 0's part.
-func (n *nodes) lead(ctx context.Context, session *store.Session, mine nodeInfo) error {
+// lead is node 0's part. With byName, the other nodes are numbered anew by their hosts' names.
+func (n *nodes) lead(ctx context.Context, session *store.Session, mine nodeInfo, byName bool) error {
 	infos, at := []nodeInfo{mine}, netif.Loopback
 	for node := 1; node < n.place.Nodes; node++ {
 		p, err := get[nodeInfo](ctx, session, fmt.Sprint(nodeInfoKey, node))
@@ -135,6 +154,9 @@ func (n *nodes) lead(ctx context.Context, session *store.Session, mine nodeInfo)
 	conns, err := n.accept(ctx, session, at)
 	if err != nil {
 		return err
+	}
+	if byName {
+		sortByHost(infos[1:], conns[1:], n.hosts[1:])
 	}
 	if n.place.MasterPort == 0 { // they met in a file
 		reached := netif.Loopback
@@ -160,6 +182,18 @@ func (n *nodes) lead(ctx context.Context, session *store.Session, mine nodeInfo)
 		go n.listen(i+1, json.NewDecoder(conn))
 	}
 	return nil
+}
+
+// sortByHost puts three lists about the same nodes in the order of their hosts' names.
+func sortByHost(infos []nodeInfo, conns []net.Conn, hosts []string) {
+	of := map[net.Conn]nodeInfo{}
+	for i, conn := range conns {
+		of[conn] = infos[i]
+	}
+	slices.SortStableFunc(conns, func(a, b net.Conn) int { return strings.Compare(of[a].Host, of[b].Host) })
+	for i, conn := range conns {
+		infos[i], hosts[i] = of[conn], of[conn].Host
+	}
 }
 
 // accept returns a connection from each other node, at that node's index.

@@ -10,10 +10,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/launcher"
+	"github.com/lockstep/lockstep/internal/net/accept"
 	"github.com/lockstep/lockstep/internal/settings"
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
@@ -43,20 +45,29 @@ type nodeLauncher struct {
 	Config
 	command []string
 
+	output  sync.Mutex // for Stdout and Stderr, which the ranks' output shares
 	signals chan os.Signal
 	ending  atomic.Bool // a signal has asked the job to end
 }
 
 func (l *nodeLauncher) run(ctx context.Context) error {
-	if l.LogDir != "" {
-		if err := os.MkdirAll(l.LogDir, 0o777); err != nil {
-			return fmt.Errorf("cannot make the folder for the logs: %w", err)
-		}
+	if err := l.makeLogDir(); err != nil {
+		return err
 	}
-	n, err := meet(ctx, l.Config)
+	// This is before the meeting, so that no other node waits in vain.
+	if err := launcher.CheckLimits(l.job(launcher.Place{Count: l.ProcsPerNode})); err != nil {
+		return err
+	}
+	ctx, cancel := accept.UntilStarved(ctx)
+	defer cancel()
+	waiting := new(wait)
+	met := l.notice(waiting.get)
+	n, err := meet(ctx, l.Config, waiting)
+	met()
 	if err != nil {
 		return err
 	}
+	l.NodeRank = n.place.Node
 	defer n.close()
 	defer l.catchSignals()()
 
@@ -69,6 +80,12 @@ func (l *nodeLauncher) run(ctx context.Context) error {
 		l.Env = append(l.Env, limits...)
 		if l.NodeRank == 0 {
 			l.say("each rank gets %s by default", strings.Join(limits, " and "))
+		}
+	}
+
+	if l.NodeRank == 0 {
+		for _, note := range l.Notes {
+			l.say("%s", note)
 		}
 	}
 
@@ -90,13 +107,16 @@ func (l *nodeLauncher) attempt(ctx context.Context, n *nodes, place launcher.Pla
 	outcomes := make(chan outcome, 1)
 	go func() { outcomes <- n.awaitOutcome(func() { stop(errElsewhere) }) }()
 
-	own := launcher.Run(running, launcher.Job{
-		Command: l.command, Dir: l.Dir, First: place.First, Count: place.Count,
-		Env:   func(rank int) []string { return slices.Concat(l.Env, place.Variables(rank)) },
-		Stdin: os.Stdin, Stdout: l.Stdout, Stderr: l.Stderr,
-		Tag: l.TagOutput, LogDir: l.LogDir, AppendLogs: place.Restarts > 0,
-		Grace: l.Grace, Signals: l.signals, Stopping: n.stopping,
-	})
+	job := l.job(place)
+	stopped := func() {}
+	job.Stopping = func() {
+		n.stopping()
+		stopped = l.notice(func() string {
+			return fmt.Sprintf("ranks that have not ended on SIGTERM; they are killed after the grace period of %v", l.Grace)
+		})
+	}
+	own := launcher.Run(running, job)
+	stopped()
 	if errors.Is(own, errElsewhere) {
 		own = nil
 	}
@@ -105,6 +125,7 @@ func (l *nodeLauncher) attempt(ctx context.Context, n *nodes, place launcher.Pla
 		return (<-outcomes).final, own
 	}
 
+	defer l.notice(n.waiting.get)()
 	for {
 		select {
 		case o := <-outcomes:
@@ -122,11 +143,21 @@ func (l *nodeLauncher) attempt(ctx context.Context, n *nodes, place launcher.Pla
 	}
 }
 
+func (l *nodeLauncher) job(place launcher.Place) launcher.Job {
+	return launcher.Job{
+		Command: l.command, Dir: l.Dir, First: place.First, Count: place.Count,
+		Env:   func(rank int) []string { return l.variables(place, rank) },
+		Stdin: os.Stdin, Stdout: l.Stdout, Stderr: l.Stderr, OutputLock: &l.output,
+		Tag: l.TagOutput, LogDir: l.logDir(place.Restarts), AppendLogs: place.Restarts > 0, Logs: l.Logs, Role: l.Role,
+		Grace: l.Grace, Signals: l.signals,
+	}
+}
+
 var errElsewhere = errors.New("the job has failed on another node")
 
 // catchSignals feeds l.signals until the function that it returns is called.
 func (l *nodeLauncher) catchSignals() (release func()) {
-	caught, stop := launcher.Notify()
+	caught, stop := launcher.Notify(l.Signals...)
 	l.signals = make(chan os.Signal, cap(caught))
 	go func() {
 		for sig := range caught {
@@ -146,5 +177,7 @@ func (l *nodeLauncher) catchSignals() (release func()) {
 }
 
 func (l *nodeLauncher) say(format string, args ...any) {
+	l.output.Lock()
+	defer l.output.Unlock()
 	_, _ = fmt.Fprintf(l.Stderr, "%s: %s\n", filepath.Base(os.Args[0]), fmt.Sprintf(format, args...)) // nobody is left to tell
 }

@@ -76,8 +76,8 @@ func TestQuotaOfARealCgroup(t *testing.T) {
 	require.NoError(t, err)
 	mounts, err := os.ReadFile("/proc/self/mountinfo")
 	require.NoError(t, err)
-	own, v1 := findCgroup(string(list))
-	dirs := directories(string(mounts), own, v1)
+	own, v1 := findCgroup(string(list), "cpu")
+	dirs := directories(string(mounts), own, "cpu", v1)
 	if dirs == nil {
 		t.Skip("no cgroup file system is mounted")
 	}
