@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/backend"
+	"github.com/lockstep/lockstep/internal/native/dl"
 	"github.com/lockstep/lockstep/internal/proc/poll"
+	"github.com/lockstep/lockstep/internal/settings/env"
 	"github.com/lockstep/lockstep/mpi"
 )
 
@@ -42,6 +44,9 @@ func Open(comm *mpi.Comm) (*Backend, error) {
 	if mpi.Finalized() {
 		return nil, errors.New("MPI has been finalized, and it cannot start twice in one process; " +
 			"to use dist more than once, call mpi.Init before the first dist.Init and mpi.Finalize after the last dist.Finalize")
+	}
+	if err := dl.Check(); err != nil {
+		return nil, fmt.Errorf("cannot start MPI: %w; or let the ranks meet without MPI: use distrun, torchrun or srun, or set %s", err, env.InitMethod)
 	}
 	b := &Backend{owned: !IsRunning()}
 	if b.owned {

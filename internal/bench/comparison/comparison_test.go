@@ -126,13 +126,14 @@ func TestRealPeers(t *testing.T) {
 		require.NoError(t, err)
 		return string(text)
 	}
-	report := run("-c " + strings.Join(collectives, ",") + ",pieces -peers openmpi4,limit,mpi4py,gloo -sizes 8,5k,1M 3")
+	report := run("-c " + strings.Join(collectives, ",") + ",pieces,nocgo -peers openmpi4,limit,mpi4py,gloo -sizes 8,5k,1M 3")
 	for _, title := range titles {
 		for _, baseline := range []string{"Open MPI", "mpi4py", "PyTorch"} {
 			require.Regexp(t, `\| `+title+`[^|]* \| (5 KiB|–) \|( [\d.,*–]+ \|){4} `+baseline, report)
 		}
 	}
 	require.Regexp(t, `1,000 buffers.* \| \d+\.\d\d \|`, report)
+	require.Regexp(t, `without cgo.* \| \d+\.\d\d \|`, report)
 	require.Regexp(t, `\| 1 MiB \|( [\d.,*–]+ \|){4} memcpy`, report)
 	plot, err := os.ReadFile(page + ".svg")
 	require.NoError(t, err)

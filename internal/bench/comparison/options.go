@@ -28,7 +28,7 @@ Run nothing else meanwhile.
                     allreduce broadcast allgather reducescatter alltoall barrier
                     latency (ping-pong), late (all-reduce after a rank was 30 ms late),
                     shared (buffers), types (16-bit floats), pieces (1,000 of 1 KiB),
-                    growth (64 to 640 MiB)
+                    growth (64 to 640 MiB), nocgo (built with CGO_ENABLED=0)
   -peers LIST     openmpi4 openmpi5 mpich4 mpich5 (or c for all four), han mpi4py gloo limit
                   (default: all that are installed; with -hosts, openmpi4 and han)
   -sizes LIST     default 8,1k,64k,1M,16M, and 64M for 2 ranks on one host
@@ -52,7 +52,7 @@ prefix with PyTorch.
 
 var (
 	collectives = []string{"allreduce", "broadcast", "allgather", "reducescatter", "alltoall", "barrier", "latency"}
-	extras      = []string{"shared", "types", "pieces", "growth"}
+	extras      = []string{"shared", "types", "pieces", "growth", "nocgo"}
 	cPeers      = []string{"openmpi4", "openmpi5", "mpich4", "mpich5"}
 	statistics  = []string{"mean", "median", "p99"}
 )
@@ -165,7 +165,7 @@ func (o *options) validate() error {
 	case !slices.Contains(statistics, o.by):
 		return fmt.Errorf("-by is %q; use mean, median or p99", o.by)
 	case (o.api == "mpi" || o.hosts) && slices.ContainsFunc(extras, o.wants):
-		return errors.New("shared, types, pieces and growth are for dist on one host; leave them out of -c")
+		return errors.New("shared, types, pieces, growth and nocgo are for dist on one host; leave them out of -c")
 	case !o.hosts && (o.backends != nil || o.rate != 0 || slices.Contains(o.peerNames, "han")):
 		return errors.New("-backends, -rate and the peer han work between hosts; add -hosts")
 	case o.api == "mpi" && o.backends != nil:
@@ -175,7 +175,7 @@ func (o *options) validate() error {
 	case o.sweep && (o.peerNames != nil || len(o.sizes) == 1):
 		return errors.New("-sweep compares our own sizes; give no -peers, and a least and a greatest size if any")
 	case o.sweep && slices.ContainsFunc(slices.Concat(extras, []string{"barrier", "late"}), o.wants):
-		return errors.New("-sweep needs calls that have a size; leave barrier, late, shared, types, pieces and growth out of -c")
+		return errors.New("-sweep needs calls that have a size; leave barrier, late, shared, types, pieces, growth and nocgo out of -c")
 	}
 	for _, shape := range o.shapes {
 		if o.hosts && placement(shape) == nil {

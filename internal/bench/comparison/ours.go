@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/lockstep/lockstep/internal/bench/results"
+	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 // ourPeers returns the ways to run mpibench. Only those that a series names get a turn.
@@ -28,7 +30,8 @@ func (c *comparison) ourPeers() (all []*peer) {
 		c.ours("shared", "`dist`", "-shared"),
 		c.ours("types", "`dist`", "-d", "float,bfloat16,half"),
 		c.ours("pieces", "`dist`", "-pieces", fmt.Sprint("1,", pieces)),
-		c.ours("growth", "`dist`"))
+		c.ours("growth", "`dist`"),
+		c.ours("nocgo", "`dist` without cgo"))
 }
 
 // ourBackends returns those to time. Where there is no choice, it is the one named "".
@@ -57,7 +60,7 @@ func (c *comparison) ours(name, title string, flags ...string) *peer {
 			sizes = append(sizes, cmp.Or(at.size, workloads[0].size, 1)) // a barrier ignores its size
 		}
 		slices.Sort(sizes)
-		run, err := c.mpibench(ctx, l, strings.Join(slices.Compact(names), ","), slices.Compact(sizes), append([]string{"-time", c.budget.String()}, flags...))
+		run, err := c.mpibench(ctx, l, c.program(name), strings.Join(slices.Compact(names), ","), slices.Compact(sizes), append([]string{"-time", c.budget.String()}, flags...))
 		if err != nil {
 			return nil, err
 		}
@@ -78,11 +81,21 @@ func (c *comparison) ours(name, title string, flags ...string) *peer {
 	return &peer{name: name, title: title, run: run}
 }
 
-func (c *comparison) mpibench(ctx context.Context, l *layout, benchmarks string, sizes []int, flags []string) (*results.Run, error) {
+// program returns the words that run the mpibench of one of our peers, once.
+func (c *comparison) program(peer string) []string {
+	if peer != "nocgo" {
+		return []string{filepath.Join(c.work, "mpibench")}
+	}
+	// It cannot meet through MPI. mpirun still starts it, so that both builds are bound alike.
+	store := "file://" + filepath.Join(c.work, "store-"+rand.Text())
+	return []string{"env", env.InitMethod.Entry(store), filepath.Join(c.work, "mpibench-nocgo")}
+}
+
+func (c *comparison) mpibench(ctx context.Context, l *layout, program []string, benchmarks string, sizes []int, flags []string) (*results.Run, error) {
 	saved := filepath.Join(c.work, "run.json")
 	// Like the peers, it checks each size once, before it is timed.
-	args := []string{filepath.Join(c.work, "mpibench"), benchmarks, "-sizes", joinInts(sizes), "-c", "0", "-json", saved}
-	if _, err := output(ctx, slices.Concat(c.launch(c.ourMPI, l), args, flags)...); err != nil {
+	args := []string{benchmarks, "-sizes", joinInts(sizes), "-c", "0", "-json", saved}
+	if _, err := output(ctx, slices.Concat(c.launch(c.ourMPI, l), program, args, flags)...); err != nil {
 		return nil, err
 	}
 	run, err := results.Read(saved)
@@ -127,7 +140,7 @@ func (c *comparison) measureTraffic(ctx context.Context, l *layout, backend stri
 	for i, calls := range []int{0, few, more} {
 		if calls > 0 {
 			flags := append(c.flagsOn(backend), "-w", "0", "-n", strconv.Itoa(calls))
-			if _, err := c.mpibench(ctx, l, "allreduce", []int{size}, flags); err != nil {
+			if _, err := c.mpibench(ctx, l, c.program("ours"), "allreduce", []int{size}, flags); err != nil {
 				return err
 			}
 		}

@@ -81,6 +81,9 @@ func (c *comparison) findPeers(ctx context.Context) error {
 		tags = "gloo"
 	}
 	_, err = output(ctx, "go", "build", "-tags", tags, "-o", filepath.Join(c.work, "mpibench"), "./cmd/mpibench")
+	if err == nil && c.wants("nocgo") {
+		_, err = output(ctx, "env", "CGO_ENABLED=0", "go", "build", "-o", filepath.Join(c.work, "mpibench-nocgo"), "./cmd/mpibench")
+	}
 	return err
 }
 

@@ -136,6 +136,9 @@ func (c *comparison) extraSeries(l *layout) (all []series) {
 		p, whole := c.peer("pieces"), workload{"allreduce", "", pieces * pieceSize}
 		all = append(all, series{"All-reduce of 1,000 buffers against one", paired(p, []workload{whole.as(inPieces)}, p, []workload{whole})})
 	}
+	if l.wants("nocgo") {
+		all = append(all, series{"All-reduce without cgo against with it", against(c.peer("nocgo"), l.workloads("allreduce", "", 0), c.peer("ours"))})
+	}
 	if l.wants("growth") && l.ranks == 2 {
 		p := c.peer("growth")
 		all = append(all, series{"All-reduce against ten times the size", paired(p, []workload{{"allreduce", "", growthFrom}}, p, []workload{{"allreduce", "", growthTo}})})

@@ -74,6 +74,9 @@ func (h *Hosts) removeAfter(t testing.TB) {
 // HostName returns the name of a host: node1 for host 0.
 func HostName(host int) string { return fmt.Sprint("node", host+1) }
 
+// HostAddress returns the address of a host, for a process that cannot look up its name.
+func HostAddress(host int) string { return fmt.Sprint("10.213.0.", host+1) }
+
 // Command returns the words that run command on a host. The process that they
 // start becomes the command.
 func (h *Hosts) Command(host int, command ...string) []string {
