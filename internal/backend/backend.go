@@ -7,7 +7,7 @@
 //
 //   - A library call cannot be cancelled. So operations only start work, and the
 //     caller polls it. The memory is not the user's, unless the Comm is a Canceler.
-//     After a failure it is left to the operation and not used again.
+//     After a failure it is left to the operation, until an Abandoner gives it back.
 //   - A library may crash or hang on sizes that differ between ranks. So the first
 //     messages of each call carry the header, into buffers of a fixed size.
 //   - A stuck library cannot say who is missing. That is package control's job.
@@ -109,6 +109,27 @@ type Canceler interface {
 	// at all. The Comm can then only be closed, and other Comms go on working. Like the
 	// other methods, it must not run at the same time as another call on the Comm.
 	Cancel()
+}
+
+// An Abandoner is a Comm that can be closed while operations are unfinished.
+type Abandoner interface {
+	// Abandon is Close for such a Comm, whose operations are not polled again. It calls
+	// release once the library is done with their memory, perhaps later and on another goroutine.
+	Abandon(release func()) error
+}
+
+// Abandon closes a Comm that has unfinished operations, as an Abandoner does. One that can be
+// neither abandoned nor cancelled is left, with their memory, to the library's own shutdown.
+func Abandon(c Comm, release func()) error {
+	switch able := c.(type) {
+	case Abandoner:
+		return able.Abandon(release)
+	case Canceler:
+		able.Cancel()
+		release()
+		return c.Close()
+	}
+	return nil
 }
 
 // An Operation is started work.

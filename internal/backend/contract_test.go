@@ -377,15 +377,30 @@ func TestMPIExchangeOnOneThread(t *testing.T) {
 func TestMPIExchangeThatIsAbandoned(t *testing.T) {
 	onMPI(t, mpi.ThreadMultiple, func(r rank) {
 		c, idle := r.connect(1, 0, 1, 2), r.connect(2, 0, 1, 2)
-		buf := make([]byte, 1000)
+		buf := make([]byte, 1<<20)
 		alive := weak.Make(&buf[0])
-		r.started(c.(backend.Exchanger).Exchange([]backend.Message{{Peer: (r.rank + 1) % 3, Data: buf}}, backend.Collectives))
+		unmatched := []backend.Message{{Peer: (r.rank + 1) % 3, Send: true, Data: buf}, {Peer: (r.rank + 1) % 3, Data: make([]byte, 8)}}
+		r.started(c.(backend.Exchanger).Exchange(unmatched, backend.Collectives))
 		_, err := c.(backend.Exchanger).Exchange(nil, backend.Collectives)
 		require.ErrorContains(r, err, "before the last one was done")
-		require.NoError(r, c.Close())
-		runtime.GC()
-		runtime.GC()
-		require.NotNil(r, alive.Value(), "the library may still write to it")
+		released := false
+		abandon := func() { require.NoError(r, backend.Abandon(c, func() { released = true })) }
+		if r.rank == 0 {
+			abandon()
+			runtime.GC()
+			runtime.GC()
+			require.NotNil(r, alive.Value(), "the library may still read it")
+			require.False(r, released)
+		}
+		require.NoError(r, mpi.World().Barrier())
+		if r.rank != 0 {
+			abandon()
+		}
+		// Releases advance whenever a communicator is made or closed.
+		for all := []bool{false}; !all[0]; {
+			require.NoError(r, r.connect(3, 0, 1, 2).Close())
+			require.NoError(r, mpi.Allreduce(mpi.World(), all, []bool{released}, mpi.LogicalAnd))
+		}
 
 		// MPICH is unloaded by then, so a call into it would crash.
 		require.NoError(r, errors.Join(r.Close(), mpi.Finalize()))

@@ -94,6 +94,12 @@ func (m *message) failure(result C.lockstep_gloo_result) error {
 	return nil
 }
 
+// Abandon implements backend.Abandoner. Closing the sockets ends Gloo's use of all memory.
+func (c *messenger) Abandon(release func()) error {
+	defer release()
+	return c.Close()
+}
+
 func (c *messenger) Close() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -13,7 +13,6 @@ import "C"
 import (
 	"errors"
 	"fmt"
-	"math"
 	"runtime"
 	"slices"
 	"sync"
@@ -33,9 +32,10 @@ type exchange struct {
 	messages []C.struct_lockstep_message
 	pinned   []*byte // the last byte of each buffer, which its sub-slices have in common
 	pins     runtime.Pinner
+	err      error // once the library has failed, the requests are not touched again
 }
 
-// exchanges holds each exchange until it is closed, and for good if it is unfinished then:
+// exchanges holds each exchange until it is closed, which one that has failed never is:
 // the library may still write to its buffers.
 var exchanges sync.Map
 
@@ -44,7 +44,10 @@ func function(name string) C.uintptr_t { return C.uintptr_t(dl.Library{}.Symbol(
 
 // blankExchange returns an exchange that knows the library and has no messages. MPI must be running.
 func blankExchange() (*exchange, error) {
-	state := C.struct_lockstep_exchange{isend: function("MPI_Isend"), irecv: function("MPI_Irecv"), test: function("MPI_Test")}
+	state := C.struct_lockstep_exchange{
+		isend: function("MPI_Isend"), irecv: function("MPI_Irecv"), test: function("MPI_Test"),
+		cancel: function("MPI_Cancel"), test_cancelled: function("MPI_Test_cancelled"),
+	}
 	// The handle of the predefined byte depends on the ABI, so ask a vector what it is made of.
 	vector, err := mpi.Vector[byte](2, 1, 2)
 	if err != nil {
@@ -79,15 +82,10 @@ func call(name string, f func() C.int) error {
 	return fmt.Errorf("mpi: %w", &mpi.Error{Function: name, Code: int(code), Text: C.GoStringN(&text[0], length)})
 }
 
-// Exchange implements backend.Exchanger.
-func (c *comm) Exchange(messages []backend.Message, ch backend.Channel) (backend.Operation, error) {
-	e, size := c.exchange, c.c.Size()
-	unusual := func(m backend.Message) bool { return len(m.Data) > math.MaxInt32 || m.Peer < 0 || m.Peer >= size }
-	if e == nil || slices.ContainsFunc(messages, unusual) {
-		return c.oneByOne.Exchange(messages, ch)
-	}
+// start starts messages, which Poll then finishes.
+func (e *exchange) start(c *mpi.Comm, messages []backend.Message, ch backend.Channel) error {
 	if !e.finished() {
-		return nil, errors.New("mpi: an exchange was started before the last one was done")
+		return errors.New("mpi: an exchange was started before the last one was done")
 	}
 	e.pin(messages)
 	e.messages = e.messages[:0]
@@ -100,13 +98,10 @@ func (c *comm) Exchange(messages []backend.Message, ch backend.Channel) (backend
 		}
 		e.messages = append(e.messages, raw)
 	}
-	e.state.comm, e.state.tag = C.uintptr_t(c.c.Handle()), C.int(ch)
+	e.state.comm, e.state.tag = C.uintptr_t(c.Handle()), C.int(ch)
 	e.state.count, e.state.started, e.state.done = C.int(len(messages)), 0, 0
 	_, err := e.Poll()
-	for _, m := range messages[:e.state.started] {
-		c.count(m.Send)
-	}
-	return e, err
+	return err
 }
 
 // pin pins the buffers of messages in place of the last ones, unless those include them all.
@@ -131,17 +126,26 @@ func (e *exchange) finished() bool { return e.state.done == e.state.count }
 
 // Poll implements backend.Operation.
 func (e *exchange) Poll() (bool, error) {
-	if e.finished() {
-		return true, nil
+	if e.finished() || e.err != nil {
+		return e.err == nil, e.err
 	}
 	pace.Call(pace.UnknownSize)
-	err := call("MPI_Isend, MPI_Irecv or MPI_Test", func() C.int { return C.lockstep_exchange_advance(&e.state, &e.messages[0]) })
-	return e.finished(), err
+	e.err = call("MPI_Isend, MPI_Irecv or MPI_Test", func() C.int { return C.lockstep_exchange_advance(&e.state, &e.messages[0]) })
+	return e.finished(), e.err
 }
 
-func (e *exchange) close() {
-	if e != nil && e.finished() {
-		e.pins.Unpin()
-		exchanges.Delete(e)
+// withdraw cancels the unfinished receives. Poll reports a failure.
+func (e *exchange) withdraw() {
+	if !e.finished() && e.err == nil {
+		e.err = call("MPI_Cancel", func() C.int { return C.lockstep_exchange_withdraw(&e.state, &e.messages[0]) })
 	}
+}
+
+// unreceived returns the sends that e has ever started, less the messages that it has received.
+func (e *exchange) unreceived() int64 { return int64(e.state.unreceived) }
+
+// close lets go of a finished exchange.
+func (e *exchange) close() {
+	e.pins.Unpin()
+	exchanges.Delete(e)
 }

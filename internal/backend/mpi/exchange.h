@@ -13,8 +13,10 @@ struct lockstep_message {
 };
 
 struct lockstep_exchange {
-	uintptr_t isend, irecv, test, byte, comm;
+	uintptr_t isend, irecv, test, cancel, test_cancelled, byte, comm;
 	int tag, count, started, done; // the last three count messages
+	int withdrawing;               // the receives have been cancelled
+	int64_t unreceived;            // over all exchanges: sends that were started, less messages received
 };
 
 // Starts the messages that are not yet started, and then tests them in order.
@@ -29,18 +31,36 @@ static int lockstep_exchange_advance(struct lockstep_exchange *e, struct lockste
 		if (code) {
 			return code;
 		}
+		e->unreceived += m->send;
 	}
 	while (e->done < e->count && misses > 0) {
 		int64_t status[4]; // room for that of every ABI
-		int complete = 0;
-		int code = ((test_function *)e->test)(&messages[e->done].request, &complete, status);
+		struct lockstep_message *m = &messages[e->done];
+		int complete = 0, withdrawn = 0;
+		int code = ((test_function *)e->test)(&m->request, &complete, status);
+		if (!code && complete && e->withdrawing && !m->send) {
+			code = ((int (*)(void *, int *))e->test_cancelled)(status, &withdrawn);
+		}
 		if (code) {
 			return code;
 		}
+		e->unreceived -= complete && !m->send && !withdrawn;
 		e->done += complete != 0;
 		misses -= complete == 0;
 	}
 	return 0;
+}
+
+// Cancels the unfinished receives. Each still has to be tested until it is complete.
+static int lockstep_exchange_withdraw(struct lockstep_exchange *e, struct lockstep_message *messages) {
+	int code = 0;
+	e->withdrawing = 1;
+	for (int i = e->done; i < e->started && !code; i++) {
+		if (!messages[i].send) {
+			code = ((int (*)(word *))e->cancel)(&messages[i].request);
+		}
+	}
+	return code;
 }
 
 static int lockstep_exchange_element(word get_contents, word vector, word *element) {

@@ -1,6 +1,7 @@
 package oob
 
 import (
+	"errors"
 	"math/bits"
 	"slices"
 
@@ -82,11 +83,39 @@ func (c *Channel) add(distance int, send bool, data []byte) {
 }
 
 func (c *Channel) run() error {
-	op, err := c.exchanger.Exchange(c.step, backend.Collectives)
+	step := c.step
 	c.step = nil
+	if c.unfinished {
+		return errors.New("an earlier step of connecting the group has failed")
+	}
+	staged := c.stage(step)
+	op, err := c.exchanger.Exchange(staged, backend.Collectives)
 	if err == nil {
 		err = c.Await(op.Poll)
 	}
-	c.unfinished = c.unfinished || err != nil
-	return err
+	if err != nil {
+		c.unfinished = true
+		return err
+	}
+	for i, m := range step {
+		if !m.Send {
+			copy(m.Data, staged[i].Data)
+		}
+	}
+	c.staging.Release()
+	return nil
+}
+
+// stage returns a copy of step whose data is in staging memory.
+func (c *Channel) stage(step []backend.Message) []backend.Message {
+	total := 0
+	for _, m := range step {
+		total += len(m.Data)
+	}
+	staged, room := slices.Clone(step), c.staging.Reserve(total)
+	for i, m := range step {
+		size := copy(room, m.Data)
+		staged[i].Data, room = room[:size], room[size:]
+	}
+	return staged
 }

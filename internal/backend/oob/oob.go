@@ -10,6 +10,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/mem/scratch"
 	"github.com/lockstep/lockstep/internal/proc/poll"
 )
 
@@ -21,6 +22,7 @@ type Channel struct {
 	step       []backend.Message // the next
 	rank       int
 	ranks      []int
+	staging    scratch.Staging // held during a step, and after one that has failed
 	unfinished bool
 }
 
@@ -37,8 +39,11 @@ func With(ctx context.Context, boot backend.Bootstrap, ranks []int, id uint32, b
 	}
 	c := New(ctx, comm, slices.Index(ranks, boot.Place().Rank), ranks)
 	err = body(c)
-	if !c.unfinished {
-		_ = comm.Close() // the outcome is settled, and must be the same on all members
+	// The outcome is settled, and must be the same on all members.
+	if c.unfinished {
+		_ = backend.Abandon(comm, c.staging.Release)
+	} else {
+		_ = comm.Close()
 	}
 	return err
 }

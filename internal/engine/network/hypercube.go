@@ -33,7 +33,7 @@ type hypercube struct {
 
 	differ    bool // headers have
 	unchecked bool // the steps are only explaining a mismatch
-	out, in   scratch.Buffer
+	out, in   scratch.Staging
 	held      [2]scratch.Buffer // what an all-to-all has before and after a step
 }
 

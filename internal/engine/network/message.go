@@ -26,7 +26,7 @@ func shapeOf(piece []byte) *control.Message { return (*control.Message)(unsafe.P
 // A queue is the piece in flight to or from one peer.
 type queue struct {
 	op       backend.Operation
-	buffer   scratch.Buffer
+	buffer   scratch.Staging
 	clearing bool // op is the clear-to-send
 }
 

@@ -32,7 +32,7 @@ type Transport struct {
 	step   []backend.Message // the next one
 	op     backend.Operation // the step that is under way
 	// Staging memory. A pipeline alternates between the two of each.
-	out, in [2]scratch.Buffer
+	out, in [2]scratch.Staging
 	rows    elem.Rows
 
 	queues     map[int]*queue // by engine.Transfer.Queue
@@ -178,7 +178,7 @@ func copyUnlessSame(dst, src []byte) {
 }
 
 // reserve returns size bytes of b for stage, and takes no memory if stage needs none.
-func (t *Transport) reserve(b *scratch.Buffer, size int) []byte {
+func (t *Transport) reserve(b *scratch.Staging, size int) []byte {
 	if t.canceler != nil {
 		return nil
 	}
@@ -200,19 +200,32 @@ func (t *Transport) EndCall() {
 	t.dropStep()
 	_ = t.giveUp(nil) // after a failed message, or a panic
 	if t.unfinished == 0 {
-		t.cube.release()
-		for i := range t.out {
-			t.out[i].Release()
-			t.in[i].Release()
-		}
+		t.releaseCollective()
 	}
 }
 
-// Close implements engine.Transport. After a failure the communicator is left
-// to the library's own shutdown.
+// releaseCollective releases the memory of a collective.
+func (t *Transport) releaseCollective() {
+	t.cube.release()
+	for i := range t.out {
+		t.out[i].Release()
+		t.in[i].Release()
+	}
+}
+
+// releaseAll also releases the memory of messages that a failure has cut short.
+func (t *Transport) releaseAll() {
+	t.releaseCollective()
+	for _, q := range t.queues {
+		q.buffer.Release()
+	}
+}
+
+// Close implements engine.Transport.
 func (t *Transport) Close() error {
 	if t.unfinished > 0 {
-		return nil
+		return backend.Abandon(t.comm, t.releaseAll)
 	}
+	t.releaseAll()
 	return t.comm.Close()
 }
