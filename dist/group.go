@@ -15,6 +15,7 @@ import (
 // return nil at once and leave the data alone.
 type Group struct {
 	core *job.Group // nil in the zero Group
+	handle
 
 	// Working memory, which spares calls from allocating.
 	scalar               [elem.MaxSize / 8]uint64
@@ -23,6 +24,10 @@ type Group struct {
 	pieces               [][]byte
 	transfers            []engine.Transfer
 }
+
+type handle = job.Handle
+
+func groupOn(core *job.Group) *Group { return &Group{core: core, handle: job.HandleOf(core)} }
 
 // inner returns what g runs on. For a nil or zero g that is a group with no members, whose
 // calls say what is wrong.

@@ -42,7 +42,7 @@ func Init(ctx context.Context, opts ...Option) (*Group, error) {
 	if err := current.Init(ctx, s); err != nil {
 		return nil, err
 	}
-	latest.Store(&joined{current, &Group{core: current.World}, &Group{core: current.Node}})
+	latest.Store(&joined{current, groupOn(current.World), groupOn(current.Node)})
 	return World(), nil
 }
 

@@ -54,7 +54,7 @@ func (g *Group) makeGroup(ctx context.Context, h control.Header, invalid error, 
 	if err != nil {
 		return nil, err
 	}
-	return &Group{core: child}, nil
+	return groupOn(child), nil
 }
 
 func (g *Group) checkRankList(ranks []int) error {

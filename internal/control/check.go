@@ -179,7 +179,7 @@ func (m *Monitor) timedOut(now time.Time, byContext bool) *Failure {
 	case byContext:
 		what = "reached its context's deadline"
 	case behind.Cycle != "":
-		remedy = "; reorder these calls"
+		remedy = "; reorder these calls, unless another goroutine was to end the wait"
 	case m.Header.Call != Init:
 		remedy = "; if that much waiting is normal, raise WithTimeout or LOCKSTEP_TIMEOUT"
 	}

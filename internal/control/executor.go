@@ -80,8 +80,28 @@ func (d *Detector) keep(o *Outcome) {
 	}
 }
 
+// Announced returns an outcome if it has come, or else nil. The outcome is then discarded.
+// d may be nil.
+func (d *Detector) Announced(key uint64) *Outcome {
+	if d == nil {
+		return nil
+	}
+	defer d.Discard(key)
+	return d.peek(key)
+}
+
+func (d *Detector) peek(key uint64) *Outcome {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.outcomes[key]
+}
+
 // Discard drops an outcome that this rank will not wait for, now or when it comes.
+// d may be nil.
 func (d *Detector) Discard(key uint64) {
+	if d == nil {
+		return
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.outcomes[key] != nil {
@@ -97,9 +117,7 @@ func (m *Monitor) AwaitOutcome(key uint64, member int) (o *Outcome, err error) {
 	d := m.detector
 	defer d.Discard(key)
 	err = m.Await(func() bool {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		o = d.outcomes[key]
+		o = d.peek(key)
 		return o != nil
 	}, Poll(0), []int{member})
 	return o, err

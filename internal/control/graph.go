@@ -34,13 +34,27 @@ func newGraph(answers map[int]*Answer) (g graph) {
 	for _, rank := range order {
 		ranks[rank] = add(vertex{rank: rank, executor: answers[rank].Executor})
 	}
+	waiters := map[int]map[uint64]*vertex{} // by rank and group
+	for _, rank := range order {
+		waiters[rank] = map[uint64]*vertex{}
+		for _, w := range answers[rank].Waiters {
+			waiters[rank][w.Group] = add(vertex{waiter: &w})
+			link(ranks[rank], waiters[rank][w.Group])
+		}
+	}
+	// A group's calls are ordered, so a member that waits in the group is held up by that call alone.
+	member := func(rank int, group uint64) *vertex {
+		if v := waiters[rank][group]; v != nil && !ranks[rank].executor {
+			return v
+		}
+		return ranks[rank]
+	}
 	calls := map[uint64]map[uint64]*vertex{} // by group and number
 	for _, rank := range order {
 		for _, w := range answers[rank].Waiters {
-			v := add(vertex{waiter: &w})
-			link(ranks[rank], v)
+			v := waiters[rank][w.Group]
 			for _, n := range w.Needs {
-				link(v, ranks[n.Rank])
+				link(v, member(n.Rank, w.Group))
 			}
 			if w.Collective == 0 {
 				continue
@@ -58,7 +72,7 @@ func newGraph(answers map[int]*Answer) (g graph) {
 		for group, entered := range answers[rank].Entered {
 			for number, call := range calls[group] {
 				if entered < number {
-					link(call, ranks[rank])
+					link(call, member(rank, group))
 				}
 			}
 		}

@@ -29,6 +29,9 @@ type Group struct {
 	Engine  *engine.Engine
 	Device  *gpu.Queue
 
+	// Nested counts the nested calls of PriorityExecution that span more than an outer one.
+	Nested atomic.Uint64
+
 	job     *Job // nil in a group that dist did not make
 	label   string
 	state   atomic.Uint32
