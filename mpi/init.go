@@ -1,6 +1,7 @@
 package mpi
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"github.com/lockstep/lockstep/internal/native/progress"
 	"github.com/lockstep/lockstep/internal/native/signals"
 	"github.com/lockstep/lockstep/internal/proc"
+	"github.com/lockstep/lockstep/internal/proc/launched"
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
@@ -109,6 +111,9 @@ func Init(opts ...Option) error {
 	if err := start(o); err != nil {
 		return named("Init", err)
 	}
+	if claim := launched.Claim(session.job.Launcher); claim != "" {
+		_ = os.Setenv(string(env.Held), claim) // for good: a launcher lets a rank join only once
+	}
 	pace.SpareProc()
 	mpigate.State.Add(mpigate.Opened)
 	progress.Register(progressSource{})
@@ -136,9 +141,10 @@ func start(o options) (err error) {
 	if session.attached {
 		return attach(o)
 	}
-	if err := checkLauncher(session.job); err != nil {
+	if err := cmp.Or(launched.CheckAlone(session.job), checkLauncher(session.job)); err != nil {
 		return err
 	}
+	prepareVendor(session.job, o.level)
 
 	claimMainThread(o.level)
 	err = session.onMainThread(func() error {
@@ -150,7 +156,7 @@ func start(o options) (err error) {
 			return err
 		}
 		if int(granted) < o.level.constant().value {
-			return fmt.Errorf("%s does not grant %v; ask for less with WithThreadLevel", library.path, o.level)
+			return errLevelRefused(o.level)
 		}
 		if err := adoptWorld(o.level); err != nil {
 			return err

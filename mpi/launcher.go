@@ -6,12 +6,13 @@ import (
 	"strings"
 
 	"github.com/lockstep/lockstep/dist/cluster"
+	"github.com/lockstep/lockstep/internal/proc/launched"
 )
 
 // detectLauncher finds what started this process. MPI has no use for torch's
 // variables, so a fault in them matters only if they alone claim a job.
 func detectLauncher() (cluster.Placement, error) {
-	job, err := cluster.Detect(os.Environ())
+	job, err := launched.Find()
 	if err == nil {
 		return job, nil
 	}

@@ -1,113 +1,128 @@
 package mpi
 
 import (
-	"bytes"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strconv"
 
 	"github.com/lockstep/lockstep/dist/cluster"
+	"github.com/lockstep/lockstep/internal/proc"
 )
 
-var (
-	openMPINames = []string{"libmpi.so.40"}
-	mpichNames   = []string{"libmpich.so.12", "libmpi.so.12", "libmpi_cray.so.12"}
-	otherNames   = []string{"libmpi_abi.so.1", "libmpi_abi.so.0", "libmpi.so"}
+// A lineage is Open MPI or MPICH, with the libraries that vendors derive from it.
+type lineage struct {
+	names []string // for the loader to search
+	// installed are further names that count only in a known folder: as bare names they
+	// could be anything.
+	installed []string
+	programs  []string // its launchers and their daemons
+}
 
-	openMPIPrograms = []string{"orterun", "orted", "prte", "prted", "prterun"}
-	hydraPrograms   = []string{"hydra_pmi_proxy", "mpiexec.hydra"}
+var (
+	openMPILineage = lineage{
+		names:    []string{"libmpi.so.40", "libmpi_ibm.so.3"},
+		programs: []string{"orterun", "orted", "prte", "prted", "prterun"},
+	}
+	mpichLineage = lineage{
+		names:     []string{"libmpich.so.12", "libmpi.so.12", "libmpi_cray.so.12"},
+		installed: []string{"libmpi_gnu*.so.12", "libmpich.so"}, // Cray's for each version of GCC, and MVAPICH 4's
+		programs:  []string{"hydra_pmi_proxy", "mpiexec.hydra"},
+	}
+	otherNames = []string{"libmpi_abi.so.1", "libmpi_abi.so.0", "libmpi.so"}
 )
 
 // candidates lists the libraries to try, best first. Paths come before bare
 // names, because Open MPI 4 and 5 share a soname.
 func candidates(job cluster.Placement) []string {
-	var paths []string
-	names := slices.Concat(openMPINames, mpichNames)
-	switch job.Launcher {
-	case cluster.OpenMPI:
-		names = openMPINames
-		if dir := os.Getenv("OMPI_LIBDIR_LOC"); dir != "" {
-			paths = existing([]string{dir}, names)
-		}
-		paths = append(paths, besideAncestor(openMPIPrograms, names)...)
-	case cluster.Hydra:
-		names = mpichNames
-		paths = besideAncestor(hydraPrograms, names)
+	onlyPMIx := os.Getenv("PMIX_RANK") != "" && os.Getenv("PMI_RANK") == ""
+	var found []string
+	// Under srun and its like, Open MPI speaks PMIx and MPICH speaks PMI.
+	switch {
+	case job.Launcher == cluster.OpenMPI:
+		own := openMPILineage.in(os.Getenv("OMPI_LIBDIR_LOC"))
+		found = slices.Concat(own, openMPILineage.besideAncestor(), openMPILineage.names)
+	case job.Launcher == cluster.Hydra:
+		found = slices.Concat(mpichLineage.besideAncestor(), mpichLineage.names)
+	case job.PMI && onlyPMIx && os.Getenv("PALS_RANKID") == "":
+		found = slices.Concat(openMPILineage.besideAncestor(), openMPILineage.anywhere(), mpichLineage.anywhere())
+	case job.PMI && (job.Launcher != cluster.Slurm || os.Getenv("PMI_RANK") != "" || os.Getenv("PALS_RANKID") != ""):
+		found = slices.Concat(mpichLineage.anywhere(), openMPILineage.anywhere())
 	default:
-		onlyPMIx := os.Getenv("PMIX_RANK") != "" && os.Getenv("PMI_RANK") == ""
-		// Under srun, Open MPI speaks PMIx and MPICH speaks PMI.
-		switch {
-		case job.Launcher == cluster.PMILauncher && onlyPMIx:
-			paths = besideAncestor(openMPIPrograms, openMPINames)
-		case job.PMI && job.Launcher != cluster.Slurm, job.PMI && os.Getenv("PMI_RANK") != "":
-			names = slices.Concat(mpichNames, openMPINames)
-		case job.PMI && onlyPMIx:
-		default:
-			if mpirun, err := exec.LookPath("mpirun"); err == nil {
-				if program, err := filepath.EvalSymlinks(mpirun); err == nil {
-					if slices.Contains(hydraPrograms, filepath.Base(program)) {
-						names = slices.Concat(mpichNames, openMPINames)
-					}
-					paths = beside(program, names)
-				}
-			}
+		mpirun, first, second := inPath("mpirun"), openMPILineage, mpichLineage
+		if slices.Contains(mpichLineage.programs, filepath.Base(mpirun)) {
+			first, second = second, first
+		}
+		found = slices.Concat(first.beside(mpirun), second.beside(mpirun), first.anywhere(), second.anywhere())
+	}
+	var distinct []string
+	for _, name := range slices.Concat(found, otherNames) {
+		if !slices.Contains(distinct, name) {
+			distinct = append(distinct, name)
 		}
 	}
-	return slices.Concat(paths, names, otherNames)
+	return distinct
 }
 
-// besideAncestor looks where the nearest of programs among this process's
+// anywhere looks where environment modules put a library. Some set LD_LIBRARY_PATH, Cray's
+// set MPICH_DIR, and Spack's only PATH.
+func (l lineage) anywhere() []string {
+	paths := l.in(filepath.SplitList(os.Getenv("LD_LIBRARY_PATH"))...)
+	if prefix := os.Getenv("MPICH_DIR"); prefix != "" {
+		paths = append(paths, l.in(filepath.Join(prefix, "lib"))...)
+	}
+	for _, program := range []string{"mpirun", "mpiexec", "mpicc"} {
+		paths = append(paths, l.beside(inPath(program))...)
+	}
+	return append(paths, l.names...)
+}
+
+// inPath returns the file that a command's name stands for, or "".
+func inPath(command string) string {
+	link, _ := exec.LookPath(command)
+	program, _ := filepath.EvalSymlinks(link)
+	return program
+}
+
+// besideAncestor looks where the nearest launcher among this process's
 // ancestors is installed. Shells and "go run" may sit in between.
-func besideAncestor(programs, names []string) []string {
-	for pid := os.Getppid(); pid > 0; {
+func (l lineage) besideAncestor() []string {
+	for pid := range proc.Ancestors() {
 		program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid)) // another user's is unreadable
-		if slices.Contains(programs, filepath.Base(program)) {
-			return beside(program, names)
+		if slices.Contains(l.programs, filepath.Base(program)) {
+			return l.beside(program)
 		}
-		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-		if err != nil {
-			break
-		}
-		pid = parentIn(stat)
 	}
 	return nil
 }
 
-// parentIn reads "pid (name) state parent ...", where the name may hold anything.
-// It returns 0 if there is no parent.
-func parentIn(stat []byte) int {
-	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
-	if len(fields) < 2 {
-		return 0
-	}
-	parent, err := strconv.ParseUint(string(fields[1]), 10, 31)
-	if err != nil {
-		return 0
-	}
-	return int(parent)
-}
-
 // beside looks under the prefix whose bin directory holds program.
-func beside(program string, names []string) []string {
+func (l lineage) beside(program string) []string {
+	if !filepath.IsAbs(program) {
+		return nil
+	}
 	prefix := filepath.Dir(filepath.Dir(program))
 	multiarch := map[string]string{"amd64": "x86_64-linux-gnu", "arm64": "aarch64-linux-gnu"}[runtime.GOARCH]
 	var dirs []string
 	for _, dir := range []string{"lib/" + multiarch, "lib64", "lib", "lib/release"} {
 		dirs = append(dirs, filepath.Join(prefix, dir))
 	}
-	return existing(dirs, names)
+	return l.in(dirs...)
 }
 
-func existing(dirs, names []string) (paths []string) {
-	for _, name := range names {
-		for _, dir := range dirs {
-			path := filepath.Join(dir, name)
-			if _, err := os.Stat(path); err == nil {
-				paths = append(paths, path)
+// in returns the lineage's libraries that are in dirs.
+func (l lineage) in(dirs ...string) (paths []string) {
+	for _, dir := range dirs {
+		if dir == "" {
+			continue
+		}
+		for _, name := range slices.Concat(l.names, l.installed) {
+			matches, _ := fs.Glob(os.DirFS(dir), name) // the patterns are valid
+			for _, match := range matches {
+				paths = append(paths, filepath.Join(dir, match))
 			}
 		}
 	}

@@ -1,7 +1,6 @@
 package mpi
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -21,19 +20,10 @@ func TestNoLibraryListsWhatWasTried(t *testing.T) {
 func TestSlurmPicksByProtocol(t *testing.T) {
 	job := cluster.Placement{Launcher: cluster.Slurm, Size: 2, PMI: true}
 	t.Setenv("PMI_RANK", "0")
-	require.Equal(t, "libmpich.so.12", candidates(job)[0])
+	require.Equal(t, "libmpich.so.12", filepath.Base(candidates(job)[0]))
 	t.Setenv("PMI_RANK", "")
 	t.Setenv("PMIX_RANK", "0")
-	require.Equal(t, "libmpi.so.40", candidates(job)[0])
-}
-
-func FuzzParentIn(f *testing.F) {
-	f.Add("orted", uint16(7))
-	f.Add("a) R 9 (b", uint16(1))
-	f.Fuzz(func(t *testing.T, name string, parent uint16) {
-		require.Equal(t, int(parent), parentIn(fmt.Appendf(nil, "12 (%s) S %d 12 12 0", name, parent)))
-		require.GreaterOrEqual(t, parentIn([]byte(name)), 0)
-	})
+	require.Equal(t, "libmpi.so.40", filepath.Base(candidates(job)[0]))
 }
 
 func TestMismatchSaysWhyTheLaunchersLibraryWasPassedOver(t *testing.T) {

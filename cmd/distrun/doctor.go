@@ -15,6 +15,7 @@ import (
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/net/store"
 	"github.com/lockstep/lockstep/internal/proc"
+	"github.com/lockstep/lockstep/internal/proc/launched"
 	"github.com/lockstep/lockstep/internal/settings"
 	"github.com/lockstep/lockstep/internal/settings/env"
 	"github.com/lockstep/lockstep/ncclbind"
@@ -40,7 +41,8 @@ func doctor(args []string) int {
 }
 
 func examine() []finding {
-	place, placeErr := cluster.Detect(os.Environ())
+	place, placeErr := launched.Find()
+	placeErr = cmp.Or(placeErr, launched.CheckAlone(place))
 	chosen, settingsErr := settings.Read([]dist.Option(nil), settings.DefaultTimeout)
 	findings := []finding{
 		{topic: "host", detail: fmt.Sprintf("%s, %s/%s, %d CPUs", proc.Hostname(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())},

@@ -17,8 +17,8 @@ import (
 	"os"
 
 	"github.com/lockstep/lockstep/dist"
-	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/dist/launch"
+	"github.com/lockstep/lockstep/internal/proc/launched"
 )
 
 // tools work on saved runs, and start no job.
@@ -53,7 +53,7 @@ func main() {
 // Every rank has the same arguments, so only rank 0 prints. The others exit
 // with 0, or the launcher could end rank 0 before it has printed.
 func explain(err error) int {
-	job, _ := cluster.Detect(os.Environ()) // a process that cannot tell its rank prints too
+	job, _ := launched.Peek() // a process that cannot tell its rank prints too
 	if err == nil || job.Rank > 0 {
 		return 0
 	}

@@ -25,13 +25,18 @@ type keys struct{ rank, size, localRank, localSize, nodeRank, numNodes string }
 var (
 	torch = keys{"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "GROUP_WORLD_SIZE"}
 	// OMPI_COMM_WORLD_NODE_RANK is a rank within the node, and not the node's index.
-	openMPI = keys{rank: "OMPI_COMM_WORLD_RANK", size: "OMPI_COMM_WORLD_SIZE", localRank: "OMPI_COMM_WORLD_LOCAL_RANK", localSize: "OMPI_COMM_WORLD_LOCAL_SIZE"}
-	hydra   = keys{rank: "PMI_RANK", size: "PMI_SIZE", localRank: "MPI_LOCALRANKID", localSize: "MPI_LOCALNRANKS"}
-	pals    = keys{rank: "PALS_RANKID", size: "PMI_SIZE", localRank: "PALS_LOCAL_RANKID", localSize: "PALS_LOCAL_SIZE", nodeRank: "PALS_NODEID"}
-	pmi     = keys{rank: "PMI_RANK", size: "PMI_SIZE"}
-	pmiPort = keys{rank: "PMI_ID"}
-	pmix    = keys{rank: "PMIX_RANK"}
-	mvapich = keys{rank: "MV2_COMM_WORLD_RANK", size: "MV2_COMM_WORLD_SIZE", localRank: "MV2_COMM_WORLD_LOCAL_RANK", localSize: "MV2_COMM_WORLD_LOCAL_SIZE"}
+	openMPI     = keys{rank: "OMPI_COMM_WORLD_RANK", size: "OMPI_COMM_WORLD_SIZE", localRank: "OMPI_COMM_WORLD_LOCAL_RANK", localSize: "OMPI_COMM_WORLD_LOCAL_SIZE"}
+	hydra       = keys{rank: "PMI_RANK", size: "PMI_SIZE", localRank: "MPI_LOCALRANKID", localSize: "MPI_LOCALNRANKS"}
+	pals        = keys{rank: "PALS_RANKID", size: "PMI_SIZE", localRank: "PALS_LOCAL_RANKID", localSize: "PALS_LOCAL_SIZE", nodeRank: "PALS_NODEID"}
+	pmi         = keys{rank: "PMI_RANK", size: "PMI_SIZE"}
+	pmiPort     = keys{rank: "PMI_ID"}
+	pmix        = keys{rank: "PMIX_RANK"}
+	mvapich     = keys{rank: "MV2_COMM_WORLD_RANK", size: "MV2_COMM_WORLD_SIZE", localRank: "MV2_COMM_WORLD_LOCAL_RANK", localSize: "MV2_COMM_WORLD_LOCAL_SIZE"}
+	flux        = keys{rank: "FLUX_TASK_RANK", size: "FLUX_JOB_SIZE", localRank: "FLUX_TASK_LOCAL_ID"}
+	jsrun       = keys{rank: "JSM_NAMESPACE_RANK", size: "JSM_NAMESPACE_SIZE", localRank: "JSM_NAMESPACE_LOCAL_RANK", localSize: "JSM_NAMESPACE_LOCAL_SIZE"}
+	aprun       = keys{rank: "ALPS_APP_PE"}
+	poe         = keys{rank: "MP_CHILD", size: "MP_PROCS"}
+	platformMPI = keys{rank: "MPI_RANKID", size: "MPI_NRANKS"}
 )
 
 // Detect finds a process's placement in environ, a list of "key=value" strings
@@ -77,7 +82,9 @@ func (env *variables) innermost() Placement {
 		return env.fromMPI(Hydra, k)
 	case env.has(pmix.rank, "PRTE_LAUNCHED"): // prterun, whose daemons may be a Slurm step
 		return env.fromMPI(PMILauncher, pmix)
-	case env.has(pals.rank):
+	case env.has(flux.rank) && (env.same(flux.rank, pmi.rank) || env.same(flux.rank, pmix.rank)): // its brokers may be a Slurm step
+		return env.fromMPI(PMILauncher, flux)
+	case env.has(pals.rank) && !env.hasCrayPlugin():
 		return env.fromMPI(PALS, pals)
 	case env.inheritsStep(): // and perhaps its PMI variables
 	case env.inSlurmStep():
@@ -88,8 +95,16 @@ func (env *variables) innermost() Placement {
 		return env.fromMPI(PMILauncher, mvapich)
 	case env.has(pmiPort.rank, "PMI_PORT"):
 		return env.fromMPI(PMILauncher, pmiPort)
+	case env.has(jsrun.rank, pmix.rank):
+		return env.fromMPI(PMILauncher, jsrun)
 	case env.has(pmix.rank):
 		return env.fromMPI(PMILauncher, pmix)
+	case env.has(aprun.rank):
+		return env.fromMPI(PMILauncher, aprun)
+	case env.has(poe.rank, poe.size):
+		return env.fromMPI(PMILauncher, poe)
+	case env.has(platformMPI.rank, platformMPI.size):
+		return env.fromMPI(PMILauncher, platformMPI)
 	}
 	switch set, missing := env.split(torchKeys...); {
 	case missing == nil, env.has(torch.rank, torch.size, "MASTER_ADDR"): // Kubeflow gives no local rank

@@ -116,6 +116,13 @@ func TestInnermostLauncherWins(t *testing.T) {
 		{"PMI_ID=2 PMI_PORT=node1:7", cluster.PMILauncher, [6]int{2, -1, -1, -1, -1, -1}, ""},
 		{"PMI_ID=2 PMI_PORT=node1:7 MV2_COMM_WORLD_RANK=2 MV2_COMM_WORLD_SIZE=4 MV2_COMM_WORLD_LOCAL_RANK=0", cluster.PMILauncher, [6]int{2, 4, 0, -1, -1, -1}, ""},
 		{"PMIX_RANK=2", cluster.PMILauncher, [6]int{2, -1, -1, -1, -1, -1}, ""},
+		{"FLUX_TASK_RANK=5 FLUX_JOB_SIZE=6 FLUX_TASK_LOCAL_ID=2 PMI_RANK=5 PMI_SIZE=6" + step, cluster.PMILauncher, [6]int{5, 6, 2, -1, -1, -1}, ""},
+		{"JSM_NAMESPACE_RANK=5 JSM_NAMESPACE_SIZE=6 JSM_NAMESPACE_LOCAL_RANK=1 JSM_NAMESPACE_LOCAL_SIZE=2 PMIX_RANK=5", cluster.PMILauncher, [6]int{5, 6, 1, 2, -1, -1}, ""},
+		{"ALPS_APP_PE=2", cluster.PMILauncher, [6]int{2, -1, -1, -1, -1, -1}, ""},
+		{"MP_CHILD=2 MP_PROCS=3", cluster.PMILauncher, [6]int{2, 3, -1, -1, -1, -1}, ""},
+		{"MPI_RANKID=2 MPI_NRANKS=3", cluster.PMILauncher, [6]int{2, 3, -1, -1, -1, -1}, ""},
+		{"PALS_RANKID=3 PALS_APID=12345.0" + step, cluster.Slurm, [6]int{3, 4, 1, 2, 1, 2}, ""},
+		{"PALS_RANKID=5 PALS_APID=0b1c-77" + step, cluster.PALS, [6]int{5, -1, -1, -1, -1, -1}, ""},
 		{"PMIX_RANK=3" + step, cluster.Slurm, [6]int{3, 4, 1, 2, 1, 2}, ""},
 		{"PMIX_RANK=7 PRTE_LAUNCHED=1" + step, cluster.PMILauncher, [6]int{7, -1, -1, -1, -1, -1}, ""},
 		{"RANK=1 WORLD_SIZE=2 MASTER_ADDR=node1", cluster.ByHand, [6]int{1, 2, -1, -1, -1, -1}, ""},
@@ -143,7 +150,7 @@ func TestInnermostLauncherWins(t *testing.T) {
 func TestSlurmPlugins(t *testing.T) {
 	for environ, want := range map[string]bool{
 		"": false, "SLURM_MPI_TYPE=none PMIX_RANK=0": false,
-		"PMIX_RANK=3": true, "PMI_RANK=3": true, "SLURM_MPI_TYPE=cray_shasta": true,
+		"PMIX_RANK=3": true, "PMI_RANK=3": true, "SLURM_MPI_TYPE=cray_shasta": true, "PALS_RANKID=3 PALS_APID=12345.0": true,
 	} {
 		require.Equal(t, want, detect(t, environ+step).PMI, environ)
 	}

@@ -17,6 +17,7 @@ const (
 	stepStride = 3821
 )
 
+func (env *variables) jobKey() string  { return env.either("SLURM_JOB_ID", "SLURM_JOBID") }
 func (env *variables) stepKey() string { return env.either("SLURM_STEP_ID", "SLURM_STEPID") }
 
 func (env *variables) inSlurmStep() bool {
@@ -31,6 +32,11 @@ func (env *variables) inSlurmStep() bool {
 // leaves it that step's variables, but lists it as the only task on its node.
 func (env *variables) inheritsStep() bool {
 	return env.values["ENVIRONMENT"] == "BATCH" && env.values["SLURM_GTIDS"] == "0" && !env.has("SLURM_HET_SIZE") && env.tasksOnNode(0) > 1
+}
+
+// hasCrayPlugin reports a step of srun --mpi=cray_shasta, which sets the variables of PALS too.
+func (env *variables) hasCrayPlugin() bool {
+	return env.values["PALS_APID"] == env.values[env.jobKey()]+"."+env.values[env.stepKey()]
 }
 
 func (env *variables) fromSlurm() Placement {
@@ -52,7 +58,7 @@ func (env *variables) fromSlurm() Placement {
 	}
 	// A site's default plugin leaves SLURM_MPI_TYPE unset.
 	plugin := env.values["SLURM_MPI_TYPE"]
-	p.PMI = plugin != "none" && (plugin != "" || env.has("PMIX_RANK") || env.has("PMI_RANK"))
+	p.PMI = plugin != "none" && (plugin != "" || env.has("PMIX_RANK") || env.has("PMI_RANK") || env.hasCrayPlugin())
 
 	if conflict := env.compareTorch(&p, k); conflict != "" {
 		env.failf("%s; unset the first three, or start the ranks inside the step with distrun or torchrun", conflict)
@@ -77,9 +83,8 @@ func (env *variables) firstHost() string {
 }
 
 func (env *variables) stepPort() int {
-	jobKey := env.either("SLURM_JOB_ID", "SLURM_JOBID")
-	env.need(Slurm, jobKey)
-	job, step := env.number(jobKey, 0, math.MaxUint32), env.number(env.stepKey(), 0, math.MaxUint32)
+	env.need(Slurm, env.jobKey())
+	job, step := env.number(env.jobKey(), 0, math.MaxUint32), env.number(env.stepKey(), 0, math.MaxUint32)
 	return basePort + (job+step*stepStride)%slurmPorts
 }
 

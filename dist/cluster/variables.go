@@ -51,6 +51,8 @@ func (env *variables) has(keys ...string) bool {
 	return missing == nil
 }
 
+func (env *variables) same(a, b string) bool { return env.values[a] == env.values[b] }
+
 // either returns key, unless only its stand-in is set.
 func (env *variables) either(key, standIn string) string {
 	if !env.has(key) && env.has(standIn) {

@@ -21,8 +21,8 @@ import (
 	"github.com/lockstep/lockstep/internal/net/store"
 )
 
-// launched is the role of a rank that the user's launcher started.
-type launched struct {
+// launchedRank is the role of a rank that the user's launcher started.
+type launchedRank struct {
 	*session
 	server  *store.Server // on rank 0
 	profile string        // where the user wants the coverage of all ranks
@@ -36,12 +36,12 @@ type setup struct {
 	Seed  int64
 }
 
-func newLaunched(place cluster.Placement) (*launched, error) {
+func newLaunched(place cluster.Placement) (*launchedRank, error) {
 	s, err := newSession(place)
 	if err != nil {
 		return nil, err
 	}
-	l := &launched{session: s}
+	l := &launchedRank{session: s}
 	c, err := l.agree()
 	if err = errors.Join(err, dist.Finalize()); err != nil {
 		return nil, err
@@ -65,7 +65,7 @@ func newLaunched(place cluster.Placement) (*launched, error) {
 }
 
 // agree runs a short job of all ranks, which is the one way to meet under any launcher.
-func (l *launched) agree() (c setup, err error) {
+func (l *launchedRank) agree() (c setup, err error) {
 	ctx := context.Background()
 	world, err := dist.Init(ctx, dist.WithBackend("auto"))
 	if err != nil {
@@ -91,7 +91,7 @@ func (l *launched) agree() (c setup, err error) {
 	return dist.BroadcastObject(ctx, world, c, 0)
 }
 
-func (l *launched) hostStore(seen []netip.Addr) (c setup, err error) {
+func (l *launchedRank) hostStore(seen []netip.Addr) (c setup, err error) {
 	at := cmp.Or(seen...)
 	if l.nodes == 1 {
 		at = netif.Loopback
@@ -107,7 +107,7 @@ func (l *launched) hostStore(seen []netip.Addr) (c setup, err error) {
 	return c, err
 }
 
-func (l *launched) run(t *testing.T, r request) {
+func (l *launchedRank) run(t *testing.T, r request) {
 	t.Helper()
 	showLauncher()
 	var mine arrival
@@ -128,7 +128,7 @@ type finalReport struct {
 const finishLimit = 10 * time.Minute
 
 // finish gives all ranks the worst exit code, and the coverage of all.
-func (l *launched) finish(code int) (_ int, err error) {
+func (l *launchedRank) finish(code int) (_ int, err error) {
 	removeRoot := func() error { return nil }
 	if l.rank == 0 {
 		removeRoot = sync.OnceValue(func() error { return os.RemoveAll(root) })

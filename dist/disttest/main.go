@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/dist/cluster"
+	"github.com/lockstep/lockstep/internal/proc/launched"
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
@@ -49,13 +50,13 @@ func Main(m *testing.M) {
 }
 
 func takeRole() (role, error) {
-	place, err := cluster.Detect(os.Environ())
+	place, err := launched.Find()
 	switch {
 	case err != nil:
 		return nil, err
 	case env.Disttest.Get() != "":
 		return newChild(place)
-	case place.Launcher == cluster.None, place.Launcher == cluster.Slurm && place.Size == 1: // as in "srun --pty bash"
+	case place.Launcher == cluster.None, place.Launcher == cluster.Slurm && place.Size == 1:
 		return newParent()
 	}
 	return newLaunched(place)

@@ -28,7 +28,7 @@ func SharedDir(t *testing.T) string {
 	switch current.(type) {
 	case *parent:
 		removeAfter(t)
-	case *launched: // no rank knows when the others are done with the last repetition's
+	case *launchedRank: // no rank knows when the others are done with the last repetition's
 		name = strconv.Itoa(repetition(t))
 	}
 	dir := filepath.Join(folderOf(t), name)

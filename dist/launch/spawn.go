@@ -16,6 +16,7 @@ import (
 	"github.com/lockstep/lockstep/internal/launcher/exitreport"
 	"github.com/lockstep/lockstep/internal/nodelauncher"
 	"github.com/lockstep/lockstep/internal/proc"
+	"github.com/lockstep/lockstep/internal/proc/launched"
 	"github.com/lockstep/lockstep/internal/settings"
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
@@ -67,6 +68,7 @@ func Spawn(ctx context.Context, cfg Config, run func(ctx context.Context, world 
 type body = func(ctx context.Context, world *dist.Group) error
 
 func spawn(ctx context.Context, given Config, call int64, run body, opts []dist.Option) error {
+	place, placeErr := launched.Find() // first, as it may unset a parent's settings
 	chosen, err := settings.Read(opts, settings.DefaultTimeout)
 	if err != nil {
 		return named(err)
@@ -75,11 +77,12 @@ func spawn(ctx context.Context, given Config, call int64, run body, opts []dist.
 	if err != nil {
 		return named(err)
 	}
-	place, err := cluster.Detect(os.Environ())
 	plain := given.Stdout == nil && given.Stderr == nil && !cfg.TagOutput && cfg.LogDir == ""
 	switch {
-	case place.Launcher != cluster.None, chosen.Placed(), err != nil: // Init explains the error, unless an option overrides the variables
+	case place.Launcher != cluster.None, chosen.Placed(), placeErr != nil: // Init explains the error, unless an option overrides the variables
 		return join(ctx, run, opts)
+	case cfg.Nodes == 1 && launched.CheckAlone(place) != nil:
+		return named(launched.CheckAlone(place))
 	case cfg.ProcsPerNode == 1 && cfg.Nodes == 1 && cfg.MaxRestarts == 0 && plain:
 		return join(ctx, run, withoutMethod(opts))
 	}

@@ -6,11 +6,11 @@ import (
 	"os"
 	"time"
 
-	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/launcher/exitreport"
 	"github.com/lockstep/lockstep/internal/proc"
+	"github.com/lockstep/lockstep/internal/proc/launched"
 	"github.com/lockstep/lockstep/internal/proc/poll"
 )
 
@@ -77,7 +77,7 @@ func (j *Job) printError(cause error) {
 	if j.bootstrap != nil {
 		rank = j.bootstrap.Place().Rank
 	} else if j.service == nil {
-		p, _ := cluster.Detect(os.Environ()) // cause is that error, if there is one
+		p, _ := launched.Peek() // cause is that error, if there is one
 		rank = p.Rank
 	}
 	fmt.Fprintf(os.Stderr, "rank %d (%s): %v\n", rank, proc.Hostname(), cause)

@@ -9,7 +9,6 @@ import (
 	"net"
 	"os"
 	"strconv"
-	"strings"
 
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/backend"
@@ -18,6 +17,7 @@ import (
 	"github.com/lockstep/lockstep/internal/backend/ucc"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/net/store"
+	"github.com/lockstep/lockstep/internal/proc/launched"
 	"github.com/lockstep/lockstep/internal/proc/linux"
 	"github.com/lockstep/lockstep/internal/settings"
 	"github.com/lockstep/lockstep/internal/settings/env"
@@ -61,7 +61,11 @@ func (j *Job) openBootstrap(ctx context.Context) (backend.Comm, error) {
 
 // place returns what the launcher and the options say of this process's place.
 func place(m *settings.Job) (cluster.Placement, error) {
-	p, err := cluster.Detect(os.Environ())
+	find := launched.Find
+	if m.Size > 0 { // WithRank wins, and may need the master and the store of a parent's launcher
+		find = launched.Peek
+	}
+	p, err := find()
 	switch {
 	case m.Comm != nil && (m.Size > 0 || m.InitMethod != ""):
 		return p, errors.New("WithComm says who the ranks are and how they meet; leave out WithRank and the init method")
@@ -73,25 +77,17 @@ func place(m *settings.Job) (cluster.Placement, error) {
 		return p, errors.New(`WithRank needs an init method; add WithInitMethod("tcp://host:port"), "file:///path" or "env://"`)
 	case m.Size > 0 && p.Launcher == cluster.Slurm:
 		return p, fmt.Errorf("WithRank(%d, %d) was given inside a Slurm step, which says rank %d of %d; leave it out", m.Rank, m.Size, p.Rank, p.Size)
-	case m.Size == 0 && m.Comm == nil && p.Launcher == cluster.None && expectsSeveralNodes():
-		return p, fmt.Errorf("PET_NNODES=%s asks for several nodes, but no launcher has given this process a rank; "+
-			"start it with distrun or torchrun, or unset PET_NNODES to run alone", os.Getenv("PET_NNODES"))
 	case m.Size > 0:
+		inherited, _ := cluster.Detect(os.Environ()) // an error is about variables that do not count
 		p = cluster.Placement{
 			Rank: m.Rank, Size: m.Size, LocalRank: -1, LocalSize: -1, NodeRank: -1, NumNodes: -1,
-			MasterAddr: p.MasterAddr, MasterPort: p.MasterPort,
+			MasterAddr: inherited.MasterAddr, MasterPort: cmp.Or(inherited.MasterPort, -1),
 		}
+	case m.Comm == nil && !mpi.IsRunning():
+		err = launched.CheckAlone(p)
 	}
 	p.MasterAddr, p.MasterPort = cmp.Or(m.MasterAddr, p.MasterAddr), cmp.Or(m.MasterPort, p.MasterPort)
-	return p, nil
-}
-
-// expectsSeveralNodes reports whether something like Kubeflow has set torchrun's --nnodes, to
-// a number above 1 or a range that ends there.
-func expectsSeveralNodes() bool {
-	nodes := env.Trim(os.Getenv("PET_NNODES"))
-	most, err := strconv.Atoi(nodes[strings.LastIndex(nodes, ":")+1:])
-	return err == nil && most > 1
+	return p, err
 }
 
 func (j *Job) meetsThroughMPI() bool {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strconv"
 
+	"github.com/lockstep/lockstep/internal/proc/launched"
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
@@ -31,12 +32,20 @@ func (j *Job) export() {
 		// This tells cluster.Detect that the others need not agree with the launcher's.
 		string(env.Exported): "1",
 	} {
-		j.exported[name] = nil
-		if old, set := os.LookupEnv(name); set {
-			j.exported[name] = &old
-		}
-		_ = os.Setenv(name, value) // only a zero byte makes it fail
+		j.setenv(name, value)
 	}
+	if claim := launched.Claim(j.placement.Launcher); claim != "" { // last, as it covers the others
+		j.setenv(string(env.Held), claim)
+	}
+}
+
+// setenv sets a variable until restoreEnvironment.
+func (j *Job) setenv(name, value string) {
+	j.exported[name] = nil
+	if old, set := os.LookupEnv(name); set {
+		j.exported[name] = &old
+	}
+	_ = os.Setenv(name, value) // only a zero byte makes it fail
 }
 
 // restoreEnvironment undoes export, if that has run.

@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
-	"os"
 	"strconv"
 	"syscall"
 	"time"
 
 	"github.com/lockstep/lockstep/dist/cluster"
+	"github.com/lockstep/lockstep/internal/proc/launched"
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
@@ -60,7 +60,7 @@ func Listen(host string) (net.Listener, error) {
 // need says how many ports a job takes.
 func need() string {
 	const rule = "one for each of its ranks, and one for a launcher"
-	if p, err := cluster.Detect(os.Environ()); err == nil && p.Launcher != cluster.None && p.LocalSize > 0 {
+	if p, err := launched.Peek(); err == nil && p.Launcher != cluster.None && p.LocalSize > 0 {
 		return fmt.Sprintf("this host needs %d ports: %s", p.LocalSize+1, rule)
 	}
 	return "a host needs ports for each job: " + rule

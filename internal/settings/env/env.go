@@ -55,6 +55,7 @@ const (
 	Disttest   Variable = "LOCKSTEP_DISTTEST"
 	ExitReport Variable = "LOCKSTEP_EPITAPH" // the name that installed copies of distrun set
 	Exported   Variable = "LOCKSTEP_EXPORTED"
+	Held       Variable = "LOCKSTEP_HELD"
 	Spawn      Variable = "LOCKSTEP_SPAWN"
 )
 
@@ -126,7 +127,7 @@ func Warnings(environ []string) (warnings []string) {
 	for _, entry := range environ {
 		name, _, _ := strings.Cut(entry, "=")
 		v := Variable(name)
-		known := slices.Contains(documented, v) || v == Disttest || v == ExitReport || v == Exported || v == Spawn
+		known := slices.Contains(documented, v) || v == Disttest || v == ExitReport || v == Exported || v == Held || v == Spawn
 		if known || !strings.HasPrefix(strings.ToUpper(name), prefix) || strings.HasPrefix(name, testPrefix) {
 			continue
 		}

@@ -34,3 +34,13 @@ func UCCVariables(t testing.TB) []string {
 	t.Helper()
 	return []string{"LOCKSTEP_UCC_LIBRARY=" + filepath.Join(UCCPrefix(t), "lib", "libucc.so.1"), "UCX_TLS=tcp"}
 }
+
+// Torchrun returns the path of PyTorch's launcher.
+func Torchrun(t testing.TB) string {
+	t.Helper()
+	prefix := os.Getenv("LOCKSTEP_TEST_TORCH")
+	if prefix == "" {
+		Unavailable(t, "set LOCKSTEP_TEST_TORCH to a conda prefix that has PyTorch")
+	}
+	return filepath.Join(prefix, "bin", "torchrun")
+}

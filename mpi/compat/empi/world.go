@@ -3,9 +3,9 @@ package mpi
 import (
 	"fmt"
 	"log"
-	"os"
 
 	"github.com/lockstep/lockstep/dist/cluster"
+	"github.com/lockstep/lockstep/internal/proc/launched"
 	"github.com/lockstep/lockstep/internal/settings/env"
 	"github.com/lockstep/lockstep/mpi"
 )
@@ -37,7 +37,10 @@ func start() error {
 	if mpi.Initialized() && !mpi.Finalized() {
 		return nil
 	}
-	job, err := cluster.Detect(os.Environ())
+	job, err := launched.Find()
+	if err == nil {
+		err = launched.CheckAlone(job)
+	}
 	if err == nil && job.Launcher == cluster.None && env.MPILibrary.Get() == "" {
 		if _, err := mpi.LibraryVersion(); err != nil {
 			return nil //nolint:nilerr // a lone process can do without a library
