@@ -5,9 +5,10 @@
 // or a stack. They do keep within a datatype that has a gap.
 //
 // So a short receive goes through such a datatype, on the C stack. A longer one
-// probes first, and leaves a message that does not fit to the same datatype.
+// probes first, and leaves a message that does not fit to the same datatype. guard.go has the same for Irecv.
 #include "bridge.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -84,14 +85,27 @@ int lockstep_mpi_bounded_sendrecv(char *src, int src_count, word src_type, int d
 
 int lockstep_mpi_bounded_replace(char *buf, int count, word type, int dest, int send_tag, int source, int recv_tag,
                                  word comm, struct lockstep_mpi_status *status) {
-	char *copy = type == lib.byte ? malloc(count) : NULL;
+	int64_t size = 1;
+	int code = type == lib.byte ? 0 : ((int (*)(word, int64_t *))lib.type_size)(type, &size);
+	if (code) {
+		return code;
+	}
+	size *= count;
+	char *copy = size <= INT_MAX ? malloc(size) : NULL;
 	if (!copy) {
 		typedef int replace(char *, int, word, int, int, int, int, word, void *);
 		return ((replace *)lib.replace)(buf, count, type, dest, send_tag, source, recv_tag, comm, status);
 	}
-	memcpy(copy, buf, count);
-	int code = lockstep_mpi_bounded_sendrecv(copy, count, type, dest, send_tag, buf, count, type, source, recv_tag, comm,
-	                                         status);
+	if (type == lib.byte) {
+		memcpy(copy, buf, size);
+	} else {
+		int position = 0;
+		code = ((int (*)(char *, int, word, char *, int, int *, word))lib.pack)(buf, count, type, copy, size, &position, comm);
+	}
+	if (!code) {
+		code = lockstep_mpi_bounded_sendrecv(copy, size, lib.byte, dest, send_tag, buf, count, type, source, recv_tag, comm,
+		                                     status);
+	}
 	free(copy);
 	return code;
 }

@@ -6,6 +6,7 @@ import (
 )
 
 var (
+	mpiPack        = declare("MPI_Pack")
 	mpiTypeSize    = declare("MPI_Type_size_x")
 	mpiTypeResized = declare("MPI_Type_create_resized")
 )
@@ -33,15 +34,17 @@ func boundReceives() error {
 	cSetBounds(cBounds{
 		irecv: mpiRecv.started.entry(), mprobe: mpiMprobe.entry(), mrecv: mpiMrecv.blocking.entry(),
 		isend: mpiSend.started.entry(), test: mpiTest.entry(), wait: mpiWait.entry(), replace: mpiSendrecvReplace.entry(),
+		pack:      mpiPack.entry(),
 		type_size: mpiTypeSize.entry(), get_elements: mpiGetElements.entry(),
 		byte: cWord(typeByte.value), gapped: cWord(gapped), truncated: cInt(classTruncate.value),
 	})
 	mpiRecv.blocking.address, mpiSendrecv.address, mpiSendrecvReplace.address = boundedFunctions()
+	guardsIrecv = !session.unguarded && !usesUCX()
 	return nil
 }
 
-// bounce gives a short Irecv a bounce buffer, and reports whether it did. A longer one has
-// to go without: it cannot probe, and a gap would double the copying of every message.
+// bounce gives a short Irecv a bounce buffer, and reports whether it did. A longer one
+// gets a guard instead.
 func (k *call) bounce() bool {
 	r := k.request
 	if k.failed() || gapped == 0 || len(r.dst) > shortBytes {

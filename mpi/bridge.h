@@ -68,7 +68,7 @@ enum {
 	LOCKSTEP_MPI_BOUNCE = LOCKSTEP_MPI_GAPPED_COUNT * (LOCKSTEP_MPI_SHORT + 1),
 };
 struct lockstep_mpi_bounds {
-	uintptr_t irecv, mprobe, mrecv, isend, test, wait, replace, type_size, get_elements, byte, gapped;
+	uintptr_t irecv, mprobe, mrecv, isend, test, wait, replace, pack, type_size, get_elements, byte, gapped;
 	int truncated;
 };
 void lockstep_mpi_set_bounds(struct lockstep_mpi_bounds bounds);

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"reflect"
 	"sync/atomic"
+
+	"github.com/lockstep/lockstep/internal/mem/scratch"
 )
 
 // A call is one exported operation on its way through the checks and into the
@@ -139,6 +141,7 @@ func (k *call) endStarted() (*Request, error) {
 		pending.add(r) // the library has the buffers for the parts that did start
 	} else {
 		r.release()
+		r.releaseStaging()
 	}
 	return nil, named(k.name, k.err)
 }
@@ -182,6 +185,9 @@ const maxScratch = 4 << 20
 // scratch returns n aligned bytes, of any content, that last until the operation
 // is complete. Only collectives use it: those on one communicator never run at once.
 func (k *call) scratch(use, n int) []byte {
+	if !session.cachesOff && !k.failed() {
+		return k.stagingMemory(use, n)
+	}
 	if k.request == nil && n <= len(k.comm.scratch[use]) {
 		return k.comm.scratch[use][:n]
 	}
@@ -192,4 +198,14 @@ func (k *call) scratch(use, n int) []byte {
 		k.comm.scratch[use] = b
 	}
 	return b
+}
+
+// stagingMemory is scratch in memory whose registration a library may cache.
+func (k *call) stagingMemory(use, n int) []byte {
+	r := k.request
+	if r == nil {
+		return k.comm.staging[use].Reserve(n)
+	}
+	r.staging = append(r.staging, scratch.Staging{})
+	return r.staging[len(r.staging)-1].Reserve(n)
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"sync/atomic"
+
+	"github.com/lockstep/lockstep/internal/mem/scratch"
 )
 
 // A Comm is a communicator: a set of ranks, and a space for their messages that
@@ -23,6 +25,7 @@ type Comm struct {
 	requests   atomic.Int64 // those that are not complete, less 1 after Free
 	reserved   atomic.Bool  // a goroutine is in a collective call
 	scratch    [scratchUses][]byte
+	staging    [scratchUses]scratch.Staging // in its place, where a registration cache may be on
 }
 
 // Undefined is the color that joins no communicator, the rank of a process outside
@@ -245,6 +248,10 @@ func (c *Comm) dropReference() error {
 	err := mpiCommFree.call(ref(&h))
 	if err != nil {
 		c.requests.Add(1)
+		return err
 	}
-	return err
+	for use := range c.staging {
+		c.staging[use].Release()
+	}
+	return nil
 }

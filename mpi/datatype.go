@@ -14,8 +14,9 @@ import (
 // may use a plain slice, or any Datatype with as many elements.
 type Datatype[T any] struct {
 	handle handle
-	count  int // how many elements it picks
-	span   int // how long a slice it needs
+	guard  handle // for Irecv, or 0 if that needs none
+	count  int    // how many elements it picks
+	span   int    // how long a slice it needs
 	freed  atomic.Bool
 }
 
@@ -70,11 +71,18 @@ func Subarray[T any](sizes, subsizes, starts []int) (*Datatype[T], error) {
 
 func endDatatype[T any](k *call, h handle, count, span int) (*Datatype[T], error) {
 	k.do(mpiTypeCommit, ref(&h))
+	var guard handle
+	if guardsIrecv {
+		guard = k.guard(word(1), word(h))
+	}
 	if k.failed() {
 		return nil, k.end()
 	}
 	liveTypes.Store(h, nil)
-	return &Datatype[T]{handle: h, count: count, span: span}, nil
+	if guard != 0 {
+		liveTypes.Store(guard, nil)
+	}
+	return &Datatype[T]{handle: h, guard: guard, count: count, span: span}, nil
 }
 
 // Len returns how many elements d picks.
@@ -130,7 +138,11 @@ func (d *Datatype[T]) Recv(c *Comm, buf []T, source, tag int) (Status, error) {
 // Irecv starts a [Datatype.Recv].
 func (d *Datatype[T]) Irecv(c *Comm, buf []T, source, tag int) (*Request, error) {
 	k := beginStarted(c, "Datatype.Irecv", buf, nil)
-	return k.irecv(out(buf), word(1), d.over(&k, len(buf)), source, tag)
+	datatype := d.over(&k, len(buf))
+	if !k.failed() && d.guard != 0 {
+		datatype, k.request.guarded = word(d.guard), d.count*k.unit.size
+	}
+	return k.irecv(out(buf), word(1), datatype, source, tag)
 }
 
 // Sendrecv is [Sendrecv] for the elements of dst and src that d picks. The two may
@@ -163,6 +175,10 @@ func (d *Datatype[T]) Free() error {
 	k.retire(&d.freed, errFreedDatatype, func() {
 		liveTypes.Delete(h) // first, as the library may at once give the handle to another goroutine
 		k.do(mpiTypeFree, ref(&h))
+		if guard := d.guard; guard != 0 && !k.failed() {
+			liveTypes.Delete(guard)
+			k.do(mpiTypeFree, ref(&guard))
+		}
 	})
 	return k.end()
 }

@@ -2,7 +2,9 @@ package mpi
 
 import (
 	"fmt"
+	"slices"
 	"testing"
+	"unsafe"
 )
 
 // ShrinkPieces makes messages above size bytes count as large, until t ends.
@@ -42,3 +44,17 @@ func MissingFunctions() (names []string) {
 
 // LibraryPath returns the file that was loaded.
 func LibraryPath() string { return library.path }
+
+// GuardsIrecv reports whether a long Irecv goes through a guard.
+func GuardsIrecv() bool { return guardsIrecv }
+
+// LeavePinned returns the value that Open MPI has for mpi_leave_pinned.
+func LeavePinned() int32 { return *(*int32)(unsafe.Add(nil, process.Symbol("opal_leave_pinned"))) }
+
+// CacheSwitches returns the names of the variables that Init may set.
+func CacheSwitches() (names []string) {
+	for _, s := range slices.Concat(cacheSwitches, oldUCXSwitches) {
+		names = append(names, s.name)
+	}
+	return names
+}

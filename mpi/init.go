@@ -46,13 +46,21 @@ func (l ThreadLevel) constant() *constant {
 type Option func(*options)
 
 type options struct {
-	level    ThreadLevel
-	levelSet bool
+	level     ThreadLevel
+	levelSet  bool
+	unguarded bool
 }
 
 // WithThreadLevel asks for a thread level other than [ThreadMultiple].
 func WithThreadLevel(level ThreadLevel) Option {
 	return func(o *options) { o.level, o.levelSet = level, true }
+}
+
+// WithUnguardedIrecv makes a long [Irecv] faster on Open MPI, for a program whose messages always
+// fit. One that does not fit then overwrites the memory beyond the buffer. Setting
+// LOCKSTEP_MPI_IRECV_GUARD=0 does the same.
+func WithUnguardedIrecv() Option {
+	return func(o *options) { o.unguarded = true }
 }
 
 // lifecycle orders loading, Init and Finalize.
@@ -64,6 +72,8 @@ var session struct {
 	level        ThreadLevel
 	world, self  *Comm
 	maxTag       int
+	unguarded    bool                     // see WithUnguardedIrecv
+	cachesOff    bool                     // no registration cache can be on
 	attached     bool                     // the host program started MPI, and will end it
 	hostHandlers [2]handle                // its error handlers for world and self
 	onMainThread func(func() error) error // runs a function on the thread that started MPI
@@ -88,6 +98,9 @@ var (
 //
 // If the host program has already started MPI, Init attaches to it at the thread
 // level that it has, and [Finalize] leaves it running.
+//
+// Init sets the variables that turn the library's registration cache off, unless the
+// environment has them: such a cache is not safe with Go's heap. See [AllocMem].
 //
 // In a rank that is bound to one CPU, Init raises GOMAXPROCS from 1 to 2, unless the
 // environment sets it. With 1 the Go runtime keeps interrupting longer calls.
@@ -138,13 +151,20 @@ func start(o options) (err error) {
 		return ErrFinalized
 	}
 	session.attached = started != 0
+	session.unguarded = o.unguarded || env.MPIIrecvGuard.Off()
 	if session.attached {
+		if session.job.Rank == 0 {
+			warnOfCaches()
+		}
+		session.cachesOff = cachesAreOff()
 		return attach(o)
 	}
 	if err := cmp.Or(launched.CheckAlone(session.job), checkLauncher(session.job)); err != nil {
 		return err
 	}
 	prepareVendor(session.job, o.level)
+	disableCaches()
+	session.cachesOff = cachesAreOff()
 
 	claimMainThread(o.level)
 	err = session.onMainThread(func() error {

@@ -171,5 +171,11 @@ func TestJobAttachAndRawHandles(t *testing.T) {
 		program := testjob.Build(t, "./testdata/guest", "-ldflags=-w -linkmode=external -extldflags '"+object+" "+strings.Join(link, " ")+"'")
 		out := l.MustRun(t, testjob.Job{Ranks: 2, Command: []string{program}})
 		require.Equal(t, 2, strings.Count(out, "ThreadFunneled: in Go 2, in C 2, after Finalize 2, handler restored 1"), out)
+		require.NotContains(t, out, "registration cache")
+
+		job := withCard(t, testjob.Job{Ranks: 2, Command: []string{program}, Env: []string{"UCX_TLS=self,sm"}})
+		out = l.MustRun(t, job)
+		require.Equal(t, 1, strings.Count(out, "the host program started MPI, whose registration cache"), out)
+		require.Contains(t, out, "UCX_RCACHE_ENABLE=n")
 	})
 }

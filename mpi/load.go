@@ -44,6 +44,7 @@ func load(job cluster.Placement) error {
 		return err
 	}
 	if process.Symbol(signature) == 0 {
+		allowOldUCXSwitches()
 		err := signals.Keep(func() (err error) {
 			library.Library, err = open(job)
 			return err

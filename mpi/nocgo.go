@@ -22,8 +22,8 @@ type (
 		size_field                                          cInt  //nolint:revive // as in C
 	}
 	cBounds struct {
-		irecv, mprobe, mrecv, isend, test, wait, replace, type_size, get_elements, byte, gapped cWord //nolint:revive // as in C
-		truncated                                                                               cInt
+		irecv, mprobe, mrecv, isend, test, wait, replace, pack, type_size, get_elements, byte, gapped cWord //nolint:revive // as in C
+		truncated                                                                                     cInt
 	}
 	rawStatus struct {
 		fields [8]int32

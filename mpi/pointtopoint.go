@@ -60,7 +60,8 @@ func (k *call) send(f forms, data []byte, dest, tag int) {
 }
 
 // Recv receives a message into the start of buf. The source may be [AnySource] and
-// the tag [AnyTag]. A message that is longer than buf gives [ErrTruncated].
+// the tag [AnyTag]. A message that is longer than buf gives [ErrTruncated], and leaves
+// the contents of buf undefined.
 //
 // It is MPI_Recv.
 func Recv[T any](c *Comm, buf []T, source, tag int) (Status, error) {
@@ -92,8 +93,8 @@ func (k *call) recv(buf, count, datatype arg, source, tag int) (Status, error) {
 
 // Irecv starts a [Recv].
 //
-// If buf has more than 4 KiB, make sure that the message fits: Open MPI writes all of
-// a longer one to memory before it reports [ErrTruncated]. [Improbe] is safe from that.
+// On Open MPI, keeping a message that is too long within a buf of more than 4 KiB takes a
+// second copy of every message. [WithUnguardedIrecv] saves that.
 //
 // It is MPI_Irecv.
 func Irecv[T any](c *Comm, buf []T, source, tag int) (*Request, error) {
@@ -101,7 +102,7 @@ func Irecv[T any](c *Comm, buf []T, source, tag int) (*Request, error) {
 	if k.bounce() {
 		return k.irecv(ref(k.request.bounce), word(gappedCount), word(gapped), source, tag)
 	}
-	count, datatype := k.extent(memory(buf))
+	count, datatype := k.guardedExtent(memory(buf))
 	return k.irecv(out(buf), count, datatype, source, tag)
 }
 

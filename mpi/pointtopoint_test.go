@@ -257,14 +257,20 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 func TestLongMessageStaysOutOfTheMemoryBeyond(t *testing.T) {
 	world, rank, _, left, right := place()
 	long := slices.Repeat([]byte{7}, 1<<18)
-	for _, room := range []int{0, 8, 4096, 4097, 1 << 16} {
+	for _, room := range []int{0, 8, 4096, 4097, 1 << 16, 1 << 17, 1<<18 - 2} {
 		run := get(mpi.Vector[byte](1, max(room, 1), max(room, 1)))
 		for name, recv := range map[string]func(buf []byte, source int) (mpi.Status, error){
 			"Recv":     func(buf []byte, source int) (mpi.Status, error) { return mpi.Recv(world, buf, source, 0) },
 			"wildcard": func(buf []byte, source int) (mpi.Status, error) { return mpi.Recv(world, buf, source, mpi.AnyTag) },
 			"datatype": func(buf []byte, source int) (mpi.Status, error) { return run.Recv(world, buf[:run.Len()], source, 0) },
 			"Irecv": func(buf []byte, source int) (mpi.Status, error) {
-				return get(mpi.Irecv(world, buf[:min(len(buf), 4096)], source, 0)).Wait()
+				return get(mpi.Irecv(world, buf, source, 0)).Wait()
+			},
+			"datatype's Irecv": func(buf []byte, source int) (mpi.Status, error) {
+				return get(run.Irecv(world, buf[:run.Len()], source, 0)).Wait()
+			},
+			"datatype's replace": func(buf []byte, source int) (mpi.Status, error) {
+				return run.Sendrecv(world, buf[:run.Len()], source, 0, buf[:run.Len()], mpi.ProcNull, 0)
 			},
 			"Sendrecv": func(buf []byte, source int) (mpi.Status, error) {
 				return mpi.Sendrecv(world, buf, source, 0, nil, mpi.ProcNull, 0)

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/lockstep/lockstep/internal/mem/scratch"
 	"github.com/lockstep/lockstep/internal/proc/poll"
 )
 
@@ -30,7 +31,9 @@ type Request struct {
 	comm      *Comm // if it could be freed
 	dst       []byte
 	bounce    *bounceBuffer // if not nil, the library receives here in place of dst
-	finish    func()        // our own work, after the library's
+	guarded   int           // if not 0, the bytes that the receive may take, which is half of its room; see guard
+	staging   []scratch.Staging
+	finish    func() // our own work, after the library's
 	cancelled bool
 	done      bool
 	status    Status
@@ -60,6 +63,14 @@ func (r *Request) release() {
 		bounceBuffers.Put(r.bounce)
 	}
 	r.types, r.comm, r.dst, r.bounce, r.finish = nil, nil, nil, nil, nil
+}
+
+// releaseStaging comes after finish, which reads that memory.
+func (r *Request) releaseStaging() {
+	for i := range r.staging {
+		r.staging[i].Release()
+	}
+	r.staging = nil
 }
 
 // advance completes as many parts as it can, or all if block is set. Its error is
@@ -100,6 +111,9 @@ func (r *Request) readStatus(raw *rawStatus) (err error) {
 		r.status.Cancelled = err == nil
 		return err
 	}
+	if r.guarded > 0 && raw.size() > r.guarded {
+		return ErrTruncated
+	}
 	if r.bounce != nil {
 		if err := r.unload(raw.size()); err != nil {
 			return err
@@ -123,8 +137,9 @@ func (r *Request) settle(block bool) error {
 	r.release()
 	pending.remove(r)
 	if finish != nil && r.err == nil {
-		finish() // last, as it may run the caller's code, which may panic
+		finish() // late, as it may run the caller's code, which may panic
 	}
+	r.releaseStaging()
 	return nil
 }
 

@@ -34,20 +34,21 @@ func define(name string) Variable {
 
 // The variables that users set.
 var (
-	Backend      = define("LOCKSTEP_BACKEND")
-	CUDALibrary  = define("LOCKSTEP_CUDA_LIBRARY")
-	InitMethod   = define("LOCKSTEP_INIT_METHOD")
-	InitTimeout  = define("LOCKSTEP_INIT_TIMEOUT")
-	MPILibrary   = define("LOCKSTEP_MPI_LIBRARY")
-	NCCLLibrary  = define("LOCKSTEP_NCCL_LIBRARY")
-	Ports        = define("LOCKSTEP_PORTS")
-	Shm          = define("LOCKSTEP_SHM")
-	SingleCopy   = define("LOCKSTEP_SINGLE_COPY")
-	SocketIfname = define("LOCKSTEP_SOCKET_IFNAME")
-	StoreToken   = define("LOCKSTEP_STORE_TOKEN")
-	Timeout      = define("LOCKSTEP_TIMEOUT")
-	Trace        = define("LOCKSTEP_TRACE")
-	UCCLibrary   = define("LOCKSTEP_UCC_LIBRARY")
+	Backend       = define("LOCKSTEP_BACKEND")
+	CUDALibrary   = define("LOCKSTEP_CUDA_LIBRARY")
+	InitMethod    = define("LOCKSTEP_INIT_METHOD")
+	InitTimeout   = define("LOCKSTEP_INIT_TIMEOUT")
+	MPIIrecvGuard = define("LOCKSTEP_MPI_IRECV_GUARD")
+	MPILibrary    = define("LOCKSTEP_MPI_LIBRARY")
+	NCCLLibrary   = define("LOCKSTEP_NCCL_LIBRARY")
+	Ports         = define("LOCKSTEP_PORTS")
+	Shm           = define("LOCKSTEP_SHM")
+	SingleCopy    = define("LOCKSTEP_SINGLE_COPY")
+	SocketIfname  = define("LOCKSTEP_SOCKET_IFNAME")
+	StoreToken    = define("LOCKSTEP_STORE_TOKEN")
+	Timeout       = define("LOCKSTEP_TIMEOUT")
+	Trace         = define("LOCKSTEP_TRACE")
+	UCCLibrary    = define("LOCKSTEP_UCC_LIBRARY")
 )
 
 // The variables that one of our processes sets for another.
@@ -135,9 +136,10 @@ func Warnings(environ []string) (warnings []string) {
 		nearest := slices.MinFunc(documented, func(a, b Variable) int { return distance(a) - distance(b) })
 		warnings = append(warnings, fmt.Sprintf("%s is not a variable of Lockstep, and has no effect; the nearest is %s", name, nearest))
 	}
-	if value := SingleCopy.In(environ); value != "" {
-		if _, err := ParseBool(value); err != nil {
-			warnings = append(warnings, fmt.Sprintf("%s is ignored; %v", SingleCopy.Entry(value), err))
+	for _, v := range []Variable{MPIIrecvGuard, SingleCopy} {
+		value := v.In(environ)
+		if _, err := ParseBool(value); value != "" && err != nil {
+			warnings = append(warnings, fmt.Sprintf("%s is ignored; %v", v.Entry(value), err))
 		}
 	}
 	return warnings
