@@ -67,9 +67,7 @@ func TestJobRegistrationCachesOfOldUCXAreOff(t *testing.T) {
 		return
 	}
 	testjob.Each(t, func(t *testing.T, l testjob.Launcher) {
-		if !l.OpenMPI {
-			require.NotContains(t, l.MustRun(t, withCard(t, testjob.Self(t, 1, "UCX_TLS=self,sm"))), "WARN")
-		}
+		require.NotContains(t, l.MustRun(t, withCard(t, testjob.Self(t, 1, "UCX_TLS=self,sm"))), "WARN")
 	})
 }
 
