@@ -14,7 +14,7 @@ import (
 // AllReduceMany gives what [Group.AllReduce] would on each of bufs, but in one call that
 // takes about as long as that of a single buffer of their total size. The buffers have
 // one element type and do not overlap. All members pass the same lengths in the same
-// order.
+// order. Otherwise a [MismatchError] names the first buffer that differs.
 //
 // On NCCL a list in device memory is one launch. If one member's list has device memory,
 // every member's must.
@@ -22,7 +22,9 @@ func (g *Group) AllReduceMany(ctx context.Context, bufs []Buffer, op Op) error {
 	h, onDevice, invalid := checkMany(bufs, op)
 	if onDevice && g.Rank() >= 0 {
 		g.core.Device.RouteMany(&h)
-		return g.inner().Call(ctx, &h, g.core.CheckOnDevice(invalid, bufs...), func() error { return g.core.Device.RunMany(h, bufs) })
+		return g.inner().Call(ctx, &h, g.core.CheckOnDevice(invalid, bufs...), func() error {
+			return g.explainLists(g.core.Device.RunMany(h, bufs), bufs)
+		})
 	}
 	return g.inner().Call(ctx, &h, invalid, func() error {
 		pieces := slices.Grow(g.pieces[:0], len(bufs))[:len(bufs)]
@@ -31,8 +33,16 @@ func (g *Group) AllReduceMany(ctx context.Context, bufs []Buffer, op Op) error {
 		for i, buf := range bufs {
 			pieces[i] = elem.Bytes(buf)
 		}
-		return g.core.Engine.ReduceMany(pieces, h.Type, op)
+		return g.explainLists(g.core.Engine.ReduceMany(pieces, h.Type, op), bufs)
 	})
+}
+
+// explainLists takes the result of an AllReduceMany, and names the buffer behind a mismatch.
+func (g *Group) explainLists(err error, bufs []Buffer) error {
+	if err == nil {
+		return nil
+	}
+	return g.core.Monitor.ExplainLists(err, g.core.Engine.Barrier, bufs)
 }
 
 // checkMany returns the header of an AllReduceMany. It has a few nanoseconds for each

@@ -2,6 +2,8 @@ package dist_test
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -9,7 +11,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lockstep/lockstep/dist"
+	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/testing/gpudouble"
 	"github.com/lockstep/lockstep/internal/testing/testjob"
+	"github.com/lockstep/lockstep/ncclbind"
 )
 
 // The checks of this file are part of TestCallsForTraining.
@@ -64,12 +69,65 @@ func manyChecksItsList(t *testing.T, _, g *dist.Group) {
 	require.NoError(t, g.AllReduceMany(ctx, []dist.Buffer{b.Sub(5, 10), b.Sub(7, 7), b.Sub(0, 5)}, dist.Sum))
 }
 
-func manyCatchesOtherLengths(t *testing.T, _, g *dist.Group) {
-	bufs := []dist.Buffer{floats(3), floats(5)}
-	if g.Rank() == 1 {
-		slices.Reverse(bufs)
+// The lists differ in total size too, so that the ranks begin different algorithms.
+func manyCatchesOtherLengths(t *testing.T, world, _ *dist.Group) {
+	others := "rank 0"
+	if world.Size() > 2 {
+		others = fmt.Sprint("ranks ", control.ListRanks(slices.Delete(world.Ranks(), 1, 2)))
 	}
-	err := g.AllReduceMany(ctx, bufs, dist.Sum)
-	require.ErrorAs(t, err, new(*dist.MismatchError))
-	require.ErrorContains(t, err, "AllReduceMany(float32×8, Sum, lengths with checksum")
+	long := slices.Repeat([]int{7}, 100)
+	for _, c := range []struct {
+		usual, odd []int
+		want       string
+	}{
+		{[]int{3, 5}, []int{5, 3}, "buffer 0 has length 3 on %s, has length 5 on rank 1"},
+		{[]int{1, 2, 3}, []int{1, 300_000, 4}, "buffer 1 has length 2 on %s, has length 300000 on rank 1"},
+		{[]int{300_000, 900}, []int{300_000, 901}, "buffer 1 has length 900 on %s, has length 901 on rank 1"},
+		{[]int{2000}, nil, "buffer 0 has length 2000 on %s, is missing on rank 1"},
+		{long, append(slices.Clone(long), 0), "buffer 100 is missing on %s, has length 0 on rank 1"},
+		{long, slices.Concat(long[:63], []int{8, 6}, long[65:]), "buffer 63 has length 7 on %s, has length 8 on rank 1"},
+	} {
+		g, lengths := copyOf(t, world), c.usual
+		if g.Rank() == 1 {
+			lengths = c.odd
+		}
+		var bufs []dist.Buffer
+		for _, n := range lengths {
+			bufs = append(bufs, floats(n))
+		}
+		var mismatch *dist.MismatchError
+		require.ErrorAs(t, g.AllReduceMany(ctx, bufs, dist.Sum), &mismatch)
+		require.ErrorContains(t, mismatch, "call #1 differs: in AllReduceMany, "+fmt.Sprintf(c.want, others)+";")
+		require.Equal(t, []int{1}, mismatch.Ranks)
+		require.ErrorContains(t, g.Barrier(ctx), "unusable after an earlier failure")
+	}
+}
+
+func TestManyNamesTheBufferBetweenHosts(t *testing.T) {
+	job := testjob.Self(t, 5, "LOCKSTEP_BACKEND=tcp").On(testjob.NewHosts(t, 2))
+	testjob.Direct.OnRanks(t, job, func() {
+		world, err := dist.Init(ctx)
+		require.NoError(t, err)
+		manyCatchesOtherLengths(t, world, nil)
+		require.NoError(t, dist.Finalize())
+	})
+}
+
+func TestManyNamesTheRankWithDeviceMemory(t *testing.T) {
+	var env []string
+	if !testjob.IsRank() {
+		env = gpudouble.Env(t, 2)
+	}
+	testjob.Direct.OnRanks(t, testjob.Self(t, 2, env...), func() {
+		world, err := dist.Init(ctx, dist.WithBackend("nccl"))
+		require.NoError(t, err)
+		gpu, err := ncclbind.OpenDevice(dist.DeviceIndex())
+		require.NoError(t, err)
+		memory, err := ncclbind.Alloc[float32](gpu, 4)
+		require.NoError(t, err)
+		buf := []dist.Buffer{floats(4), dist.DeviceSlice[float32](memory.Ptr(), 4)}[world.Rank()]
+		require.ErrorContains(t, copyOf(t, world).AllReduceMany(ctx, []dist.Buffer{buf}, dist.Sum),
+			"the list has only host memory on rank 0, has device memory on rank 1")
+		require.NoError(t, errors.Join(world.Barrier(ctx), memory.Free(), gpu.Close(), dist.Finalize()))
+	})
 }

@@ -125,11 +125,9 @@ func (h Header) String() string {
 		args = append(args, fmt.Sprint("dest ", h.Root))
 	case h.Call == Recv && h.Type != elem.None:
 		args = append(args, fmt.Sprint("source ", h.Root))
-	case h.Digest == 0:
+	case h.Digest == 0, h.Call == AllReduceMany:
 	case h.Call == AllGatherV:
 		args = append(args, fmt.Sprintf("counts with checksum %08x", h.Digest))
-	case h.Call == AllReduceMany:
-		args = append(args, fmt.Sprintf("lengths with checksum %08x", h.Digest))
 	default:
 		args = append(args, fmt.Sprintf("ranks or options with checksum %08x", h.Digest))
 	}

@@ -12,21 +12,17 @@ import (
 
 const sameCalls = "all members must make the same calls in the same order"
 
-// Mismatch ends the current call, whose headers, one for each member, differ.
+// Mismatch ends the current call, whose headers, one for each member, differ. It leaves
+// different lists of an AllReduceMany to ExplainLists.
 func (m *Monitor) Mismatch(headers []Header) error {
+	if onlyListsDiffer(headers) {
+		return &listsError{headers}
+	}
 	if f := m.refusalAmong(headers); f != nil {
 		return m.fail(f)
 	}
 
-	var distinct []Header
-	callers := map[Header][]int{}
-	for member, h := range headers {
-		if callers[h] == nil {
-			distinct = append(distinct, h)
-		}
-		callers[h] = append(callers[h], member)
-	}
-	commonest := slices.MaxFunc(distinct, func(a, b Header) int { return len(callers[a]) - len(callers[b]) })
+	distinct, callers, odd := partition(headers)
 	// Members differ in number only if some refused calls. Go by the earliest.
 	behind := int32(0)
 	for _, h := range distinct {
@@ -35,21 +31,36 @@ func (m *Monitor) Mismatch(headers []Header) error {
 	seq := m.seq + uint64(behind)
 
 	var parts []string
-	var odd []int
 	for _, h := range distinct {
 		part := fmt.Sprintf("%s called %v", NameRanks(m.cfg.world(callers[h]...)), h)
 		if ahead := h.Seq - uint32(seq); ahead != 0 {
 			part += fmt.Sprintf(" as #%d, after an error in #%d", seq+uint64(ahead), seq)
 		}
 		parts = append(parts, part)
-		if h != commonest {
-			odd = append(odd, callers[h]...)
-		}
 	}
 	return m.fail(&Failure{
 		Kind: Mismatched, Ranks: m.cfg.world(odd...),
 		Text: fmt.Sprintf("dist: call #%d differs: %s; on group %s, %s", seq, List(parts), m.cfg.Label, sameCalls),
 	})
+}
+
+// partition takes a value for each member. It returns those that occur, who holds each, and
+// the members that hold another than the commonest.
+func partition[T comparable](values []T) (distinct []T, holders map[T][]int, odd []int) {
+	holders = map[T][]int{}
+	for member, value := range values {
+		if holders[value] == nil {
+			distinct = append(distinct, value)
+		}
+		holders[value] = append(holders[value], member)
+	}
+	commonest := slices.MaxFunc(distinct, func(a, b T) int { return len(holders[a]) - len(holders[b]) })
+	for member, value := range values {
+		if value != commonest {
+			odd = append(odd, member)
+		}
+	}
+	return distinct, holders, odd
 }
 
 // refusalAmong returns the failure that follows if a member's header is ahead because
