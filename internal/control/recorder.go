@@ -115,3 +115,17 @@ func (m *Monitor) Recent() (lines []string, inCall bool) {
 	}
 	return lines, inCall
 }
+
+// A Latest is the call that a member is in, or else has made last.
+type Latest struct {
+	Header          Header
+	Seq             uint64 // as in a Wait
+	Running, Failed bool
+}
+
+// Latest reports false if this member has made no call. Any goroutine may call it.
+func (m *Monitor) Latest() (Latest, bool) {
+	r, inCall := m.snapshot()
+	e, d := &r.entries[r.calls%recorded], &r.details[r.calls%recorded]
+	return Latest{Header: e.header, Seq: e.seq, Running: inCall, Failed: d.call == r.calls && d.failed}, r.calls > 0
+}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/control/status"
 	"github.com/lockstep/lockstep/internal/proc"
 	"github.com/lockstep/lockstep/internal/proc/poll"
 )
@@ -31,6 +32,8 @@ var errMPIStuck = errors.New("dist: an earlier failure left MPI waiting for othe
 // Finalize is dist.Finalize. With abortIfMissing, ranks that never come make it call Abort,
 // while the job can still reach them.
 func (j *Job) Finalize(abortIfMissing bool) error {
+	j.status.enter(status.InFinalize)
+	defer j.status.close()
 	if j.bootstrap != nil && j.bootstrap.CloseWaitsForAll() && proc.Panicking() {
 		// Waiting for the others would hold back the trace, perhaps for ever.
 		return fmt.Errorf("dist: Finalize: %w", j.bootstrap.Close())

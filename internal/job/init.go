@@ -7,6 +7,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/control/status"
 	"github.com/lockstep/lockstep/internal/engine"
 	"github.com/lockstep/lockstep/internal/engine/network"
 	"github.com/lockstep/lockstep/internal/gpu"
@@ -16,6 +17,7 @@ import (
 // Init joins the job. Finalize must follow, even if it fails.
 func (j *Job) Init(ctx context.Context, s settings.Settings) error {
 	j.settings = s
+	j.openStatus()
 	if s.MayUseNCCL() {
 		// A process gets only one libstdc++, and conda's NCCL needs a later one than a
 		// system's MPI brings. So NCCL is loaded first. findGPUs reports what is missing.
@@ -23,10 +25,11 @@ func (j *Job) Init(ctx context.Context, s settings.Settings) error {
 	}
 	if err := j.openService(ctx); err != nil {
 		j.failed.Store(true)
+		j.status.close()
 		return fmt.Errorf("dist: Init: %w", err)
 	}
 	err := j.service.Call(ctx, &control.Header{Call: control.Init}, nil, func() error {
-		for _, step := range []func() error{j.findTopology, j.startWatchdog, j.openControl, j.findGPUs, j.makeGroups, j.service.Engine.Barrier} {
+		for _, step := range []func() error{j.findTopology, j.startWatchdog, j.openControl, j.extendStatus, j.findGPUs, j.makeGroups, j.service.Engine.Barrier} {
 			if err := step(); err != nil {
 				return err
 			}
@@ -37,6 +40,7 @@ func (j *Job) Init(ctx context.Context, s settings.Settings) error {
 	if err != nil {
 		j.failed.Store(true)
 	}
+	j.status.enter(status.Initialized)
 	return err
 }
 

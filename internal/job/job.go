@@ -21,6 +21,7 @@ type Job struct {
 	// Place is what the job reports of this rank's node.
 	Place
 
+	id        uint64 // random, not zero, and the same on all ranks
 	settings  settings.Settings
 	inMain    bool // dist.Main runs the job, and will print its error
 	placement cluster.Placement
@@ -36,6 +37,7 @@ type Job struct {
 	ownsMesh bool          // it is not the bootstrap backend's
 	agent    *remote.Agent // nil if this rank is alone, or some rank cannot be reached
 	watchdog *watchdog
+	status   statusServer
 
 	gpu      *gpu.GPU
 	noNCCL   error              // why auto does not take NCCL, or nil

@@ -62,13 +62,13 @@ func (j *Job) startWatchdog() error {
 		signal.Notify(quit, syscall.SIGQUIT)
 	}
 	defer func() { go w.run(quit) }()
-	id := max(rand.Uint64(), 1)
-	if err := g.Engine.Broadcast(record.Of(&id), 0); err != nil {
+	j.id = max(rand.Uint64(), 1)
+	if err := g.Engine.Broadcast(record.Of(&j.id), 0); err != nil {
 		return err
 	}
 	var noTrace error
 	if dir := env.Trace.Get(); dir != "" {
-		w.trace, noTrace = trace.Create(dir, trace.Origin{Job: id, Rank: g.Rank, Size: len(g.Ranks), Host: proc.Hostname()})
+		w.trace, noTrace = trace.Create(dir, trace.Origin{Job: j.id, Rank: g.Rank, Size: len(g.Ranks), Host: proc.Hostname()})
 	}
 	fault, err := control.FirstFault(g.Engine, noTrace)
 	if err == nil && fault != nil {

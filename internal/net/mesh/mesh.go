@@ -22,6 +22,7 @@ type Service uint8
 const (
 	Data    Service = iota // the data of package tcp
 	Control                // who is alive, and at which call
+	Status                 // questions of distrun status
 	services
 )
 
