@@ -20,9 +20,11 @@ import (
 
 const usage = `Usage: distrun [flags] program [arguments]
        distrun doctor
+       distrun status [-json] [PID]
 
 Starts program as the ranks of one job. On several nodes, run distrun on each.
 doctor reports what this machine has, and what to do about what it lacks.
+status shows where the ranks of a running job are, under any launcher.
 
   -n, --nproc-per-node N  ranks on this node: a number, cpu, gpu or auto (default 1)
   --nnodes N              nodes in the job (default 1)

@@ -39,7 +39,7 @@ func stuckRank() {
 		if err := world.Barrier(ctx); err != nil {
 			return err
 		}
-		stuck, message := rank == min(1, world.Size()-1), dist.Of(make([]float32, 3))
+		stuck, message := rank == min(1, world.Size()-1), dist.Slice(make([]float32, 3))
 		if stuck && at == "step" {
 			loadBatch() // site:step
 		}
@@ -53,7 +53,7 @@ func stuckRank() {
 			return err
 		}
 		sum := []int32{1}
-		err = world.AllReduce(ctx, dist.Of(sum), dist.Sum) // site:reduce
+		err = world.AllReduce(ctx, dist.Slice(sum), dist.Sum) // site:reduce
 		if stuck && at == "end" {
 			loadBatch()
 		}
