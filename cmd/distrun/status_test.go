@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -39,6 +40,11 @@ func stuckRank() {
 		if err := world.Barrier(ctx); err != nil {
 			return err
 		}
+		if at == "nowhere" {
+			if err := keepBusy(ctx, world); err != nil {
+				return err
+			}
+		}
 		stuck, message := rank == min(1, world.Size()-1), dist.Slice(make([]float32, 3))
 		if stuck && at == "step" {
 			loadBatch() // site:step
@@ -62,8 +68,34 @@ func stuckRank() {
 	})
 }
 
+// keepBusy makes, uses and closes groups until all ranks are released.
+func keepBusy(ctx context.Context, world *dist.Group) error {
+	for done := []int32{0}; done[0] == 0; {
+		if released() {
+			done[0] = 1
+		}
+		g, err := world.NewGroup(ctx, world.Ranks())
+		if err != nil {
+			return err
+		}
+		work, err := g.StartAllReduce(ctx, dist.Slice(done), dist.Min)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(work.Wait(ctx), g.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func released() bool {
+	_, err := os.Stat(os.Getenv("RELEASE"))
+	return err == nil
+}
+
 func loadBatch() {
-	for _, err := os.Stat(os.Getenv("RELEASE")); err != nil; _, err = os.Stat(os.Getenv("RELEASE")) {
+	for !released() {
 		time.Sleep(50 * time.Millisecond) // site:load
 	}
 }
@@ -96,7 +128,7 @@ func newStuckJob(t *testing.T, ranks int, at string) *stuckJob {
 	return &stuckJob{Job: testjob.Self(t, ranks, "STUCK="+at)}
 }
 
-// start starts a copy of j. The launcher distrun is one of that name.
+// start starts a copy of j.
 func (j stuckJob) start(t *testing.T, l testjob.Launcher) *stuckJob {
 	t.Helper()
 	j.release = filepath.Join(t.TempDir(), "release")
@@ -104,6 +136,10 @@ func (j stuckJob) start(t *testing.T, l testjob.Launcher) *stuckJob {
 	switch {
 	case l == testjob.Direct:
 		j.processes = testjob.Start(t, j.Job)
+	case l == byTorchrun:
+		j.Command = append([]string{installed(t, "LOCKSTEP_TEST_TORCH", "bin/torchrun"), "--standalone", "--no-python",
+			"--nproc-per-node", strconv.Itoa(j.Ranks)}, j.Command...)
+		j.processes = append(j.processes, testjob.Launcher{}.Start(t, j.Job))
 	case l == byDistrun && j.Hosts == nil:
 		j.Command = append([]string{distrun, "-n", strconv.Itoa(j.Ranks)}, j.Command...)
 		j.processes = append(j.processes, testjob.Launcher{}.Start(t, j.Job))
@@ -119,7 +155,7 @@ func (j stuckJob) start(t *testing.T, l testjob.Launcher) *stuckJob {
 	return &j
 }
 
-var byDistrun = testjob.Launcher{Name: "distrun"}
+var byDistrun, byTorchrun = testjob.Launcher{Name: "distrun"}, testjob.Launcher{Name: "torchrun"}
 
 func (j *stuckJob) output() (text string) {
 	for _, p := range j.processes {
@@ -210,7 +246,7 @@ func TestStatusUnderEachLauncher(t *testing.T) {
 		return
 	}
 	want := stuckInStep(t, 5, "", `ranks 0, 3, 4 \(\S+\)`, "ranks 1, 2")
-	for _, l := range append([]testjob.Launcher{byDistrun, testjob.Direct}, testjob.Launchers(t)...) {
+	for _, l := range append([]testjob.Launcher{byDistrun, byTorchrun, testjob.Direct}, testjob.Launchers(t)...) {
 		t.Run(l.Name, func(t *testing.T) {
 			j := job.start(t, l)
 			shows(t, statusOf(j.pid(t, 3)), 0, want...)
@@ -226,7 +262,7 @@ func TestStatusOnFourHostsWithAFrozenRank(t *testing.T) {
 		return
 	}
 	hosts := testjob.NewHosts(t, 4)
-	job.Job = job.On(hosts)
+	job.Job = job.On(hosts, 0, 0, 1, 1, 2, 2, 3, 3)
 	for _, l := range []testjob.Launcher{byDistrun, testjob.Direct, testjob.Launchers(t)[0], testjob.Srun("none")} {
 		t.Run(l.Name, func(t *testing.T) {
 			if l.Path == "srun" {
@@ -264,6 +300,39 @@ func TestStatusWithAHostCutOff(t *testing.T) {
 	hosts.LinkDown(t, 2)
 	shows(t, ask, 0, stuckInStep(t, 6, `ranks 4, 5 \(node3\)`, `ranks 0, 3 \(node1, node2\)`, "ranks 1, 2, 4, 5")...)
 	hosts.LinkUp(t, 2)
+	j.finish(t)
+}
+
+// Above 64 ranks, relays ask the others. Rank 4 is the first choice for one.
+func TestStatusThroughRelays(t *testing.T) {
+	testjob.OnlyInCI(t)
+	job := newStuckJob(t, 68, "step")
+	if job == nil {
+		return
+	}
+	hosts := testjob.NewHosts(t, 4)
+	job.Job = job.On(hosts)
+	j := job.start(t, testjob.Direct)
+	j.pid(t, 0)
+	const everywhere = ` \(node1, node2, node3, node4\)`
+	ask := hosts.Command(3, distrun, "status")
+	shows(t, ask, 0, stuckInStep(t, 68, "", "ranks 0, 3-67"+everywhere, "ranks 1, 2")...)
+	thaw := j.freeze(t, 4)
+	shows(t, ask, 0, stuckInStep(t, 68, `rank 4 \(node1\)`, "ranks 0, 3, 5-67"+everywhere, "ranks 1, 2, 4")...)
+	thaw()
+	j.finish(t)
+}
+
+func TestStatusDoesNotDisturbABusyJob(t *testing.T) {
+	job := newStuckJob(t, 3, "nowhere")
+	if job == nil {
+		return
+	}
+	j := job.start(t, byDistrun)
+	for i := range 20 {
+		out := ends(t, start(t, nil, statusOf(j.pid(t, i%3), "-timeout", "30s")...), 0)
+		require.NotRegexp(t, "no answer|not known|ended", out)
+	}
 	j.finish(t)
 }
 

@@ -129,7 +129,9 @@ func programFilter() func(runtime.Frame) bool {
 		}
 	}
 	return func(f runtime.Frame) bool {
-		if f.File == "" || strings.HasSuffix(f.File, "_testmain.go") {
+		generated := strings.HasSuffix(f.File, "_testmain.go") || strings.HasSuffix(f.File, "_cgo_gotypes.go")
+		// Lockstep's own goroutines block in x/sys.
+		if f.File == "" || generated || strings.HasPrefix(f.Function, "golang.org/x/sys/") {
 			return false
 		}
 		if name, ours := strings.CutPrefix(f.Function, lockstep); ours {
