@@ -117,7 +117,7 @@ func TestFailures(t *testing.T) {
 				warnings = 2
 			}
 			require.Equal(t, warnings, strings.Count(out, "AllReduce #1 on group [3, 2, 1, 0] has waited 400ms on rank"), brief)
-			require.Regexp(t, `WARN dist: AllReduce #1 on group \[3, 2, 1, 0\] has waited .*: rank 3 \(.+\) never arrived\n`, brief)
+			require.Regexp(t, `WARN dist: AllReduce #1 on group \[3, 2, 1, 0\] has waited .*: rank 3 \(.+\) never arrived; to see where all ranks are, run distrun status \d+ on \S+\n`, brief)
 			require.Regexp(t, `flight recorder of rank 3 \(.+\), after a mismatch on group \[0-3\]:\s+group \[0-3\]\s+`+
 				`#1 Broadcast\(float32×1024, root 0\) at failure_test.go:\d+,.* failed`, out)
 			require.Regexp(t, `flight recorder of rank 1 \(.+\), after a timeout on group \[1, 0, 3, 2\]`, out)

@@ -136,10 +136,6 @@ func (j stuckJob) start(t *testing.T, l testjob.Launcher) *stuckJob {
 	switch {
 	case l == testjob.Direct:
 		j.processes = testjob.Start(t, j.Job)
-	case l == byTorchrun:
-		j.Command = append([]string{installed(t, "LOCKSTEP_TEST_TORCH", "bin/torchrun"), "--standalone", "--no-python",
-			"--nproc-per-node", strconv.Itoa(j.Ranks)}, j.Command...)
-		j.processes = append(j.processes, testjob.Launcher{}.Start(t, j.Job))
 	case l == byDistrun && j.Hosts == nil:
 		j.Command = append([]string{distrun, "-n", strconv.Itoa(j.Ranks)}, j.Command...)
 		j.processes = append(j.processes, testjob.Launcher{}.Start(t, j.Job))
@@ -155,7 +151,7 @@ func (j stuckJob) start(t *testing.T, l testjob.Launcher) *stuckJob {
 	return &j
 }
 
-var byDistrun, byTorchrun = testjob.Launcher{Name: "distrun"}, testjob.Launcher{Name: "torchrun"}
+var byDistrun = testjob.Launcher{Name: "distrun"}
 
 func (j *stuckJob) output() (text string) {
 	for _, p := range j.processes {
@@ -246,7 +242,7 @@ func TestStatusUnderEachLauncher(t *testing.T) {
 		return
 	}
 	want := stuckInStep(t, 5, "", `ranks 0, 3, 4 \(\S+\)`, "ranks 1, 2")
-	for _, l := range append([]testjob.Launcher{byDistrun, byTorchrun, testjob.Direct}, testjob.Launchers(t)...) {
+	for _, l := range append([]testjob.Launcher{byDistrun, testjob.Direct}, testjob.Launchers(t)...) {
 		t.Run(l.Name, func(t *testing.T) {
 			j := job.start(t, l)
 			shows(t, statusOf(j.pid(t, 3)), 0, want...)
@@ -254,6 +250,20 @@ func TestStatusUnderEachLauncher(t *testing.T) {
 			j.finish(t)
 		})
 	}
+}
+
+// torchrun listens on every interface, so it must not run outside the testbed.
+func TestStatusUnderTorchrun(t *testing.T) {
+	job := newStuckJob(t, 5, "step")
+	if job == nil {
+		return
+	}
+	torchrun, hosts := installed(t, "LOCKSTEP_TEST_TORCH", "bin/torchrun"), testjob.NewHosts(t, 1)
+	job.Command = hosts.Command(0, append([]string{torchrun, "--standalone", "--no-python", "--nproc-per-node=5"}, job.Command...)...)
+	j := job.start(t, testjob.Launcher{})
+	j.pid(t, 0)
+	shows(t, hosts.Command(0, statusOf(j.processes[0].Pid)...), 0, stuckInStep(t, 5, "", `ranks 0, 3, 4 \(node1\)`, "ranks 1, 2")...)
+	j.finish(t)
 }
 
 func TestStatusOnFourHostsWithAFrozenRank(t *testing.T) {

@@ -6,8 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"time"
+
+	"github.com/lockstep/lockstep/internal/proc"
 )
 
 const (
@@ -214,6 +217,7 @@ func (m *Monitor) warn(now time.Time) {
 		return
 	}
 	if missing != nil || m.Header.Call > Finalize {
-		slog.Warn(fmt.Sprintf("dist: %s has waited %v on %s: %s", m.call(), WarnAfter, m.self(), who))
+		slog.Warn(fmt.Sprintf("dist: %s has waited %v on %s: %s; to see where all ranks are, run distrun status %d on %s",
+			m.call(), WarnAfter, m.self(), who, os.Getpid(), proc.Hostname()))
 	}
 }
