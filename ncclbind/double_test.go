@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"syscall"
 	"testing"
 	"time"
 
@@ -40,7 +41,7 @@ func TestOnTheDouble(t *testing.T) {
 	run("device memory is out of the host's reach", func(t *testing.T, _ *ncclbind.Device, _ ncclbind.Stream, b ncclbind.Buffer[byte]) {
 		_, w, err := os.Pipe()
 		require.NoError(t, err)
-		_, _, errno := unix.Syscall(unix.SYS_WRITE, w.Fd(), b.Ptr(), 1)
+		_, _, errno := syscall.Syscall(syscall.SYS_WRITE, w.Fd(), b.Ptr(), 1)
 		require.Equal(t, unix.EFAULT, errno)
 	})
 	run("work waits for a synchronisation", func(t *testing.T, d *ncclbind.Device, s ncclbind.Stream, b ncclbind.Buffer[byte]) {

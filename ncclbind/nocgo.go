@@ -10,7 +10,7 @@ import "unsafe"
 type (
 	cInt         = int32
 	cUint        = uint32
-	cChar        = byte
+	cChar        = int8
 	cFloat       = float32
 	cSize        = uint64
 	cWord        = uint64

@@ -8,12 +8,12 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 	"unsafe"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
 	"github.com/lockstep/lockstep/internal/control"
@@ -390,7 +390,7 @@ func canDiscard(t *testing.T) bool {
 func residency(t *testing.T, mem []byte) []byte {
 	present := make([]byte, len(mem)/os.Getpagesize())
 	// The kernel writes only within present.
-	_, _, errno := unix.Syscall(unix.SYS_MINCORE, addressOf(mem), uintptr(len(mem)), uintptr(unsafe.Pointer(&present[0])))
+	_, _, errno := syscall.Syscall(syscall.SYS_MINCORE, addressOf(mem), uintptr(len(mem)), uintptr(unsafe.Pointer(&present[0])))
 	require.Zero(t, errno)
 	return present
 }
