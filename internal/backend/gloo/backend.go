@@ -4,7 +4,7 @@ package gloo
 
 /*
 #cgo CFLAGS: -Wall -Wextra -Werror -Wno-unused-parameter
-#cgo CXXFLAGS: -std=c++17 -Wall -Wextra -Werror
+#cgo CXXFLAGS: -std=c++17 -Wall -Wextra -Werror -I${SRCDIR}/include
 #cgo LDFLAGS: -lgloo
 #include <stdlib.h>
 #include "shim.h"
@@ -13,6 +13,7 @@ import "C"
 
 import (
 	"context"
+	_ "embed"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -26,6 +27,11 @@ import (
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/proc"
 )
+
+// Without this, go mod vendor would leave the header out.
+//
+//go:embed include/gloo/common/memory.h
+var _ string
 
 // Probe describes the library, or says why it cannot be used.
 func Probe() (detail string, err error) {
@@ -61,16 +67,15 @@ func (l *library) Connect(ctx context.Context, ranks []int, id uint32) (backend.
 		if err != nil {
 			return err
 		}
-		addresses := make([]byte, m.Size()*C.LOCKSTEP_GLOO_ADDRESS)
 		oneNetwork := len(slices.Compact(networks)) == 1
-		if err := m.Agree(l.listen(c, addresses, oneNetwork)); err != nil {
+		ip, err := listeningAddress(oneNetwork)
+		if err == nil {
+			err = l.makeMesh(c, ip)
+		}
+		if err := m.Agree(err); err != nil {
 			return err
 		}
-		if addresses, err = m.AllToAll(addresses); err != nil {
-			return err
-		}
-		// This also keeps a quick member from closing while another still connects.
-		return m.Agree(c.connect(ctx, addresses))
+		return c.connect(ctx, m, ip)
 	})
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("gloo: %w", err), c.Close())
@@ -79,12 +84,8 @@ func (l *library) Connect(ctx context.Context, ranks []int, id uint32) (backend.
 	return c, nil
 }
 
-// listen gives c a socket for each peer, and writes their addresses.
-func (l *library) listen(c *messenger, addresses []byte, oneNetwork bool) error {
-	ip, err := listeningAddress(oneNetwork)
-	if err != nil {
-		return err
-	}
+// makeMesh gives c a mesh that has no sockets yet.
+func (l *library) makeMesh(c *messenger, ip netip.Addr) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	device := l.devices[ip]
@@ -92,44 +93,13 @@ func (l *library) listen(c *messenger, addresses []byte, oneNetwork bool) error 
 		text := C.CString(ip.String())
 		defer C.free(unsafe.Pointer(text)) // C memory
 		if err := takeError(C.lockstep_gloo_open(text, &device)); err != nil {
-			return fmt.Errorf("cannot listen on %v: %w; set %s to another interface", ip, err, interfaceVariable)
+			return cannotListen(ip, err)
 		}
 		l.devices[ip] = device
 	}
 	var mesh *C.lockstep_gloo_mesh
-	// C fills addresses, and keeps no pointer to it.
-	err = takeError(C.lockstep_gloo_listen(device, C.int(c.rank), C.int(len(c.ranks)), unsafe.Pointer(&addresses[0]), &mesh))
-	if err != nil {
-		return fmt.Errorf("cannot open a socket for each of %d peers: %w; check ulimit -n", len(c.ranks)-1, err)
-	}
+	err := takeError(C.lockstep_gloo_make_mesh(device, C.int(c.rank), C.int(len(c.ranks)), &mesh))
 	c.mesh = mesh
-	return nil
-}
-
-// connect takes the peers in rank order, as they all do, so none waits in a circle.
-func (c *messenger) connect(ctx context.Context, addresses []byte) error {
-	interrupted := make(chan struct{})
-	stop := context.AfterFunc(ctx, func() {
-		C.lockstep_gloo_interrupt(c.mesh)
-		close(interrupted)
-	})
-	var err error
-	for peer := 0; peer < len(c.ranks) && err == nil && ctx.Err() == nil; peer++ {
-		if peer == c.rank {
-			continue
-		}
-		address := unsafe.Pointer(&addresses[peer*C.LOCKSTEP_GLOO_ADDRESS]) // C copies it
-		if err = takeError(C.lockstep_gloo_connect(c.mesh, C.int(peer), address)); err != nil {
-			err = fmt.Errorf("cannot connect to rank %d: %w; set %s to an interface that all hosts can reach",
-				c.ranks[peer], err, interfaceVariable)
-		}
-	}
-	if !stop() {
-		<-interrupted
-	}
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
 	return err
 }
 

@@ -2,8 +2,10 @@
 
 #include "shim.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/socket.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -14,15 +16,17 @@
 
 #include <gloo/common/error.h>
 #include <gloo/config.h>
+#include <gloo/transport/tcp/context.h>
 #include <gloo/transport/tcp/device.h>
+#include <gloo/transport/tcp/pair.h>
 
 namespace {
 
 namespace transport = gloo::transport;
 using Buffer = std::unique_ptr<transport::UnboundBuffer>;
 
-// Gloo waits five times this long for a peer to connect. All have just met by then.
-constexpr std::chrono::seconds connect_timeout{6};
+// Gloo wants a timeout, but every wait of ours brings its own.
+constexpr std::chrono::seconds default_timeout{6};
 // No message is sent in this slot.
 constexpr uint64_t silent_slot = UINT64_MAX;
 
@@ -41,9 +45,26 @@ public:
 	void lock() { add(1); }
 	void unlock() { add(-1); }
 
+	// Runs body on the loop's thread, where no socket's handler can run beside it.
+	template <typename Body> void run_in_loop(Body body) {
+		std::lock_guard hurrying(*this);
+		std::packaged_task<void()> task(body);
+		std::future<void> done = task.get_future();
+		{
+			std::lock_guard guard(mutex);
+			tasks.push_back(std::move(task));
+		}
+		done.get();
+	}
+
 	void handleEvents(int) override {
 		uint64_t ticks;
 		[[maybe_unused]] ssize_t ignored = read(timer, &ticks, sizeof ticks);
+		std::lock_guard guard(mutex);
+		for (auto &task : tasks) {
+			task();
+		}
+		tasks.clear();
 	}
 
 private:
@@ -57,6 +78,30 @@ private:
 
 	std::mutex mutex;
 	int holders = 0;
+	std::vector<std::packaged_task<void()>> tasks;
+};
+
+// A pair on a socket that is already connected. Every pair starts with a listener, so make
+// this one on the loop's thread, which then accepts nobody before the listener is closed.
+class AdoptedPair final : public transport::tcp::Pair {
+public:
+	AdoptedPair(transport::tcp::Context *context, transport::tcp::Device *device, int peer, int socket)
+	    : Pair(context, device, peer, default_timeout) {
+		std::lock_guard guard(m_);
+		changeState(CLOSED);
+		state_ = INITIALIZING; // in which the destructor leaves fd_ alone
+		if ((fd_ = fcntl(socket, F_DUPFD_CLOEXEC, 0)) < 0) {
+			throw std::system_error(errno, std::generic_category(), "dup");
+		}
+		int off = 0; // Go turns it on, and it would end a wait before its deadline
+		setsockopt(fd_, SOL_SOCKET, SO_KEEPALIVE, &off, sizeof off);
+		try {
+			handleConnected();
+		} catch (const std::exception &) {
+			::close(fd_);
+			throw;
+		}
+	}
 };
 
 struct Device {
@@ -116,7 +161,6 @@ struct lockstep_gloo_device {
 struct lockstep_gloo_mesh {
 	std::shared_ptr<Device> device;
 	std::shared_ptr<transport::Context> context;
-	size_t address_size = 0;
 	std::unordered_map<uint64_t, Message> messages;
 	uint64_t tickets = 0;
 	// When a socket fails, Gloo tells the buffers that wait their turn, but not one that is
@@ -158,42 +202,23 @@ char *lockstep_gloo_open(const char *ip, lockstep_gloo_device **device) {
 
 void lockstep_gloo_release(lockstep_gloo_device *device) { delete device; }
 
-char *lockstep_gloo_listen(lockstep_gloo_device *device, int rank, int size, void *addresses, lockstep_gloo_mesh **mesh) {
+char *lockstep_gloo_make_mesh(lockstep_gloo_device *device, int rank, int size, lockstep_gloo_mesh **mesh) {
 	return catching([&] {
 		auto m = std::make_unique<lockstep_gloo_mesh>();
 		m->device = device->shared;
 		m->context = m->device->tcp->createContext(rank, size);
-		m->context->setTimeout(connect_timeout);
+		m->context->setTimeout(default_timeout);
 		m->canaries.resize(size);
-		for (int peer = 0; peer < size; peer++) {
-			if (peer == rank) {
-				continue;
-			}
-			std::vector<char> address = m->context->createPair(peer)->address().bytes();
-			if ((m->address_size = address.size()) > LOCKSTEP_GLOO_ADDRESS) {
-				throw std::length_error("this version of Gloo has longer addresses than any that is supported");
-			}
-			std::memcpy(static_cast<char *>(addresses) + size_t(peer) * LOCKSTEP_GLOO_ADDRESS, address.data(), address.size());
-		}
 		*mesh = m.release();
 	});
 }
 
-char *lockstep_gloo_connect(lockstep_gloo_mesh *mesh, int peer, const void *address) {
+char *lockstep_gloo_adopt(lockstep_gloo_mesh *mesh, int peer, int socket) {
+	auto context = static_cast<transport::tcp::Context *>(mesh->context.get());
+	auto device = static_cast<transport::tcp::Device *>(mesh->device->tcp.get());
 	return catching([&] {
-		std::lock_guard hurrying(mesh->device->hurry);
-		auto bytes = static_cast<const char *>(address);
-		mesh->context->getPair(peer)->connect(std::vector<char>(bytes, bytes + mesh->address_size));
+		mesh->device->hurry.run_in_loop([&] { mesh->context->getPair(peer) = std::make_unique<AdoptedPair>(context, device, peer, socket); });
 	});
-}
-
-void lockstep_gloo_interrupt(lockstep_gloo_mesh *mesh) {
-	std::lock_guard hurrying(mesh->device->hurry);
-	for (int peer = 0; peer < mesh->context->size; peer++) {
-		if (auto &pair = mesh->context->getPair(peer)) {
-			pair->close();
-		}
-	}
 }
 
 void lockstep_gloo_close(lockstep_gloo_mesh *mesh) { delete mesh; }

@@ -18,9 +18,6 @@ typedef struct lockstep_gloo_device lockstep_gloo_device;
 // A mesh is a socket to each other member of a group.
 typedef struct lockstep_gloo_mesh lockstep_gloo_mesh;
 
-// The room for the address of one socket.
-enum { LOCKSTEP_GLOO_ADDRESS = 192 };
-
 typedef struct {
 	uint64_t ticket; // of the message that was started
 	bool done;
@@ -33,11 +30,9 @@ char *lockstep_gloo_open(const char *ip, lockstep_gloo_device **device);
 // The device lasts until its meshes are closed too.
 void lockstep_gloo_release(lockstep_gloo_device *device);
 
-// Writes the address at which each member is to connect.
-char *lockstep_gloo_listen(lockstep_gloo_device *device, int rank, int size, void *addresses, lockstep_gloo_mesh **mesh);
-// Blocks until the peer has connected too, or another thread interrupts.
-char *lockstep_gloo_connect(lockstep_gloo_mesh *mesh, int peer, const void *address);
-void lockstep_gloo_interrupt(lockstep_gloo_mesh *mesh);
+char *lockstep_gloo_make_mesh(lockstep_gloo_device *device, int rank, int size, lockstep_gloo_mesh **mesh);
+// Makes a copy of a connected socket the mesh's way to a peer.
+char *lockstep_gloo_adopt(lockstep_gloo_mesh *mesh, int peer, int socket);
 // After this, Gloo touches the memory of no message of the mesh.
 void lockstep_gloo_close(lockstep_gloo_mesh *mesh);
 

@@ -60,6 +60,15 @@ func startContext() error {
 			return err
 		}
 	}
+	// UCX 1.22 connects in a group's first transfer, and by default blocks there for as long as
+	// TCP tries. This setting takes no prefix, so it is there only while the context is made.
+	const nonblocking = "UCX_TCP_CONN_NB"
+	if _, set := os.LookupEnv(nonblocking); !set {
+		if err := os.Setenv(nonblocking, "y"); err != nil {
+			return err
+		}
+		defer os.Unsetenv(nonblocking) //nolint:errcheck // the name is valid
+	}
 	if status := C.lockstep_ucc_open(C.uintptr_t(ambiguousHostHash()), C.uint64_t(rand.Uint64())); status != C.ABI_OK {
 		return fmt.Errorf("UCC did not start: %w; check UCX_TLS, UCX_NET_DEVICES and the UCC_ variables", statusError(status))
 	}

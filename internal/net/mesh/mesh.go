@@ -11,7 +11,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/lockstep/lockstep/internal/net/accept"
 	"github.com/lockstep/lockstep/internal/net/ports"
 )
 
@@ -39,6 +38,7 @@ type Mesh struct {
 	token    Token
 	own      Address
 	listener net.Listener
+	anyPort  bool // LOCKSTEP_PORTS does not apply
 
 	open  context.Context // ends with Close
 	close context.CancelFunc
@@ -53,6 +53,7 @@ type Mesh struct {
 	all   Directory
 	// routes holds, for the addresses of a host, the index of the endpoint that last led there.
 	routes map[[6][16]byte]int
+	probes map[[6][16]byte]*probe // by the same key
 }
 
 // Listen starts a rank's end. at is the address by which the peers reach this host.
@@ -66,20 +67,11 @@ func Listen(rank int, token Token, at netip.Addr) (*Mesh, error) {
 	if len(addrs) == 1 {
 		host = addrs[0].String()
 	}
-	m := &Mesh{rank: rank, token: token, peers: map[int]Address{}, routes: map[[6][16]byte]int{}}
-	if m.listener, err = ports.Listen(host); err != nil {
+	listener, err := ports.Listen(host)
+	if err != nil {
 		return nil, err
 	}
-	m.own = Address{Port: uint16(m.listener.Addr().(*net.TCPAddr).Port), Count: uint16(len(addrs))}
-	for i, a := range addrs {
-		m.own.Addrs[i] = a.As16()
-	}
-	for i := range m.handlers {
-		m.handlers[i].ready = make(chan struct{})
-	}
-	m.open, m.close = context.WithCancel(context.Background())
-	accept.Start(&m.tasks, m.listener, m.serve)
-	return m, nil
+	return start(rank, token, listener, addrs), nil
 }
 
 // Address returns what other ranks need to reach this one.
@@ -139,13 +131,7 @@ type attempt struct {
 // leads. So once an address has led to the host, only a refusal there counts. Before
 // that any does, unless some address acts as that of a frozen rank would.
 func (m *Mesh) Dial(ctx context.Context, rank int, s Service) (net.Conn, error) {
-	m.mu.Lock()
-	address, learned := m.peers[rank]
-	if !learned {
-		address = m.all.Of(rank)
-	}
-	route, proven := m.routes[address.Addrs]
-	m.mu.Unlock()
+	address, route, proven := m.locate(rank)
 	endpoints := address.endpoints(&m.own)
 	if endpoints == nil {
 		return nil, fmt.Errorf("rank %d has no address", rank)
@@ -196,10 +182,22 @@ func (m *Mesh) Dial(ctx context.Context, rank int, s Service) (net.Conn, error) 
 		errs = append(errs, a.err)
 	}
 	err := fmt.Errorf("cannot reach rank %d: %w", rank, errors.Join(errs...))
-	if !proven && address.Addrs != m.own.Addrs { // nothing has ever reached that host
+	if !proven && !m.anyPort && address.Addrs != m.own.Addrs { // nothing has ever reached that host
 		err = fmt.Errorf("%w; if a firewall is in the way, %s", err, ports.Remedy())
 	}
 	return nil, err
+}
+
+// locate returns where a rank listens, and the endpoint that has led to its host, if one has.
+func (m *Mesh) locate(rank int) (address Address, route int, proven bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	address, learned := m.peers[rank]
+	if !learned {
+		address = m.all.Of(rank)
+	}
+	route, proven = m.routes[address.Addrs]
+	return address, route, proven
 }
 
 func (m *Mesh) try(ctx context.Context, delay time.Duration, endpoint string, g hello) (a attempt) {
