@@ -117,7 +117,7 @@ func (b *Buckets) Wait(ctx context.Context) error {
 	b.startReady(context.WithoutCancel(ctx)) // ctx only limits the waiting
 	var err error
 	for _, w := range b.works {
-		if cause := w.core.Await(ctx); cause != nil {
+		if cause := w.core.Wait(ctx); cause != nil {
 			return fmt.Errorf("dist: Buckets.Wait gave up on a step, which goes on: %w", cause)
 		}
 		err = firstError(err, w.core.Err)

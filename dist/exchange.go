@@ -27,7 +27,8 @@ func To(dest int, buf Buffer) Transfer { return Transfer{buf, dest, true, true} 
 func From(source int, buf Buffer) Transfer { return Transfer{buf, source, false, true} }
 
 // Send sends buf to dest. It may block until dest receives it. The messages from
-// one rank to another keep their order, and never mix with collectives.
+// one rank to another keep their order, and never mix with collectives. One that is
+// never received gets a warning at Close or Finalize.
 func (g *Group) Send(ctx context.Context, buf Buffer, dest int) error {
 	return g.transfer(ctx, control.Send, To(dest, buf))
 }

@@ -16,7 +16,7 @@ import (
 //
 // The call's buffers are its own until Wait has returned its result. The context
 // given to Start governs the call to its end. Close and Finalize cut short what has
-// not finished, so wait first.
+// not finished, so wait first. They warn of a call that was never waited for.
 //
 // So that the call advances while the program computes, starting one raises a
 // GOMAXPROCS of 1 to 2.
@@ -29,7 +29,7 @@ func (w *Work) Wait(ctx context.Context) error {
 	if w == nil || w.core == nil {
 		return errors.New("dist: Wait was called on a Work that was never started; check the error of the call that returned it")
 	}
-	if err := w.core.Await(ctx); err != nil {
+	if err := w.core.Wait(ctx); err != nil {
 		return fmt.Errorf("dist: Wait gave up on %v, which goes on: %w", w.core.Call, err)
 	}
 	return w.core.Err

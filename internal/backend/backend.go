@@ -93,6 +93,12 @@ type Exchanger interface {
 	Exchange(messages []Message, ch Channel) (Operation, error)
 }
 
+// A Prober is a Comm that can tell of a message for which no receive is posted.
+type Prober interface {
+	// Probe returns the source of such a message, if one has arrived. It does not block.
+	Probe(ch Channel) (source int, found bool)
+}
+
 // An EagerLimiter is a Comm whose longer messages wait for a handshake with their receiver.
 type EagerLimiter interface {
 	// EagerLimit returns the most bytes that go without one.

@@ -35,6 +35,7 @@ type exchange struct {
 
 	begun      []uint64 // transfers so far, by queue
 	shownBegun atomic.Pointer[[]uint64]
+	lastSent   []control.Message // by peer
 }
 
 // Exchange completes all transfers, none of which is with this rank itself.
@@ -45,7 +46,7 @@ func (e *Engine) Exchange(transfers []Transfer) error {
 	x := &e.exchange
 	if x.moved == nil {
 		x.moved, x.tails = e.advanceQueues, make([]int, 2*e.size)
-		x.begun = make([]uint64, 2*e.size)
+		x.begun, x.lastSent = make([]uint64, 2*e.size), make([]control.Message, e.size)
 		x.shownBegun.Store(&x.begun)
 	}
 	x.start(transfers)
@@ -77,6 +78,7 @@ func (x *exchange) start(transfers []Transfer) {
 		t.number = x.begun[t.Queue()]
 		if t.Send {
 			x.sends++
+			x.lastSent[t.Peer] = t.Shape
 		}
 	}
 	for i := range transfers {
@@ -122,6 +124,24 @@ func (e *Engine) Begun(peer int, send bool) uint64 {
 		return 0
 	}
 	return (*begun)[(&Transfer{Peer: peer, Send: send}).Queue()]
+}
+
+// LastSent returns the shape of the latest message to peer, of which there must be one.
+func (e *Engine) LastSent(peer int) control.Message { return e.exchange.lastSent[peer] }
+
+// An Unreceived is a message that its receiver never asked for.
+type Unreceived struct {
+	From, To int
+	Shape    control.Message
+}
+
+// TakeUnreceived returns such messages to or from this rank, as far as it can tell without
+// waiting. Each is returned once, on one of its two ranks. The rank must have left the group.
+func (e *Engine) TakeUnreceived() []Unreceived {
+	if e.transport == nil {
+		return nil
+	}
+	return e.transport.TakeUnreceived()
 }
 
 // advanceQueues advances the head of each queue, and reports whether anything happened.

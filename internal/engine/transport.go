@@ -81,6 +81,8 @@ type Transport interface {
 	Advance(t *Transfer, alone bool) (bool, error)
 	// Await waits until moved, which calls Advance, returns true.
 	Await(moved func() bool, peers []int) error
+	// TakeUnreceived is that of the Engine.
+	TakeUnreceived() []Unreceived
 
 	// EndCall ends a call, and lets go of what only a call needs.
 	EndCall()

@@ -57,7 +57,7 @@ func (g *Group) callInTurn(ctx context.Context, h *control.Header, invalid error
 	switch {
 	case g.Monitor == nil, last == nil && g.state.Load() != idle:
 		return g.unavailable(h.Call)
-	case last != nil && last.Await(ctx) != nil:
+	case last != nil && last.await(ctx) != nil:
 		return g.refuse(ctx, h.Call, invalid)
 	}
 	return g.Call(ctx, h, invalid, body)

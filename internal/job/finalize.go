@@ -41,6 +41,7 @@ func (j *Job) Finalize(abortIfMissing bool) error {
 	groups := j.end()
 	for _, g := range groups {
 		g.stop()
+		g.warnOfLeftovers()
 	}
 	// The groups stay mapped meanwhile, so that the world's table still shows who lives.
 	errs := []error{j.awaitOthers()}
@@ -60,7 +61,7 @@ func (j *Job) Finalize(abortIfMissing bool) error {
 }
 
 func (j *Job) barrier(ctx context.Context) error {
-	return j.service.Call(ctx, &control.Header{Call: control.Finalize}, nil, j.service.Engine.Barrier)
+	return j.service.Call(ctx, &control.Header{Call: control.Finalize}, nil, j.compareMessageCounts)
 }
 
 // linger gives the other ranks some time to reach Finalize, if they may need to ask

@@ -98,6 +98,7 @@ func (g *Group) Close() error {
 		return nil
 	}
 	g.stop()
+	g.warnOfLeftovers()
 	return g.release()
 }
 

@@ -32,6 +32,7 @@ type Job struct {
 	// of Init and Finalize, and so still works when the world has failed.
 	service   *Group
 	libraries libraries
+	messages  messageCounts
 
 	mesh     *mesh.Mesh    // nil for a single process
 	ownsMesh bool          // it is not the bootstrap backend's

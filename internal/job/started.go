@@ -5,7 +5,9 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/lockstep/lockstep/internal/control"
 )
@@ -18,13 +20,25 @@ import (
 // A Work is a call that has been started.
 type Work struct {
 	Call control.Call
-	Err  error // set once Await has returned nil
+	Err  error // set once Wait has returned nil
 	run  func() error
 	done chan struct{}
+
+	header control.Header // once it has run
+	owner  *startedCalls  // nil if nobody has to wait for it
+	waited atomic.Bool
 }
 
-// Await returns nil once the call has ended, in whatever way, or else ctx's error.
-func (w *Work) Await(ctx context.Context) error {
+// Wait is await for the program, which has then not forgotten the call.
+func (w *Work) Wait(ctx context.Context) error {
+	if w.owner != nil && !w.waited.Swap(true) {
+		w.owner.unwaited.Add(-1)
+	}
+	return w.await(ctx)
+}
+
+// await returns nil once the call has ended, in whatever way, or else ctx's error.
+func (w *Work) await(ctx context.Context) error {
 	if ctx != nil {
 		select {
 		case <-w.done:
@@ -43,6 +57,28 @@ type startedCalls struct {
 	// mu guards queue, and the changes to and from the state working.
 	mu    sync.Mutex
 	queue []*Work // the first is running
+
+	unwaited atomic.Int64 // calls that the program has started and not waited for
+	recorded []*Work      // the first of those, among some that it has waited for; mu guards it
+}
+
+// maxRecorded bounds the memory of a program that never waits.
+const maxRecorded = 1024
+
+// record notes a call that the program has to wait for. The caller holds mu.
+func (s *startedCalls) record(w *Work) {
+	w.owner = s
+	if 2*s.unwaited.Load() <= int64(len(s.recorded)) {
+		s.dropWaited()
+	}
+	s.unwaited.Add(1)
+	if len(s.recorded) < maxRecorded {
+		s.recorded = append(s.recorded, w)
+	}
+}
+
+func (s *startedCalls) dropWaited() {
+	s.recorded = slices.DeleteFunc(s.recorded, func(w *Work) bool { return w.waited.Load() })
 }
 
 // last returns the latest call that has not ended, or nil.
@@ -75,7 +111,7 @@ func (g *Group) Start(ctx context.Context, c control.Call, invalid error, run fu
 	if invalid != nil || control.ContextError(ctx) != nil {
 		return nil, g.refuse(ctx, c, invalid)
 	}
-	return g.enqueue(ctx, c, run)
+	return g.enqueue(ctx, c, run, true)
 }
 
 // refuse returns the error of a call that cannot begin, because it is invalid or ctx
@@ -91,13 +127,13 @@ func (g *Group) refuse(ctx context.Context, c control.Call, invalid error) error
 	if g.started.last() == nil {
 		return refuse(ctx)
 	}
-	if _, err := g.enqueue(ctx, c, refuse); err != nil {
+	if _, err := g.enqueue(ctx, c, refuse, false); err != nil {
 		return err
 	}
 	return fmt.Errorf("dist: %v on group %s, rank %d: %w", c, g.label, g.Ranks[g.Rank], reason)
 }
 
-func (g *Group) enqueue(ctx context.Context, c control.Call, run func(context.Context) error) (*Work, error) {
+func (g *Group) enqueue(ctx context.Context, c control.Call, run func(context.Context) error, needsWait bool) (*Work, error) {
 	ctx = context.WithValue(ctx, workerOf{g}, true)
 	w := &Work{Call: c, run: func() error { return run(ctx) }, done: make(chan struct{})}
 	s := &g.started
@@ -108,6 +144,9 @@ func (g *Group) enqueue(ctx context.Context, c control.Call, run func(context.Co
 		return nil, g.unavailable(c)
 	}
 	s.queue = append(s.queue, w)
+	if needsWait {
+		s.record(w)
+	}
 	s.mu.Unlock()
 	if first {
 		// Launchers leave a rank with one P. The worker would then get a turn only when
@@ -124,6 +163,7 @@ func (g *Group) work(w *Work) {
 	for s := &g.started; w != nil; {
 		ended := w
 		w.Err = w.run()
+		w.header = g.Monitor.Header
 		w.run = nil // a Work that is kept must not keep buffers alive
 
 		s.mu.Lock()

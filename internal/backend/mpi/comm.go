@@ -130,6 +130,17 @@ func (r *request) Poll() (bool, error) {
 // with their header, where a handshake costs most. Other networks and libraries have lower ones.
 func (*comm) EagerLimit() int { return 60 << 10 }
 
+// Probe implements backend.Prober. A library may need several calls to take in what has arrived.
+func (c *comm) Probe(ch backend.Channel) (source int, found bool) {
+	const tries = 4
+	for range tries {
+		if status, found, err := mpi.Iprobe[byte](c.c, mpi.AnySource, int(ch)); found && err == nil {
+			return status.Source, true
+		}
+	}
+	return 0, false
+}
+
 // unreceived returns the sends that this member has started, less the messages that it has received.
 func (c *comm) unreceived() int64 {
 	n := c.balance

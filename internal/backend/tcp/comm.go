@@ -106,6 +106,16 @@ func (c *comm) link(member int) *link {
 	return c.links[member]
 }
 
+// Probe implements backend.Prober.
+func (c *comm) Probe(ch backend.Channel) (source int, found bool) {
+	for _, p := range c.backend.allPeers() {
+		if p.hasEarly(c.key, ch) {
+			return slices.Index(c.ranks, p.rank), true
+		}
+	}
+	return 0, false
+}
+
 // Cancel implements backend.Canceler.
 func (c *comm) Cancel() {
 	if c.closed {

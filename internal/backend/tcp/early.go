@@ -3,6 +3,8 @@ package tcp
 import (
 	"math/bits"
 	"sync"
+
+	"github.com/lockstep/lockstep/internal/backend"
 )
 
 // An earlyMessage is one that began to arrive before its receive was posted.
@@ -26,6 +28,14 @@ func (p *peer) newEarlyMessage(h header, room int) *earlyMessage {
 	m.header = h
 	p.in.buffered += m.footprint()
 	return m
+}
+
+// hasEarly reports whether a group has an early message on a channel.
+func (p *peer) hasEarly(group groupKey, ch backend.Channel) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	l := p.links[group]
+	return l != nil && l.early[ch].len() > 0
 }
 
 // grow gives m room for its whole payload.

@@ -31,3 +31,12 @@ func (t *Transport) Await(moved func() bool, peers []int) error {
 	// Nothing wakes a sleeper for both levels.
 	return t.flatNet.Poll(moved, peers)
 }
+
+// TakeUnreceived implements engine.Transport.
+func (t *Transport) TakeUnreceived() []engine.Unreceived {
+	all, members := t.node.TakeUnreceived(), t.membersOf(t.home)
+	for i, m := range all {
+		all[i].From, all[i].To = members[m.From], members[m.To]
+	}
+	return append(all, t.flatNet.TakeUnreceived()...)
+}

@@ -1,12 +1,14 @@
 package network
 
 import (
+	"time"
 	"unsafe"
 
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/engine"
 	"github.com/lockstep/lockstep/internal/mem/scratch"
+	"github.com/lockstep/lockstep/internal/proc/poll"
 )
 
 // A message travels in pieces. The first holds its shape and its first bytes, and
@@ -111,6 +113,33 @@ func (t *Transport) Advance(m *engine.Transfer, _ bool) (bool, error) {
 		return true, t.startPiece(q, !m.Send, m.Peer, piece[:0], backend.ClearToSend)
 	}
 	return true, nil
+}
+
+// TakeUnreceived implements engine.Transport. It finds the messages that have reached this rank.
+func (t *Transport) TakeUnreceived() (all []engine.Unreceived) {
+	const patience = 10 * time.Millisecond // for a piece that has begun to arrive
+	prober, ok := t.comm.(backend.Prober)
+	for ok && t.unfinished == 0 {
+		source, found := prober.Probe(backend.Messages)
+		if !found {
+			break
+		}
+		piece := t.in[0].Reserve(control.MessageSize + firstPiece)
+		t.unfinished++
+		op, err := t.comm.Recv(piece, source, backend.Messages)
+		done := false
+		poll.For(patience, func() bool {
+			if err == nil {
+				done, err = op.Poll()
+			}
+			return done || err != nil
+		})
+		if done && err == nil {
+			t.unfinished--
+			all = append(all, engine.Unreceived{From: source, To: t.rank, Shape: *shapeOf(piece)})
+		}
+	}
+	return all
 }
 
 func (t *Transport) startPiece(q *queue, send bool, peer int, piece []byte, ch backend.Channel) (err error) {

@@ -26,7 +26,8 @@ type channel struct {
 	// The receiver writes these.
 	matched atomic.Uint64
 	drained atomic.Uint64
-	_       [linePair - 16]byte
+	taken   atomic.Bool // by either, for TakeUnreceived
+	_       [linePair - 20]byte
 }
 
 type messages struct {
@@ -119,6 +120,34 @@ func (m *Transport) receive(t *engine.Transfer) (moved bool, err error) {
 	t.Done = t.Moved == len(t.Data)
 	c.drained.Add(uint64(len(part)))
 	return true, nil
+}
+
+// TakeUnreceived implements engine.Transport. A short message can also be sent after its receiver
+// has looked. Each rank leaves before it looks, so then the sender sees that the receiver has left.
+func (m *Transport) TakeUnreceived() (all []engine.Unreceived) {
+	take := func(from, to int) {
+		c := m.channel(from, to)
+		if c.sent.Load() == c.matched.Load() || to != m.rank && !m.hasLeft(to) {
+			return
+		}
+		// The receiver may have matched it just before it left.
+		if c.sent.Load() != c.matched.Load() && !c.taken.Swap(true) {
+			all = append(all, engine.Unreceived{From: from, To: to, Shape: c.shape})
+		}
+	}
+	for peer := range m.size {
+		take(peer, m.rank)
+		take(m.rank, peer)
+	}
+	return all
+}
+
+func (m *Transport) hasLeft(rank int) bool {
+	if m.monitor.Members != nil {
+		rank = m.monitor.Members[rank]
+	}
+	presence := m.monitor.Table().Status(rank).Presence
+	return presence == control.Left || presence == control.Gone
 }
 
 // nextChunk returns the next chunk of t, and its place in the sender's ring.
