@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -24,7 +25,7 @@ import (
 	"github.com/lockstep/lockstep/internal/backend/gloo"
 	mpibackend "github.com/lockstep/lockstep/internal/backend/mpi"
 	"github.com/lockstep/lockstep/internal/backend/oob"
-	"github.com/lockstep/lockstep/internal/backend/tcp"
+	"github.com/lockstep/lockstep/internal/backend/tcp/tcptest"
 	"github.com/lockstep/lockstep/internal/backend/ucc"
 	"github.com/lockstep/lockstep/internal/net/store"
 	"github.com/lockstep/lockstep/internal/settings/env"
@@ -44,7 +45,7 @@ type comm = backend.Comm
 // onEachLibrary runs body on the ranks of a job for each library. The first survivors of
 // them must get to its end, where each closes the library without waiting for the others.
 func onEachLibrary(t *testing.T, ranks, survivors int, body func(r rank)) {
-	for name, open := range map[string]func(backend.Bootstrap) (backend.Backend, error){gloo.Name: gloo.Open, ucc.Name: ucc.Open} {
+	for name, open := range map[string]func(backend.Bootstrap, netip.Addr) (backend.Backend, error){gloo.Name: gloo.Open, ucc.Name: ucc.Open} {
 		t.Run(name, func(t *testing.T) {
 			if testjob.IsRank() {
 				runRank(t, ranks, open, body)
@@ -65,12 +66,12 @@ func onEachLibrary(t *testing.T, ranks, survivors int, body func(r rank)) {
 	}
 }
 
-func runRank(t *testing.T, size int, open func(backend.Bootstrap) (backend.Backend, error), body func(r rank)) {
+func runRank(t *testing.T, size int, open func(backend.Bootstrap, netip.Addr) (backend.Backend, error), body func(r rank)) {
 	me, err := strconv.Atoi(os.Getenv("RANK"))
 	require.NoError(t, err)
-	boot, err := tcp.Open(t.Context(), store.Config{URL: os.Getenv("STORE"), Rank: me, Size: size})
+	boot, err := tcptest.Join(t.Context(), store.Config{URL: os.Getenv("STORE"), Rank: me, Size: size})
 	require.NoError(t, err)
-	b, err := open(boot)
+	b, err := open(boot, netip.Addr{})
 	require.NoError(t, err)
 	body(rank{t, b, me})
 	require.NoError(t, errors.Join(b.Close(), boot.Close()))

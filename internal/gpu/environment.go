@@ -8,11 +8,14 @@ import (
 )
 
 // setDefaults sets the variables that the user has not, and returns their names.
-func setDefaults(verbose bool) (set []string) {
+func setDefaults(verbose bool, nic string) (set []string) {
 	// One socket seldom fills a fast link.
 	defaults := [][2]string{{"NCCL_NSOCKS_PERTHREAD", "2"}, {"NCCL_SOCKET_NTHREADS", "8"}}
 	if verbose {
 		defaults = append(defaults, [2]string{"NCCL_DEBUG", "INFO"})
+	}
+	if nic != "" { // without the sign, NCCL takes the name for a prefix
+		defaults = append(defaults, [2]string{"NCCL_SOCKET_IFNAME", "=" + nic})
 	}
 	// NCCL lets the environment override its files, so ours must give way to those.
 	files := "\n"

@@ -46,6 +46,7 @@ type Options struct {
 	LocalRank      int
 	Attempts       int // to make a communicator
 	Verbose        bool
+	Interface      string // for NCCL's sockets; empty leaves the choice to it
 	Oversubscribed bool   // ranks outnumber CPUs
 	OnStaging      func() // is called whenever device memory goes through the host
 }
@@ -62,7 +63,7 @@ func (g *GPU) Prepare() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !g.prepared && !g.closed {
-		g.prepared, g.defaults = true, setDefaults(g.Verbose)
+		g.prepared, g.defaults = true, setDefaults(g.Verbose, g.Interface)
 	}
 }
 

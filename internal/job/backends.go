@@ -3,6 +3,7 @@ package job
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"slices"
 	"sync"
@@ -38,8 +39,16 @@ var hostBackends = [...]hostBackend{
 }
 
 // overBootstrap opens a library whose ranks exchange addresses over the bootstrap backend.
-func overBootstrap(open func(backend.Bootstrap) (backend.Backend, error)) func(*Job) (backend.Backend, error) {
-	return func(j *Job) (backend.Backend, error) { return open(j.bootstrap) }
+func overBootstrap(open func(backend.Bootstrap, netip.Addr) (backend.Backend, error)) func(*Job) (backend.Backend, error) {
+	return func(j *Job) (backend.Backend, error) { return open(j.bootstrap, j.outward()) }
+}
+
+// outward returns this host's address that has reached the others, or zero.
+func (j *Job) outward() netip.Addr {
+	if j.mesh == nil || j.topology.oneNetwork {
+		return netip.Addr{}
+	}
+	return j.mesh.Outward()
 }
 
 // openTCP is for a job that has met through MPI. It shares the mesh with the control agent.

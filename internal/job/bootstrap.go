@@ -6,57 +6,52 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
-	"strconv"
 
 	"github.com/lockstep/lockstep/dist/cluster"
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/backend/mpi"
-	"github.com/lockstep/lockstep/internal/backend/tcp"
 	"github.com/lockstep/lockstep/internal/backend/ucc"
 	"github.com/lockstep/lockstep/internal/control"
-	"github.com/lockstep/lockstep/internal/net/store"
 	"github.com/lockstep/lockstep/internal/proc/launched"
-	"github.com/lockstep/lockstep/internal/proc/linux"
 	"github.com/lockstep/lockstep/internal/settings"
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
 // openBootstrap opens the backend through which the ranks meet, and returns its Comm of
 // all ranks. A process that is alone has neither.
-func (j *Job) openBootstrap(ctx context.Context) (backend.Comm, error) {
-	p, err := place(&j.settings.Job)
+func (m *meeting) openBootstrap(ctx context.Context) (backend.Comm, error) {
+	p, err := place(&m.settings.Job)
 	if err != nil {
 		return nil, err
 	}
 	if p.Size > control.MaxRanks { // before anything is allocated for each rank
 		return nil, fmt.Errorf("the job has %d ranks, and the limit is %d; check WORLD_SIZE or the launcher's arguments", p.Size, control.MaxRanks)
 	}
-	j.placement = p
+	m.placement = p
 	if p.Rank == 0 {
 		env.Warn()
 		for _, warning := range p.Warnings {
 			slog.Warn("dist: " + warning)
 		}
 	}
-	limit := j.settings.InitTimeout
+	limit := m.settings.InitTimeout
 	ctx, cancel := context.WithTimeoutCause(ctx, limit,
 		fmt.Errorf("%w after %v; if ranks are slow to start, raise WithInitTimeout or LOCKSTEP_INIT_TIMEOUT", context.DeadlineExceeded, limit))
 	defer cancel()
 	switch {
-	case j.meetsThroughMPI():
-		if j.settings.Backend == settings.UCC {
+	case m.meetsThroughMPI():
+		if m.settings.Backend == settings.UCC {
 			// Loaded first, UCC's UCX serves MPI too; two copies would clash. An error is reported later.
 			_, _ = ucc.Probe()
 		}
-		return j.meetThroughMPI(ctx)
+		return m.meetThroughMPI(ctx)
 	case p.Size == 1:
 		return nil, nil
-	case j.settings.Backend == settings.MPI:
+	case m.settings.Backend == settings.MPI:
 		return nil, errNoMPILauncher(p)
 	}
-	return j.meetThroughStore(ctx)
+	return m.meetThroughStore(ctx)
 }
 
 // place returns what the launcher and the options say of this process's place.
@@ -124,6 +119,8 @@ func errNoMPILauncher(p cluster.Placement) error {
 }
 
 func (j *Job) meetThroughMPI(ctx context.Context) (backend.Comm, error) {
+	defer j.waitingFor("MPI to start, which needs every rank; one is slow to reach Init or has ended before it, " +
+		"or the library does not suit the launcher")()
 	var b *mpi.Backend
 	var comm backend.Comm
 	task := control.Go(func() (err error) {
@@ -141,40 +138,3 @@ func (j *Job) meetThroughMPI(ctx context.Context) (backend.Comm, error) {
 	}
 	return comm, task.Err()
 }
-
-func (j *Job) meetThroughStore(ctx context.Context) (backend.Comm, error) {
-	if err := linux.Check(); err != nil {
-		return nil, fmt.Errorf("a job of %d ranks: %w", j.placement.Size, err)
-	}
-	p, url := &j.placement, j.settings.InitMethod
-	if !j.settings.NamesStore() {
-		p.MasterAddr = cmp.Or(p.MasterAddr, "127.0.0.1")
-		if p.MasterPort < 0 {
-			p.MasterPort = handSetPort
-		}
-		url = "tcp://" + net.JoinHostPort(p.MasterAddr, strconv.Itoa(p.MasterPort))
-	}
-	b, err := tcp.Open(ctx, store.Config{URL: url, Rank: p.Rank, Size: p.Size, ManyHosts: p.NumNodes != 1, Environ: os.Environ()})
-	if missing, ok := errors.AsType[*store.MissingError](err); ok && errors.Is(err, context.DeadlineExceeded) {
-		return nil, newLateError(err, missing.Ranks)
-	} else if err != nil {
-		return nil, err
-	}
-	j.bootstrap, j.mesh = b, b.Mesh()
-	return b.Connect(ctx, sequence(p.Size), 0)
-}
-
-// handSetPort is where ranks that are placed by hand meet, if they name no port.
-const handSetPort = 15000
-
-// A lateError has a text of its own about ranks that never came, and is also a TimeoutError.
-type lateError struct {
-	error
-	timeout *control.TimeoutError
-}
-
-func newLateError(err error, missing []int) error {
-	return &lateError{err, &control.TimeoutError{Missing: missing}}
-}
-
-func (e *lateError) Unwrap() []error { return []error{e.error, e.timeout} }

@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
 	"github.com/lockstep/lockstep/internal/gpu"
+	"github.com/lockstep/lockstep/internal/net/netif"
 	"github.com/lockstep/lockstep/internal/settings"
 )
 
@@ -18,7 +19,7 @@ import (
 func (j *Job) findGPUs() (err error) {
 	s, rank := &j.settings, j.service.Rank
 	j.gpu = gpu.New(gpu.Options{
-		LocalRank: j.LocalRank, Attempts: s.NCCLAttempts, Verbose: s.NCCLDebug,
+		LocalRank: j.LocalRank, Attempts: s.NCCLAttempts, Verbose: s.NCCLDebug, Interface: netif.Choice(j.outward()),
 		Oversubscribed: j.topology.oversubscribed, OnStaging: sync.OnceFunc(j.warnOfStaging),
 	})
 	j.noNCCL, err = j.service.checkGPUs(s.MayUseNCCL())

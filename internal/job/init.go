@@ -23,34 +23,54 @@ func (j *Job) Init(ctx context.Context, s settings.Settings) error {
 		// system's MPI brings. So NCCL is loaded first. findGPUs reports what is missing.
 		_, _ = gpu.Probe()
 	}
-	if err := j.openService(ctx); err != nil {
+	m := meeting{Job: j}
+	comm, err := m.openBootstrap(ctx)
+	if err != nil {
 		j.failed.Store(true)
 		j.status.close()
 		return fmt.Errorf("dist: Init: %w", err)
 	}
-	err := j.service.Call(ctx, &control.Header{Call: control.Init}, nil, func() error {
-		for _, step := range []func() error{j.findTopology, j.startWatchdog, j.openControl, j.extendStatus, j.findGPUs, j.makeGroups, j.service.Engine.Barrier} {
-			if err := step(); err != nil {
-				return err
-			}
-		}
+	j.makeService(comm)
+	err = j.service.Call(ctx, &control.Header{Call: control.Init}, nil, func() error { return m.whileWatched(j.setUp) })
+	m.leave(err)
+	if err == nil {
 		j.export()
-		return nil
-	})
-	if err != nil {
+	} else {
 		j.failed.Store(true)
 	}
 	j.status.enter(status.Initialized)
 	return err
 }
 
-// openService meets the other ranks, if there are any, and makes the service group.
-func (j *Job) openService(ctx context.Context) error {
-	comm, err := j.openBootstrap(ctx)
-	if err == nil {
-		j.makeService(comm)
+// setUp makes the calls of Init on the service group.
+func (j *Job) setUp() error {
+	for _, step := range []struct {
+		what string
+		run  func() error
+	}{
+		{"say where they are", j.findTopology},
+		{"start their watchdogs", j.startWatchdog},
+		{"open control connections", j.openControl},
+		{"serve distrun status", j.extendStatus},
+		{"find their GPUs", j.findGPUs},
+		{"connect their backend", j.makeGroups},
+		{"end Init", j.service.Engine.Barrier},
+	} {
+		if err := j.runStep(step.what, step.run); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
+}
+
+// BeforeStep is called before each step of Init that follows the ranks' meeting. Only tests change it.
+var BeforeStep = func() {}
+
+// runStep runs a step of Init, in which all ranks do what it says.
+func (j *Job) runStep(what string, run func() error) error {
+	BeforeStep()
+	defer j.waitingFor("the ranks, which have all met, to " + what + "; one is stopped or slow to load a library, or a firewall is in the way")()
+	return run()
 }
 
 // makeService makes the service group on comm, which is nil for a process that is alone.

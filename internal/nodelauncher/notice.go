@@ -4,13 +4,10 @@ import (
 	"fmt"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/proc/notice"
 )
-
-// noticeAfter is how long the launcher waits for anything before it says so.
-const noticeAfter = 10 * time.Second
 
 // A wait holds what the launcher waits for, and the likely cause.
 type wait struct{ text atomic.Pointer[string] }
@@ -27,19 +24,9 @@ func (w *wait) get() string {
 	return "the other nodes"
 }
 
-// notice says what describe returns, unless stop is called within noticeAfter. Nothing is
-// printed once stop has returned.
+// notice says what describe returns, unless stop is called soon.
 func (l *nodeLauncher) notice(describe func() string) (stop func()) {
-	said := make(chan struct{})
-	timer := time.AfterFunc(noticeAfter, func() {
-		defer close(said)
-		l.say("waiting for %s", describe())
-	})
-	return func() {
-		if !timer.Stop() {
-			<-said
-		}
-	}
+	return notice.Start(func() { l.say("waiting for %s", describe()) })
 }
 
 // describeMeeting says whom a launcher waits for at url, and why they may not come.

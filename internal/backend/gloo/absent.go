@@ -4,6 +4,7 @@ package gloo
 
 import (
 	"errors"
+	"net/netip"
 
 	"github.com/lockstep/lockstep/internal/backend"
 )
@@ -14,4 +15,4 @@ var errAbsent = errors.New("this program was built without Gloo; install it (apt
 func Probe() (detail string, err error) { return "", errAbsent }
 
 // Open says how to get Gloo.
-func Open(backend.Bootstrap) (backend.Backend, error) { return nil, errAbsent }
+func Open(backend.Bootstrap, netip.Addr) (backend.Backend, error) { return nil, errAbsent }

@@ -21,7 +21,7 @@ const interfaceVariable = "GLOO_SOCKET_IFNAME"
 
 // listeningAddress returns where the members of a group are to reach this rank. Gloo's
 // own choice, the address of the host's name, is 127.0.1.1 on many Debian machines.
-func listeningAddress(oneNetwork bool) (netip.Addr, error) {
+func listeningAddress(oneNetwork bool, outward netip.Addr) (netip.Addr, error) {
 	chosen, err := chosenAddress()
 	switch {
 	case chosen.IsLoopback() && !oneNetwork:
@@ -30,6 +30,8 @@ func listeningAddress(oneNetwork bool) (netip.Addr, error) {
 		return chosen, err
 	case oneNetwork:
 		return netif.Loopback, nil
+	case outward.IsValid():
+		return outward, nil
 	}
 	own, _, err := netif.Pick(netif.Query{Running: true, LinkLocal: true})
 	if len(own) == 0 {

@@ -42,18 +42,20 @@ func Probe() (detail string, err error) {
 }
 
 type library struct {
-	boot backend.Bootstrap
+	boot    backend.Bootstrap
+	outward netip.Addr
 
 	mu      sync.Mutex
 	devices map[netip.Addr]*C.lockstep_gloo_device
 }
 
-// Open returns the backend. It involves no other rank.
-func Open(boot backend.Bootstrap) (backend.Backend, error) {
+// Open returns the backend. It involves no other rank. outward is this host's address that has
+// reached the others, or zero.
+func Open(boot backend.Bootstrap, outward netip.Addr) (backend.Backend, error) {
 	if _, err := Probe(); err != nil {
 		return nil, err
 	}
-	return &library{boot: boot, devices: map[netip.Addr]*C.lockstep_gloo_device{}}, nil
+	return &library{boot: boot, outward: outward, devices: map[netip.Addr]*C.lockstep_gloo_device{}}, nil
 }
 
 func (*library) Name() string { return Name }
@@ -68,7 +70,7 @@ func (l *library) Connect(ctx context.Context, ranks []int, id uint32) (backend.
 			return err
 		}
 		oneNetwork := len(slices.Compact(networks)) == 1
-		ip, err := listeningAddress(oneNetwork)
+		ip, err := listeningAddress(oneNetwork, l.outward)
 		if err == nil {
 			err = l.makeMesh(c, ip)
 		}

@@ -61,6 +61,10 @@ func Open(comm *mpi.Comm) (*Backend, error) {
 	if b.world, err = comm.Dup(); err != nil {
 		return nil, err
 	}
+	checkProtocols, err := greet(b.world)
+	if err != nil {
+		return nil, err
+	}
 	node, err := b.world.SplitShared()
 	if err != nil {
 		return nil, err
@@ -68,6 +72,9 @@ func Open(comm *mpi.Comm) (*Backend, error) {
 	// The split keeps the ranks' order, so the node's rank 0 is its lowest.
 	leader := []int{b.world.Rank()}
 	if err := errors.Join(mpi.Bcast(node, leader, 0), node.Free()); err != nil {
+		return nil, err
+	}
+	if err := checkProtocols(); err != nil {
 		return nil, err
 	}
 	b.place = backend.Place{Rank: b.world.Rank(), Size: b.world.Size(), Node: leader[0]}

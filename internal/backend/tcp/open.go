@@ -2,7 +2,6 @@ package tcp
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"strconv"
@@ -17,21 +16,18 @@ import (
 	"github.com/lockstep/lockstep/internal/proc"
 )
 
-// Open meets the other ranks at a store, and connects to them. It is then done with
-// the store.
-func Open(ctx context.Context, cfg store.Config) (*Backend, error) {
-	dir, err := store.Join(ctx, cfg)
-	if err != nil {
-		return nil, err
+// Open connects the ranks that have met in a session. When it returns on any rank, all are
+// done with the session's keys.
+func Open(ctx context.Context, dir *store.Session) (*Backend, error) {
+	rank, size := dir.Place()
+	b, err := open(ctx, dir, rank, size)
+	if err == nil {
+		return b, nil
 	}
-	b, err := open(ctx, dir, cfg.Rank, cfg.Size)
-	if err = errors.Join(err, dir.Close()); err != nil {
-		if b != nil {
-			_ = b.Close() // err says more
-		}
-		return nil, fmt.Errorf("after the ranks had met at %s: %w", cfg.URL, err)
+	if b != nil {
+		_ = b.Close() // err says more
 	}
-	return b, nil
+	return nil, err
 }
 
 func open(ctx context.Context, dir *store.Session, rank, size int) (*Backend, error) {
@@ -95,9 +91,13 @@ func (b *Backend) exchangeAddresses(ctx context.Context, dir *store.Session) err
 		everyone[i] = i
 	}
 	c := b.connect(everyone, meetingID)
-	all, err := mesh.GatherAddresses(oob.New(ctx, c, rank, everyone), mine)
+	watched, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stop := dir.OnLoss(func(*store.LostError) { cancel() })
+	all, err := mesh.GatherAddresses(oob.New(watched, c, rank, everyone), mine)
+	stop()
 	if err != nil {
-		return fmt.Errorf("some have not connected to each other: %w; if a firewall is in the way, %s", err, ports.Remedy())
+		return dir.Explain(fmt.Errorf("some have not connected to each other: %w; if a firewall is in the way, %s", err, ports.Remedy()))
 	}
 	b.mesh.SetPeers(all)
 	b.met.Store(true)

@@ -31,7 +31,7 @@ func inTwoProcesses(t *testing.T, body func(b *tcp.Backend, c comm, rank int)) {
 	}
 	rank, err := strconv.Atoi(os.Getenv("RANK"))
 	require.NoError(t, err)
-	b, err := tcp.Open(t.Context(), store.Config{URL: os.Getenv("STORE"), Rank: rank, Size: 2})
+	b, err := tcptest.Join(t.Context(), store.Config{URL: os.Getenv("STORE"), Rank: rank, Size: 2})
 	require.NoError(t, err)
 	c, err := b.Connect(t.Context(), []int{0, 1}, 1)
 	require.NoError(t, err)

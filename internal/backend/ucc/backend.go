@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"os"
 	"sync"
 	"time"
@@ -18,6 +19,7 @@ import (
 	"github.com/lockstep/lockstep/internal/backend/oob"
 	"github.com/lockstep/lockstep/internal/native/dl"
 	"github.com/lockstep/lockstep/internal/native/signals"
+	"github.com/lockstep/lockstep/internal/net/netif"
 )
 
 // process holds UCC's context. It is never destroyed: that would wait, with no
@@ -33,12 +35,13 @@ type library struct {
 	stop func()
 }
 
-// Open returns the backend. It involves no other rank.
-func Open(boot backend.Bootstrap) (backend.Backend, error) {
+// Open returns the backend. It involves no other rank. outward is this host's address that has
+// reached the others, or zero.
+func Open(boot backend.Bootstrap, outward netip.Addr) (backend.Backend, error) {
 	if _, err := Probe(); err != nil {
 		return nil, err
 	}
-	if err := signals.Keep(startContext); err != nil {
+	if err := signals.Keep(func() error { return startContext(outward) }); err != nil {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
@@ -46,7 +49,7 @@ func Open(boot backend.Bootstrap) (backend.Backend, error) {
 	return &library{boot: boot, stop: stop}, nil
 }
 
-func startContext() error {
+func startContext(outward netip.Addr) error {
 	process.Lock()
 	defer process.Unlock()
 	if process.started {
@@ -61,13 +64,21 @@ func startContext() error {
 		}
 	}
 	// UCX 1.22 connects in a group's first transfer, and by default blocks there for as long as
-	// TCP tries. This setting takes no prefix, so it is there only while the context is made.
-	const nonblocking = "UCX_TCP_CONN_NB"
-	if _, set := os.LookupEnv(nonblocking); !set {
-		if err := os.Setenv(nonblocking, "y"); err != nil {
+	// TCP tries. These settings take no prefix, so they are there only while the context is made.
+	defaults := map[string]string{"UCX_TCP_CONN_NB": "y"}
+	// Among cards for TCP, UCX may pick one that leads nowhere. Naming one would rule out RDMA.
+	rdma, _ := os.ReadDir("/sys/class/infiniband") // most hosts have no such folder
+	if nic := netif.Choice(outward); nic != "" && len(rdma) == 0 {
+		defaults["UCX_NET_DEVICES"] = nic
+	}
+	for name, value := range defaults {
+		if _, set := os.LookupEnv(name); set {
+			continue
+		}
+		if err := os.Setenv(name, value); err != nil {
 			return err
 		}
-		defer os.Unsetenv(nonblocking) //nolint:errcheck // the name is valid
+		defer os.Unsetenv(name) //nolint:errcheck // the name is valid
 	}
 	if status := C.lockstep_ucc_open(C.uintptr_t(ambiguousHostHash()), C.uint64_t(rand.Uint64())); status != C.ABI_OK {
 		return fmt.Errorf("UCC did not start: %w; check UCX_TLS, UCX_NET_DEVICES and the UCC_ variables", statusError(status))

@@ -3,6 +3,7 @@
 package ucc
 
 import (
+	"net/netip"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -33,7 +34,7 @@ func TestWhatIsWrongIsSaid(t *testing.T) {
 		"UCX_TLS=nothing":                    "UCC did not start: .*check UCX_TLS",
 	} {
 		inProcess(t, filepath.Base(variable), []string{variable}, func(t *testing.T) {
-			_, err := Open(nil)
+			_, err := Open(nil, netip.Addr{})
 			require.Error(t, err)
 			require.Regexp(t, want, err.Error())
 		})
@@ -59,7 +60,7 @@ func TestGoKeepsItsSignals(t *testing.T) {
 	inProcess(t, "after Open", nil, func(t *testing.T) {
 		hangups := make(chan os.Signal, 1)
 		signal.Notify(hangups, syscall.SIGHUP)
-		b, err := Open(nil)
+		b, err := Open(nil, netip.Addr{})
 		require.NoError(t, err)
 		require.NotZero(t, dl.Library{}.Symbol("ucs_status_string"), "UCX is loaded")
 

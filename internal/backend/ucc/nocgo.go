@@ -3,6 +3,8 @@
 package ucc
 
 import (
+	"net/netip"
+
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/native/dl"
 )
@@ -11,4 +13,4 @@ import (
 func Probe() (detail string, err error) { return "", dl.Check() }
 
 // Open says how to rebuild.
-func Open(backend.Bootstrap) (backend.Backend, error) { return nil, dl.Check() }
+func Open(backend.Bootstrap, netip.Addr) (backend.Backend, error) { return nil, dl.Check() }

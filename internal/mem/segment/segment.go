@@ -2,7 +2,8 @@
 //
 // A segment is a memfd, which has no name in any file system: it disappears with
 // its last holder, even after kill -9, and the size of /dev/shm does not limit
-// it. Peers open it through /proc, which the kernel allows only to the same user.
+// it. Peers open it through /proc, which the kernel allows only to the same user,
+// or else ask its creator for it.
 // Pages cost nothing until they are touched.
 package segment
 
@@ -23,14 +24,16 @@ import (
 type Ticket struct {
 	PID, FD int32
 	Token   [16]byte
+	Socket  [8]byte // where the creator hands it over
 }
 
 func (t Ticket) name() string { return fmt.Sprintf("lockstep-%x", t.Token) }
 
 // A Segment is one holder's mapping of the shared memory.
 type Segment struct {
-	fd  int
-	mem []byte
+	fd    int
+	mem   []byte
+	token [16]byte // zero unless this holder is the creator
 }
 
 // Create makes a segment of size bytes, all zero.
@@ -46,6 +49,9 @@ func Create(size int) (*Segment, Ticket, error) {
 	}
 	t.FD = int32(fd)
 	s, err := mapFile(fd, size)
+	if err == nil {
+		s.token, t.Socket = t.Token, offer(t.Token, fd)
+	}
 	return s, t, err
 }
 
@@ -62,26 +68,36 @@ func prepare(fd, size int) error {
 
 // Attach maps the segment that t describes, which must have the given size.
 func Attach(t Ticket, size int) (*Segment, error) {
+	fd, err := openThroughProc(t)
+	if err != nil {
+		var refusal error
+		if fd, refusal = receive(t); refusal != nil {
+			return nil, fmt.Errorf("%w, and asking its creator failed too: %v", err, refusal) //nolint:errorlint // the first is the cause
+		}
+	}
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil || stat.Size != int64(size) {
+		err = errors.Join(err, fmt.Errorf("the shared memory holds %d bytes, not %d; do all ranks run the same build?", stat.Size, size))
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	return mapFile(fd, size)
+}
+
+func openThroughProc(t Ticket) (fd int, err error) {
 	// In another PID namespace the same numbers can name any file at all, and
 	// opening some files has effects. So look before opening.
 	path := fmt.Sprintf("/proc/%d/fd/%d", t.PID, t.FD)
 	target, err := os.Readlink(path)
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
 	if !strings.HasPrefix(target, "/memfd:"+t.name()) {
-		return nil, fmt.Errorf("%s is not this job's shared memory", path)
+		return 0, fmt.Errorf("%s is not this job's shared memory", path)
 	}
-	fd, err := unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, &os.PathError{Op: "open", Path: path, Err: err}
+	if fd, err = unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0); err != nil {
+		return 0, &os.PathError{Op: "open", Path: path, Err: err}
 	}
-	var stat unix.Stat_t
-	if err := unix.Fstat(fd, &stat); err != nil || stat.Size != int64(size) {
-		err = errors.Join(err, fmt.Errorf("%s holds %d bytes, not %d; do all ranks run the same build?", path, stat.Size, size))
-		return nil, errors.Join(err, unix.Close(fd))
-	}
-	return mapFile(fd, size)
+	return fd, nil
 }
 
 func mapFile(fd, size int) (*Segment, error) {
@@ -93,7 +109,7 @@ func mapFile(fd, size int) (*Segment, error) {
 	// would keep the segment alive.
 	_ = linux.Madvise(mem, linux.DontDump)
 	_ = linux.Madvise(mem, linux.DontFork)
-	return &Segment{fd, mem}, nil
+	return &Segment{fd: fd, mem: mem}, nil
 }
 
 // Bytes returns the memory, which is valid until Close.
@@ -114,6 +130,7 @@ func (s *Segment) Locked(index int) bool {
 
 // Close frees this holder's lock and unmaps the memory.
 func (s *Segment) Close() error {
+	withdraw(s.token)
 	return errors.Join(os.NewSyscallError("munmap", unix.Munmap(s.mem)), os.NewSyscallError("close", unix.Close(s.fd)))
 }
 

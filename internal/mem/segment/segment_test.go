@@ -28,6 +28,24 @@ func TestHoldersShareMemoryAndSeeLocks(t *testing.T) {
 	require.NoError(t, second.Close())
 }
 
+func TestTheCreatorHandsItOverWhereProcIsClosed(t *testing.T) {
+	size := PageAlign(1)
+	first, ticket, err := Create(size)
+	require.NoError(t, err)
+	ticket.PID = -1
+	second, err := Attach(ticket, size)
+	require.NoError(t, err)
+
+	first.Bytes()[5] = 7
+	require.EqualValues(t, 7, second.Bytes()[5])
+	require.NoError(t, first.Lock(0))
+	require.True(t, second.Locked(0), "each has locks of its own")
+	require.NoError(t, first.Close())
+	require.False(t, second.Locked(0))
+	require.NoError(t, second.Close())
+	require.Nil(t, offered.listener)
+}
+
 func TestOnlyTheOwnerMayOpenItAndItHasNoName(t *testing.T) {
 	s, _, err := Create(1)
 	require.NoError(t, err)

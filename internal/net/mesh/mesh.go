@@ -52,8 +52,9 @@ type Mesh struct {
 	peers map[int]Address // the few that SetPeer gave
 	all   Directory
 	// routes holds, for the addresses of a host, the index of the endpoint that last led there.
-	routes map[[6][16]byte]int
-	probes map[[6][16]byte]*probe // by the same key
+	routes  map[[6][16]byte]int
+	outward netip.Addr             // from which a connection has reached another host
+	probes  map[[6][16]byte]*probe // by the same key
 }
 
 // Listen starts a rank's end. at is the address by which the peers reach this host.
@@ -76,6 +77,17 @@ func Listen(rank int, token Token, at netip.Addr) (*Mesh, error) {
 
 // Address returns what other ranks need to reach this one.
 func (m *Mesh) Address() Address { return m.own }
+
+// Outward returns an address of this host that is known to work between hosts: the one that
+// reached the master, or else one that has reached a peer. It is zero if there is none.
+func (m *Mesh) Outward() netip.Addr {
+	if own := netip.AddrFrom16(m.own.Addrs[0]).Unmap(); m.own.Count == 1 && !own.IsLoopback() {
+		return own
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.outward
+}
 
 // SetPeer records where a rank listens.
 func (m *Mesh) SetPeer(rank int, c Address) {
@@ -158,6 +170,9 @@ func (m *Mesh) Dial(ctx context.Context, rank int, s Service) (net.Conn, error) 
 				cancel()
 				m.mu.Lock()
 				m.routes[address.Addrs] = a.index
+				if address.Addrs != m.own.Addrs {
+					m.outward = conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
+				}
 				m.mu.Unlock()
 				continue
 			}

@@ -82,6 +82,37 @@ func Lookup(ctx context.Context, host string) ([]netip.Addr, error) {
 	return bestFirst(addrs), err
 }
 
+// Toward returns this host's address on the route to another, or zero if there is no route.
+func Toward(ctx context.Context, host string) netip.Addr {
+	// Connecting a UDP socket looks up the route and sends nothing.
+	conn, err := new(net.Dialer).DialContext(ctx, "udp", net.JoinHostPort(host, "9"))
+	if err != nil {
+		return netip.Addr{}
+	}
+	defer conn.Close() //nolint:errcheck // nothing was sent
+	return conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap()
+}
+
+// Choice returns the name of the interface that has addr, for a library that picks among
+// interfaces by name. It is empty if there is nothing else to pick.
+func Choice(addr netip.Addr) (name string) {
+	interfaces, _ := net.Interfaces() // then there is none
+	usable := 0
+	for _, nic := range interfaces {
+		addrs := Query{LinkLocal: true}.addressesOf(nic)
+		if len(addrs) > 0 && nic.Flags&net.FlagLoopback == 0 {
+			usable++
+		}
+		if slices.Contains(addrs, addr) {
+			name = nic.Name
+		}
+	}
+	if usable < 2 {
+		return ""
+	}
+	return name
+}
+
 // Default returns the name of the best default route's interface, or "" if there is none.
 func Default() string {
 	const name, destination, mask = 0, 1, 7

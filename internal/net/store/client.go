@@ -31,6 +31,10 @@ type Client struct {
 // Dial connects to the server at address. It keeps trying until the server is there
 // or ctx ends.
 func Dial(ctx context.Context, address, token string) (*Client, error) {
+	return dial(ctx, address, token, new(obstacle))
+}
+
+func dial(ctx context.Context, address, token string, o *obstacle) (*Client, error) {
 	var last error
 	for retry := (backoff{}); ; {
 		c, err := dialOnce(ctx, address, token)
@@ -42,6 +46,7 @@ func Dial(ctx context.Context, address, token string) (*Client, error) {
 		cutShort := ctx.Err() != nil || limited && !time.Now().Before(deadline)
 		if last == nil || !cutShort {
 			last = err
+			o.note(err)
 		}
 		if err := retry.pause(ctx); err != nil {
 			return nil, fmt.Errorf("no store answers (%v): %w", last, err) //nolint:errorlint // only the context's error is the cause
@@ -106,28 +111,47 @@ func (c *Client) Check(ctx context.Context, key string) (found bool, err error) 
 
 // Get waits until key has a value, and returns it.
 func (c *Client) Get(ctx context.Context, key string) (value []byte, err error) {
-	if err = checkLengths(key); err != nil {
-		return nil, err
+	err = c.await(ctx, key, func(limit context.Context) {
+		c.exchange(limit, keyed(opGet, key), func() { value = c.in.value() })
+	})
+	return value, err
+}
+
+// Wait waits until key has a value.
+func (c *Client) Wait(ctx context.Context, key string) error {
+	return c.await(ctx, key, func(context.Context) {})
+}
+
+// await calls then once key has a value, with a context that ends a little after ctx.
+func (c *Client) await(ctx context.Context, key string, then func(limit context.Context)) error {
+	if err := checkLengths(key); err != nil {
+		return err
 	}
-	if err = c.lock(ctx); err != nil {
-		return nil, err
+	if err := c.lock(ctx); err != nil {
+		return err
 	}
 	defer c.unlock()
 	limit, cancel := extend(ctx, grace) // an orderly end keeps the connection usable
 	defer cancel()
-	arrived := false
+	arrived := true // on a broken connection, so that its error is returned
 	c.exchange(limit, listed(opWait, key), func() { arrived = c.awaitReply(ctx) })
 	if !arrived {
 		c.exchange(limit, message{opCancelWait}, func() {
-			if c.answer(waitCancelled) == ready { // the key came just now
+			if reply, _ := c.waitReply(); reply != waitCancelled { // the wait ended just now
 				c.answer(waitCancelled)
 			}
 		})
-		return nil, context.Cause(ctx)
+		return context.Cause(ctx)
 	}
-	c.answer(ready)
-	c.exchange(limit, keyed(opGet, key), func() { value = c.in.value() })
-	return value, c.failure(ctx)
+	reply, loss := c.waitReply()
+	if reply == rankLost && c.in.err == nil {
+		return decodeLoss(loss)
+	}
+	if reply != ready {
+		c.in.failf("a reply of %q", reply)
+	}
+	then(limit)
+	return c.failure(ctx)
 }
 
 // Add adds delta to the counter under key, which starts at 0, and returns the sum.
@@ -205,6 +229,15 @@ func (c *Client) awaitReply(ctx context.Context) bool {
 	<-interrupted
 	c.in.err = c.conn.SetReadDeadline(time.Time{})
 	return false
+}
+
+// waitReply reads how a wait has ended.
+func (c *Client) waitReply() (reply byte, loss []byte) {
+	reply = c.answer(rankLost)
+	if reply == rankLost {
+		loss = c.in.bytes(maxKey)
+	}
+	return reply, loss
 }
 
 // answer reads a reply of one byte.

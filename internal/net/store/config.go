@@ -16,6 +16,11 @@ type Config struct {
 	Rank, Size int
 	ManyHosts  bool     // the launcher says, or may mean, several hosts
 	Environ    []string // for the token, and for what torchrun and Slurm say
+
+	// Protocol is what the ranks speak once they have met. All must give the same. It is 0 for launchers.
+	Protocol int
+	// Notice, unless nil, is told what a wait that has become long is for, and its likely cause.
+	Notice func(what string)
 }
 
 func (cfg Config) getenv(key string) string {
@@ -34,13 +39,33 @@ func (cfg Config) agentServes(l location) bool {
 	return serves && (err != nil || port == int(l.port))
 }
 
-// prefix sets apart the keys of each attempt of a job, on a store that outlives it.
+// prefix sets apart the keys of each job, on a store that outlives it. Each attempt of the job
+// opens a rendezvous of its own under it. The count of restarts would not do: each of
+// torchrun's agents keeps its own. The final 0 is where released builds put that count.
 func (cfg Config) prefix(l location) string {
 	const version = "lockstep/1/"
 	if l.path != "" || !cfg.agentServes(l) {
 		return version
 	}
-	return version + cfg.getenv("TORCHELASTIC_RUN_ID") + "/" + cfg.getenv("TORCHELASTIC_RESTART_COUNT") + "/"
+	return version + cfg.getenv("TORCHELASTIC_RUN_ID") + "/0/"
+}
+
+// mayListenWidely reports whether the user has allowed other addresses than the master's.
+func (cfg Config) mayListenWidely() bool {
+	return env.StoreToken.In(cfg.Environ) != "" || env.StoreListen.In(cfg.Environ) != ""
+}
+
+// namesLocalhost reports whether the master is localhost in a job that may have several hosts.
+// Kubeflow gives that to rank 0, and the name of its Service to the others.
+func (cfg Config) namesLocalhost(l location) bool {
+	return cfg.ManyHosts && strings.EqualFold(l.host, "localhost")
+}
+
+// isCutOff reports whether the others most likely cannot reach the leader at l. The missing
+// local rank is the sign of one rank to a host.
+func (cfg Config) isCutOff(l location) bool {
+	onePerHost := cfg.getenv("RANK") != "" && cfg.getenv("LOCAL_RANK") == ""
+	return onePerHost && cfg.namesLocalhost(l) && !cfg.mayListenWidely() && !cfg.agentServes(l)
 }
 
 // leader reports whether this rank leads the meeting at l, and whether it is certain that

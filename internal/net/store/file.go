@@ -22,6 +22,9 @@ type file struct {
 	*os.File
 	info fs.FileInfo
 	log  fileLog
+
+	size  int // of the job
+	locks fileLocks
 }
 
 // openFile creates the file if asked to, and otherwise waits for it.
@@ -179,6 +182,9 @@ func (f *file) Get(ctx context.Context, key string) ([]byte, error) {
 		if value, found := f.log.values[key]; found {
 			return bytes.Clone(value), nil
 		}
+		if err := f.findLoss(ctx); err != nil {
+			return nil, err
+		}
 		if !same {
 			return nil, fmt.Errorf("%w: the file was removed", errLost)
 		}
@@ -188,10 +194,15 @@ func (f *file) Get(ctx context.Context, key string) ([]byte, error) {
 	}
 }
 
+func (f *file) Wait(ctx context.Context, key string) error {
+	_, err := f.Get(ctx, key)
+	return err
+}
+
 // remove deletes the file, unless the path has come to name another.
 func (f *file) remove() error {
 	if _, same := f.look(); !same {
 		return nil
 	}
-	return os.Remove(f.Name())
+	return errors.Join(f.removeLocks(), os.Remove(f.Name()))
 }

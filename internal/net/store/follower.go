@@ -14,7 +14,7 @@ var errNoRendezvous = errors.New("the store closed")
 func (s *Session) follow(ctx, late context.Context, me entry) (outcome, error) {
 	for {
 		if err := s.findOpenRendezvous(ctx); err != nil {
-			if errors.Is(err, errLost) {
+			if _, lost := errors.AsType[*LostError](err); lost || errors.Is(err, errLost) {
 				return outcome{}, errNoRendezvous
 			}
 			return outcome{}, s.withoutLeader(ctx, err)
@@ -22,7 +22,7 @@ func (s *Session) follow(ctx, late context.Context, me entry) (outcome, error) {
 		v, ticket, err := s.enter(ctx, late, me)
 		switch {
 		case errors.Is(err, errLost) && ctx.Err() == nil:
-			return v, fmt.Errorf("the store went away before all had joined; look for an error on the master: %w", err)
+			return v, fmt.Errorf("the store went away before all had joined; look for an error on the master: %w", s.blameLeader(err))
 		case err != nil:
 			return v, s.withoutLeader(ctx, err)
 		case v.Superseded:
@@ -61,6 +61,9 @@ func (s *Session) withoutLeader(ctx context.Context, err error) error {
 }
 
 func (s *Session) findOpenRendezvous(ctx context.Context) error {
+	defer s.cfg.waitingFor(func() string {
+		return "rank 0 to come to " + s.cfg.URL + "; it has not been started, is slow to reach Init, or has already failed"
+	})()
 	for {
 		id, err := s.store.Get(ctx, s.prefix+currentKey)
 		if err != nil {
@@ -81,9 +84,18 @@ func (s *Session) findOpenRendezvous(ctx context.Context) error {
 
 // enter registers an entry and waits for the outcome. When ctx ends it asks for one at once.
 func (s *Session) enter(ctx, late context.Context, me entry) (v outcome, ticket int64, err error) {
+	if err = s.meetLeader(late, &me); err != nil {
+		return v, 0, err
+	}
+	if err = s.announce(late); err != nil {
+		return v, 0, err
+	}
 	if ticket, err = s.register(late, me); err != nil {
 		return v, 0, err
 	}
+	defer s.cfg.waitingFor(func() string {
+		return fmt.Sprintf("all %d ranks to join at %s; rank %d names those that are missing", me.Size, s.cfg.URL, s.leader.Rank)
+	})()
 	if v, err = fetch[outcome](ctx, s.rendezvous, outcomeKey); err == nil || ctx.Err() == nil {
 		return v, ticket, err
 	}

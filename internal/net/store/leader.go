@@ -8,6 +8,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
+
+	"github.com/lockstep/lockstep/internal/proc/notice"
 )
 
 // lead is the leader's part. ctx bounds the waiting, and late all else.
@@ -15,8 +18,8 @@ func (s *Session) lead(ctx, late context.Context, me entry) (outcome, error) {
 	if err := s.open(late, me); err != nil {
 		return outcome{}, err
 	}
-	r := roster{rendezvous: s.rendezvous, me: me, present: map[int]string{me.Rank: me.Process}, expected: me.Size}
-	err := r.collect(ctx)
+	r := &roster{rendezvous: s.rendezvous, me: me, present: map[int]string{me.Rank: me.Process}, expected: me.Size}
+	err := s.gather(ctx, r)
 	if err == nil && r.successor == "" && len(r.present) < r.expected {
 		err = r.collectRest(late)
 	}
@@ -43,9 +46,42 @@ func (s *Session) lead(ctx, late context.Context, me entry) (outcome, error) {
 	return v, failure
 }
 
+// gather is collect, with a notice if it takes long. A leader that nobody can reach gives up instead.
+func (s *Session) gather(ctx context.Context, r *roster) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stop := notice.Start(func() {
+		missing := r.missing()
+		switch {
+		case missing == nil:
+		case s.cfg.isCutOff(s.at) && len(missing) == s.cfg.Size-1:
+			cancel(errCutOff)
+		case s.cfg.Notice != nil:
+			s.cfg.Notice(s.cfg.describeMissing(s.at, missing))
+		}
+	})
+	defer stop()
+	err := r.collect(ctx)
+	if errors.Is(context.Cause(ctx), errCutOff) {
+		return errCutOff
+	}
+	return err
+}
+
+var errCutOff = errors.New("no other rank has come, and other hosts cannot reach localhost here; " + listenRemedy +
+	"; if all ranks are on this host, give them LOCAL_RANK")
+
 // open makes a new rendezvous the current one, and ends the one before it.
 func (s *Session) open(ctx context.Context, me entry) error {
 	s.id = rand.Text()
+	if err := s.announce(ctx); err != nil {
+		return err
+	}
+	if me.Protocol != 0 {
+		if err := s.store.Set(ctx, s.key(leaderKey), encode(me)); err != nil {
+			return err
+		}
+	}
 	var previous []byte
 	for {
 		current, err := s.store.CompareSet(ctx, s.prefix+currentKey, previous, []byte(s.id))
@@ -78,6 +114,7 @@ func (s *Session) open(ctx context.Context, me entry) error {
 type roster struct {
 	rendezvous
 	me        entry
+	mu        sync.Mutex     // for changing present, and for reading it from another goroutine
 	present   map[int]string // each rank's process
 	expected  int            // the largest size that any gave
 	read      int64          // the last ticket that was read in order
@@ -140,6 +177,8 @@ func (r *roster) note(e entry, ticket int64) {
 	first, taken := r.present[e.Rank]
 	switch {
 	case r.outcome.Conflict != "":
+	case e.Protocol != r.me.Protocol:
+		r.outcome.Conflict = protocolConflict(r.me, e)
 	case e.Size != r.me.Size:
 		r.outcome.Conflict = sizeConflict(r.me.Rank, r.me.Size, e)
 	case e.Rank < 0 || e.Rank >= e.Size:
@@ -147,7 +186,20 @@ func (r *roster) note(e entry, ticket int64) {
 	case taken:
 		r.outcome.Conflict = duplicateConflict(first, e)
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	r.present[e.Rank], r.expected = e.Process, max(r.expected, e.Size)
+}
+
+func (r *roster) missing() (ranks []int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for rank := range r.me.Size {
+		if _, came := r.present[rank]; !came {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
 }
 
 func sizeConflict(leader, size int, e entry) string {

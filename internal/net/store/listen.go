@@ -19,20 +19,29 @@ import (
 // Host starts the server for cfg's tcp:// URL, on the master's address alone. If
 // the job may have several hosts and the master's name stands for loopback here, as
 // Debian arranges, it also listens on the interface that reaches the others.
+//
+// With a token it listens on all addresses where the master's will not do: if that is not
+// this host's, or is localhost. env.StoreListen overrides all this.
 func Host(ctx context.Context, cfg Config) (*Server, error) {
 	l, err := parseURL(cfg.URL)
 	if err != nil {
 		return nil, err
 	}
-	addrs, err := resolve(ctx, l.host)
+	addrs, err := cfg.listenAddresses(ctx, l)
 	if err != nil {
-		return nil, fmt.Errorf("cannot find the master's address; check its name: %w", err)
+		return nil, err
 	}
 	var listener net.Listener
 	for _, addr := range addrs { // clients try them all
 		if listener, err = bind(ctx, addr, l.port); err == nil || errors.Is(err, syscall.EADDRINUSE) {
 			break
 		}
+	}
+	if chosen := env.StoreListen.In(cfg.Environ); chosen != "" && errors.Is(err, syscall.EADDRNOTAVAIL) {
+		return nil, fmt.Errorf("%s is not an address of this host; give one that is, or 0.0.0.0 for all", env.StoreListen.Entry(chosen))
+	}
+	if errors.Is(err, syscall.EADDRNOTAVAIL) && cfg.mayListenWidely() {
+		listener, err = bind(ctx, netip.IPv4Unspecified(), l.port)
 	}
 	if err != nil {
 		return nil, explainListen(l.address(), err)
@@ -52,18 +61,41 @@ func Host(ctx context.Context, cfg Config) (*Server, error) {
 	return serve(listeners, env.StoreToken.In(cfg.Environ)), nil
 }
 
-// resolve puts IPv4 first. It tries for a while, since a container's name is
-// published only after it has started.
-func resolve(ctx context.Context, host string) ([]netip.Addr, error) {
+// listenAddresses returns those to try, the best first. Go takes 0.0.0.0 for IPv6 too.
+func (cfg Config) listenAddresses(ctx context.Context, l location) ([]netip.Addr, error) {
+	if chosen := env.StoreListen.In(cfg.Environ); chosen != "" {
+		addr, err := netip.ParseAddr(strings.Trim(chosen, "[]"))
+		if err != nil {
+			return nil, fmt.Errorf("%s is not an IP address; give one of this host's, with no port, or 0.0.0.0 for all", env.StoreListen.Entry(chosen))
+		}
+		return []netip.Addr{addr}, nil
+	}
+	if cfg.namesLocalhost(l) && cfg.mayListenWidely() {
+		return []netip.Addr{netip.IPv4Unspecified()}, nil
+	}
+	return cfg.resolve(ctx, l.host)
+}
+
+// resolve puts IPv4 first. It keeps trying, since a container's name is published only after
+// it has started, and a name server may remember for 30 s that there was none.
+func (cfg Config) resolve(ctx context.Context, host string) ([]netip.Addr, error) {
 	if addr, err := netip.ParseAddr(host); err == nil {
 		return []netip.Addr{addr}, nil
 	}
-	patience, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
+	var o obstacle
+	defer cfg.waitingFor(func() string {
+		return fmt.Sprintf("the address of %s (%v); check the master's name, unless it is yet to be published", host, &o)
+	})()
 	for retry := (backoff{last: 100 * time.Millisecond}); ; {
 		addrs, err := netif.Lookup(ctx, host)
-		if err == nil || retry.pause(patience) != nil {
-			return addrs, err
+		if err == nil {
+			return addrs, nil
+		}
+		if ctx.Err() == nil {
+			o.note(err)
+		}
+		if err := retry.pause(ctx); err != nil {
+			return nil, fmt.Errorf("cannot find the master's address (%v); check its name: %w", &o, err)
 		}
 	}
 }
@@ -87,7 +119,8 @@ func explainListen(address string, err error) error {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return fmt.Errorf("port %s is in use, by another job or by a duplicate rank 0; end that, or choose another port: %w", port, err)
 	case errors.Is(err, syscall.EADDRNOTAVAIL):
-		return fmt.Errorf("%s is not this host; the master's address must be that of rank 0: %w", host, err)
+		return fmt.Errorf("%s is not this host; the master's address must be that of rank 0; if it forwards to this host, "+
+			"as a Kubernetes Service does, %s: %w", host, listenRemedy, err)
 	}
 	return fmt.Errorf("cannot serve the store: %w", err)
 }
@@ -105,12 +138,8 @@ func meansLoopback(host string) bool {
 func outward(ctx context.Context, cfg Config, master string) []netip.Addr {
 	hosts, _ := cluster.ExpandHostlist(cfg.getenv("SLURM_STEP_NODELIST")) // none outside Slurm
 	if i := slices.IndexFunc(hosts, func(host string) bool { return host != master }); i >= 0 {
-		// Connecting a UDP socket looks up the route and sends nothing.
-		if conn, err := new(net.Dialer).DialContext(ctx, "udp", net.JoinHostPort(hosts[i], "9")); err == nil {
-			addr := conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap()
-			if conn.Close() == nil && !addr.IsLoopback() {
-				return []netip.Addr{addr}
-			}
+		if addr := netif.Toward(ctx, hosts[i]); addr.IsValid() && !addr.IsLoopback() {
+			return []netip.Addr{addr}
 		}
 	}
 	found, _, _ := netif.Pick(netif.Query{Name: netif.Default()}) // without any, peers report that nothing answers

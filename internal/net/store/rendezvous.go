@@ -33,15 +33,18 @@ func entryKey(ticket int64) string { return fmt.Sprint("entry/", ticket) }
 type keyValues interface {
 	Set(ctx context.Context, key string, value []byte) error
 	Get(ctx context.Context, key string) ([]byte, error)
+	Wait(ctx context.Context, key string) error
 	Check(ctx context.Context, key string) (bool, error)
 	Add(ctx context.Context, key string, delta int64) (int64, error)
 	CompareSet(ctx context.Context, key string, expected, desired []byte) ([]byte, error)
 	Close() error
+	presence
 }
 
 type entry struct {
 	Rank, Size int
 	Process    string     // for messages
+	Protocol   int        `json:",omitempty"`
 	Reached    netip.Addr `json:",omitzero"`  // the store's address as this rank dialled it, unless loopback
 	GaveUp     bool       `json:",omitempty"` // the rank's second entry: it can wait no longer
 	Opened     string     `json:",omitempty"` // the rendezvous that this rank leads, if that supersedes this one
@@ -54,7 +57,7 @@ type outcome struct {
 	Last       int64 // the last ticket that counted
 	Leader     int
 	Size       int        // the leader's
-	Outward    netip.Addr `json:",omitzero"` // where other hosts reach the store's
+	Outward    netip.Addr `json:",omitzero"` // where other hosts have reached the store
 	Conflict   string     `json:",omitempty"`
 	Missing    [][2]int   `json:",omitempty"` // runs of ranks, each without its end
 }
@@ -119,7 +122,7 @@ func (r rendezvous) register(ctx context.Context, e entry) (int64, error) {
 	return ticket, r.store.Set(ctx, r.key(entryKey(ticket)), encode(e))
 }
 
-func encode[T entry | outcome](record T) []byte {
+func encode[T entry | outcome | LostError](record T) []byte {
 	text, _ := json.Marshal(record) // these types cannot fail
 	return text
 }

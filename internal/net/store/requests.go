@@ -19,6 +19,7 @@ type clientConn struct {
 	conn    net.Conn
 	table   *table
 	endWait func()
+	loss    []byte // for the others, when the connection ends
 }
 
 // serveClient serves one client until it leaves or errs.
@@ -33,6 +34,7 @@ func (s *Server) serveClient(conn net.Conn) {
 	}
 	_ = conn.Close() // first, in case the wait is stuck in its Write
 	c.endWait()
+	c.table.lose(c.loss)
 }
 
 // authenticate reads the magic number and, if there is a token, the check that shows it.
@@ -76,6 +78,20 @@ func (c *clientConn) update(key string, f change) (value []byte) {
 	return value
 }
 
+func (c *clientConn) set(key string, value []byte) {
+	switch {
+	case key != userPrefix+lossKey && key != userPrefix+failureKey:
+		c.update(key, setTo(value))
+	case c.err != nil:
+	case len(value) > maxKey:
+		c.failf("a loss of %d bytes", len(value))
+	case key == userPrefix+failureKey:
+		c.table.lose(value)
+	default:
+		c.loss = value
+	}
+}
+
 func (c *clientConn) add(key string, delta int64) (sum int64) {
 	c.update(key, addTo(delta, &sum))
 	return sum
@@ -91,7 +107,7 @@ func (c *clientConn) answer() {
 	case opPing:
 		c.pong()
 	case opSet:
-		c.update(c.key(), setTo(c.value()))
+		c.set(c.key(), c.value())
 	case opMultiSet:
 		for n := c.length(maxKeys); n > 0 && c.err == nil; n-- {
 			c.update(c.key(), setTo(c.value()))
@@ -158,6 +174,8 @@ func (c *clientConn) wait(keys []string) {
 		defer close(done)
 		if !slices.ContainsFunc(keys, func(key string) bool { return !c.table.await(key, cancel) }) {
 			_, _ = c.conn.Write(message{ready}) // the reader finds a broken connection
+		} else if loss := c.table.firstLoss(); loss != nil {
+			_, _ = c.conn.Write(message{rankLost}.bytes(loss))
 		}
 	}()
 	c.endWait = func() {

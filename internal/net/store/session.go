@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"sync"
 
+	"github.com/lockstep/lockstep/internal/net/netif"
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
@@ -17,11 +19,16 @@ import (
 type Session struct {
 	mu sync.Mutex
 	rendezvous
-	url       string
+	cfg       Config
+	at        location
 	leads     bool
 	zeroLeads bool
 	server    *Server // if this rank is the host
 	local     netip.Addr
+
+	watched, announced bool      // see presence
+	self, leader       LostError // what is said if this rank, or the leader, ends
+	followers          int64     // for whom the leader keeps the store
 }
 
 // Join returns once all ranks have joined. If they cannot, it tells each rank that
@@ -35,7 +42,8 @@ func Join(ctx context.Context, cfg Config) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{rendezvous: rendezvous{prefix: cfg.prefix(l)}, url: cfg.URL}
+	s := &Session{rendezvous: rendezvous{prefix: cfg.prefix(l)}, cfg: cfg, at: l, followers: int64(cfg.Size - 1)}
+	s.watched = l.path != "" || !cfg.agentServes(l)
 	s.leads, s.zeroLeads = cfg.leader(l)
 	switch {
 	case l == location{}:
@@ -47,10 +55,14 @@ func Join(ctx context.Context, cfg Config) (*Session, error) {
 	default:
 		err = s.join(ctx, cfg, l)
 	}
-	if err != nil {
-		return nil, errors.Join(s.named(err), s.Close())
+	if err == nil {
+		return s, nil
 	}
-	return s, nil
+	if _, lost := errors.AsType[*LostError](err); lost {
+		return nil, errors.Join(s.named(err), s.Abandon(err))
+	}
+	s.followers = 0 // the outcome has told them all
+	return nil, errors.Join(s.named(err), s.Close())
 }
 
 func (s *Session) join(ctx context.Context, cfg Config, l location) error {
@@ -63,6 +75,7 @@ func (s *Session) join(ctx context.Context, cfg Config, l location) error {
 	}
 	for retry := (backoff{}); ; {
 		me := entry{Rank: cfg.Rank, Size: cfg.Size, Process: fmt.Sprintf("pid %d on %s", os.Getpid(), host)}
+		me.Protocol, s.self = cfg.Protocol, LostError{Rank: me.Rank, Process: me.Process}
 		var v outcome
 		err := s.connect(ctx, cfg, l, &me)
 		if err == nil {
@@ -72,7 +85,7 @@ func (s *Session) join(ctx context.Context, cfg Config, l location) error {
 		}
 		if !errors.Is(err, errNoRendezvous) {
 			if s.local.IsLoopback() && v.Outward.IsValid() {
-				s.local = v.Outward
+				s.local = cmp.Or(netif.Toward(ctx, v.Outward.String()), v.Outward) // the store's address may only forward here
 			}
 			return err
 		}
@@ -84,12 +97,16 @@ func (s *Session) join(ctx context.Context, cfg Config, l location) error {
 
 func (s *Session) connect(ctx context.Context, cfg Config, l location, me *entry) (err error) {
 	if l.path != "" {
+		stop := cfg.waitingFor(func() string {
+			return "rank 0 to create " + l.path + "; it has not been started, has already failed, or does not share that directory"
+		})
 		f, err := openFile(ctx, l.path, s.leads)
+		stop()
 		if errors.Is(err, errLost) && !s.leads {
 			return errNoRendezvous
 		}
 		if err == nil {
-			s.store = f
+			s.store, f.size = f, cfg.Size
 		}
 		return err
 	}
@@ -101,7 +118,10 @@ func (s *Session) connect(ctx context.Context, cfg Config, l location, me *entry
 		}
 		address = s.server.Addr().String()
 	}
-	c, err := Dial(ctx, address, token)
+	var o obstacle
+	stop := cfg.waitingFor(func() string { return cfg.describeDial(l, &o) })
+	c, err := dial(ctx, address, token, &o)
+	stop()
 	if err != nil {
 		return err
 	}
@@ -127,7 +147,7 @@ func (s *Session) named(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("rendezvous at %s: %w", s.url, err)
+	return fmt.Errorf("rendezvous at %s: %w", s.cfg.URL, err)
 }
 
 // use runs f on the store and on the name that key has there.
@@ -136,7 +156,11 @@ func (s *Session) use(doing, key string, f func(key string) error) error {
 	defer s.mu.Unlock()
 	err := os.ErrClosed
 	if s.store != nil {
-		err = f(s.key("data/" + key))
+		err = s.blameLeader(f(s.key("data/" + key)))
+	}
+	if loss, lost := errors.AsType[*LostError](err); lost {
+		s.self.Reason = cmp.Or(s.self.Reason, loss.Error()) // so that Close does not say that all went well
+		return loss
 	}
 	if err != nil {
 		return s.named(fmt.Errorf("%s %.100q: %w", doing, key, err))
@@ -162,11 +186,15 @@ func (s *Session) Get(ctx context.Context, key string) (value []byte, err error)
 // loopback only if all met over loopback, and zero if they met in a file.
 func (s *Session) LocalAddr() netip.Addr { return s.local }
 
+// Place returns this rank and the number of ranks.
+func (s *Session) Place() (rank, size int) { return s.cfg.Rank, s.cfg.Size }
+
 // Close leaves the session. On the leader it stops the server or removes the file, so
 // the others must have done their Gets.
 func (s *Session) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.withdraw()
 	var errs []error
 	if f, ok := s.store.(*file); ok && s.leads {
 		errs = append(errs, f.remove())

@@ -24,6 +24,9 @@ type table struct {
 	queues  map[string][][]byte // none is empty
 	watches map[string]*watch
 	room    int
+
+	loss []byte        // the first that a client has left behind
+	lost chan struct{} // closed once there is one
 }
 
 // A watch wakes those who wait for one key, and nobody else.
@@ -33,7 +36,7 @@ type watch struct {
 }
 
 func newTable() *table {
-	return &table{values: map[string][]byte{}, queues: map[string][][]byte{}, watches: map[string]*watch{}, room: maxTable}
+	return &table{values: map[string][]byte{}, queues: map[string][][]byte{}, watches: map[string]*watch{}, room: maxTable, lost: make(chan struct{})}
 }
 
 func cost(key string, value []byte) int { return entryCost + len(key) + len(value) }
@@ -177,7 +180,24 @@ func (t *table) has(keys []string) bool {
 	return !slices.ContainsFunc(keys, t.lacks)
 }
 
-// await reports whether key was there before cancel closed.
+// lose ends every wait for a key that is absent, now and later.
+func (t *table) lose(loss []byte) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.loss == nil && len(loss) > 0 {
+		t.loss = loss
+		close(t.lost)
+	}
+}
+
+// firstLoss returns what lose was given, or nil.
+func (t *table) firstLoss() []byte {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.loss
+}
+
+// await reports whether key was there before cancel closed, or a rank was lost.
 func (t *table) await(key string, cancel <-chan struct{}) bool {
 	t.mu.Lock()
 	if !t.lacks(key) {
@@ -196,6 +216,7 @@ func (t *table) await(key string, cancel <-chan struct{}) bool {
 	case <-w.arrived:
 		return true
 	case <-cancel:
+	case <-t.lost:
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -203,5 +224,5 @@ func (t *table) await(key string, cancel <-chan struct{}) bool {
 	if w.waiters == 0 && t.watches[key] == w {
 		delete(t.watches, key)
 	}
-	return false
+	return !t.lacks(key)
 }

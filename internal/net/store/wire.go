@@ -39,6 +39,7 @@ const (
 	notReady      = 1
 	waitCancelled = 1
 	refused       = 2 // ours: the token is wrong
+	rankLost      = 3 // ours, to a wait: a LostError follows
 )
 
 const (
@@ -50,6 +51,11 @@ const (
 
 	userPrefix = "/"     // PyTorch's clients put it before their users' keys
 	clientsKey = "init/" // a Python host waits until each client has added 1
+
+	// A LostError that is set under one of these ends all waits on our server: when the
+	// client's connection ends, or at once.
+	lossKey    = "lockstep/loss"
+	failureKey = "lockstep/failure"
 )
 
 // tokenKey is the key that a client checks to show its token. A server that knows

@@ -45,6 +45,7 @@ var (
 	Shm           = define("LOCKSTEP_SHM")
 	SingleCopy    = define("LOCKSTEP_SINGLE_COPY")
 	SocketIfname  = define("LOCKSTEP_SOCKET_IFNAME")
+	StoreListen   = define("LOCKSTEP_STORE_LISTEN")
 	StoreToken    = define("LOCKSTEP_STORE_TOKEN")
 	Timeout       = define("LOCKSTEP_TIMEOUT")
 	Trace         = define("LOCKSTEP_TRACE")

@@ -2,6 +2,7 @@
 package tcptest
 
 import (
+	"context"
 	"errors"
 	"path/filepath"
 	"sync"
@@ -13,6 +14,16 @@ import (
 	"github.com/lockstep/lockstep/internal/net/store"
 )
 
+// Join returns the backend of one rank, once it has met the others.
+func Join(ctx context.Context, cfg store.Config) (*tcp.Backend, error) {
+	session, err := store.Join(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	b, err := tcp.Open(ctx, session)
+	return b, errors.Join(err, session.Close())
+}
+
 // Open returns the backends of a job's ranks, which close with the test.
 func Open(t testing.TB, ranks int) []*tcp.Backend {
 	t.Helper()
@@ -21,7 +32,7 @@ func Open(t testing.TB, ranks int) []*tcp.Backend {
 	var wg sync.WaitGroup
 	for rank := range ranks {
 		wg.Go(func() {
-			backends[rank], errs[rank] = tcp.Open(t.Context(), store.Config{URL: url, Rank: rank, Size: ranks})
+			backends[rank], errs[rank] = Join(t.Context(), store.Config{URL: url, Rank: rank, Size: ranks})
 		})
 	}
 	wg.Wait()
