@@ -70,6 +70,9 @@ func startContext(outward netip.Addr) error {
 	rdma, _ := os.ReadDir("/sys/class/infiniband") // most hosts have no such folder
 	if nic := netif.Choice(outward); nic != "" && len(rdma) == 0 {
 		defaults["UCX_NET_DEVICES"] = nic
+		if _, err := os.Stat("/sys/class/net/" + nic + "/bridge"); err == nil { // which UCX would pass over
+			defaults["UCX_TCP_BRIDGE_ENABLE"] = "y"
+		}
 	}
 	for name, value := range defaults {
 		if _, set := os.LookupEnv(name); set {
