@@ -49,7 +49,8 @@ func Init(ctx context.Context, opts ...Option) (*Group, error) {
 // Finalize closes all groups and leaves the job. A call that another goroutine is
 // still in returns an error.
 //
-// If Init started MPI, Finalize waits for all ranks and then ends it. After a
+// If Init started MPI, Finalize waits for all ranks and then ends it. It waits for a
+// slow rank without limit, and for one that is frozen or cut off for the timeout. After a
 // failure it waits at most 5 s; if ranks are still missing it returns an error,
 // and the program should exit with a non-zero code so that the launcher ends them.
 // Deferred, in a goroutine that panics, it returns an error at once, so that the

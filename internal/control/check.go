@@ -72,6 +72,9 @@ func (m *Monitor) check(now time.Time, suspect *suspectedLoss) *Failure {
 	if refusal != nil {
 		return refusal
 	}
+	if f := m.checkSilence(now, !untimed(m.ctx)); f != nil {
+		return f
+	}
 	if suspect.loss == nil {
 		suspect.age = 0
 	} else {

@@ -15,6 +15,9 @@ type Config struct {
 	Ranks   []int    // the members' world ranks
 	Hosts   []string // by world rank; nil if they are not known
 	Timeout time.Duration
+	// HostTimeout is how long a peer's host may be silent. If it is zero, Timeout is that
+	// limit for the calls that it does not bound otherwise.
+	HostTimeout time.Duration
 }
 
 // A Monitor follows one rank through the calls of one group. Only Interrupt, Recent,
@@ -60,6 +63,7 @@ type wait struct {
 	warning, warned             bool
 	query                       query
 	pause                       pause
+	silence                     silenceCheck
 	dueAt, warningAt            time.Time // when a check first found the error or the warning due
 }
 

@@ -46,6 +46,10 @@ type Status struct {
 	Lag time.Duration
 	// Final says that a departed member got no further than Position.
 	Final bool
+
+	// Unanswered is how long the member has left its watcher's question unanswered, and
+	// HostSilence how long its host has. Only the watcher has them.
+	Unanswered, HostSilence time.Duration `json:"-"`
 }
 
 // Waits reports whether the member was waiting in a call, and not frozen, when it

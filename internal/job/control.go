@@ -60,6 +60,7 @@ func (j *Job) startAgent() {
 	j.agent = remote.New(g.Rank, j.topology.hosts, func(ctx context.Context, rank int) (net.Conn, error) {
 		return j.mesh.Dial(ctx, rank, mesh.Control)
 	})
+	j.agent.ProbeWith(j.mesh.HostSilence)
 	g.remote = j.agent.Open(serviceID, g.Ranks, g.Rank, g.table)
 	g.Monitor.Extend(g.remote, j.topology.hosts)
 	j.mesh.Handle(mesh.Control, j.agent.Serve)

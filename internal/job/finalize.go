@@ -87,6 +87,7 @@ func (j *Job) awaitOthers() error {
 		mpiStuck.Store(true)
 		return nil
 	}
+	j.service.Monitor.SetTimeout(j.settings.Timeout) // for a rank that is frozen
 	ctx, cancel := context.WithCancelCause(control.WithoutTimeout(context.Background()))
 	defer cancel(nil)
 	barrier := control.Go(func() error { return j.barrier(ctx) })
@@ -100,7 +101,7 @@ func (j *Job) awaitOthers() error {
 	if err == nil {
 		return nil
 	}
-	if late, ok := errors.AsType[*control.TimeoutError](err); ok {
+	if late, ok := errors.AsType[*control.TimeoutError](err); ok && ctx.Err() != nil {
 		if late.Missing != nil {
 			missing = late.Missing
 		}
@@ -141,6 +142,12 @@ func (j *Job) closeBackends() error {
 	if j.failed.Load() && !closing.WaitFor(finalizeGrace) {
 		mpiStuck.Store(true)
 		return errMPIStuck
+	}
+	if j.bootstrap.CloseWaitsForAll() { // a rank may freeze after its part of the barrier
+		if err := j.service.Monitor.AwaitClosing(closing); err != nil {
+			mpiStuck.Store(true)
+			return err
+		}
 	}
 	return closing.Err()
 }

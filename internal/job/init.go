@@ -81,7 +81,9 @@ func (j *Job) makeService(comm backend.Comm) {
 	}
 	g := &Group{job: j, Rank: place.Rank, Ranks: sequence(place.Size), label: `"world"`}
 	g.table = control.NewPrivateTable(g.Rank, place.Size)
-	g.Monitor = control.NewMonitor(control.Config{Label: g.label, Member: g.Rank, Ranks: g.Ranks, Timeout: j.settings.InitTimeout}, g.table)
+	g.Monitor = control.NewMonitor(control.Config{
+		Label: g.label, Member: g.Rank, Ranks: g.Ranks, Timeout: j.settings.InitTimeout, HostTimeout: j.settings.HostTimeout,
+	}, g.table)
 	var transport engine.Transport
 	if comm != nil {
 		transport = network.New(comm, g.Monitor.AllMembers())

@@ -180,6 +180,7 @@ func (p *plan) connect() error {
 	g.ID = uint64(g.Ranks[0])<<32 | uint64(p.id)
 	g.Monitor = control.NewMonitor(control.Config{
 		Label: g.label, Member: g.Rank, Ranks: g.Ranks, Hosts: g.job.topology.hosts, Timeout: g.Settings.Timeout,
+		HostTimeout: g.Settings.HostTimeout,
 	}, g.statusTable(g.ID))
 	transport, err := p.transport(c)
 	if err != nil {

@@ -42,6 +42,7 @@ type Settings struct {
 type Job struct {
 	Shm          bool
 	InitTimeout  time.Duration
+	HostTimeout  time.Duration
 	RanksPerNode int
 	LocalRank    int // -1 if not given
 
@@ -68,6 +69,7 @@ func Read[Option ~func(*Settings) error](opts []Option, timeout time.Duration) (
 		{env.Backend, s.SetBackend},
 		{env.Timeout, timeoutSetter(&s.Timeout)},
 		{env.InitTimeout, timeoutSetter(&s.InitTimeout)},
+		{env.HostTimeout, timeoutSetter(&s.HostTimeout)},
 		{env.Shm, func(value string) (err error) { s.Shm, err = env.ParseBool(value); return err }},
 		{env.InitMethod, s.SetInitMethod},
 		{env.Ports, func(value string) error { _, _, err := env.ParsePorts(value); return err }}, // package ports uses it

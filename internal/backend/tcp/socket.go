@@ -2,6 +2,7 @@ package tcp
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -51,7 +52,12 @@ func detach(conn net.Conn) (*socket, error) {
 	if err = cmp.Or(err, dupErr); err != nil {
 		return nil, err
 	}
-	if err := unix.SetsockoptInt(s.fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1); err != nil {
+	// Go's keepalive would give a silent host up after 150 s, before the program's timeouts do.
+	const mostKeepAlives = 127
+	err = errors.Join(
+		unix.SetsockoptInt(s.fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1),
+		unix.SetsockoptInt(s.fd, unix.IPPROTO_TCP, unix.TCP_KEEPCNT, mostKeepAlives))
+	if err != nil {
 		s.close()
 		return nil, err
 	}

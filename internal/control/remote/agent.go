@@ -31,6 +31,7 @@ type Agent struct {
 	conns  map[*peerConn]struct{}
 	dialed map[int]*peerConn // by world rank
 	gone   map[int]bool
+	probe  Prober // may be nil
 	tables map[uint64]*Table
 	// closed holds the final status in the latest groups that were released.
 	closed     [256]*message

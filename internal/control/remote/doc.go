@@ -10,6 +10,8 @@
 //     A watched member sends word when it refuses a call, leaves or learns of a failure.
 //   - Closed means lost, silent means late. A connection that breaks is dialed again,
 //     and only a refusal from the rank's host shows that it is gone.
+//   - A watcher whose rank does not answer probes that rank's host. A host whose kernel
+//     is silent too may be given up.
 //   - A failure spreads to the members 1, 2, 4, ... places further on, and to watchers.
 //   - A straggler query needs news of all n members. It asks √n relays, each of which asks
 //     √n members. Members that do not answer are asked directly.

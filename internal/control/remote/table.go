@@ -36,6 +36,7 @@ type peerState struct {
 	status           control.Status
 	heardAt, askedAt time.Time
 	askedOn          *peerConn
+	silence          silence
 }
 
 // Open returns the table of a member in a new group, whose id is the same on all
@@ -139,9 +140,13 @@ func (b *Table) statusOf(rank int) control.Status {
 	if rank == a.rank {
 		return b.own()
 	}
-	if k := b.known[rank]; k != nil && !k.heardAt.IsZero() {
+	k := b.known[rank]
+	if k != nil && !k.heardAt.IsZero() {
 		s = k.status
 		s.Age = min(time.Since(k.heardAt)+1, never)
+	}
+	if k != nil {
+		k.silence.addTo(&s)
 	}
 	if a.gone[rank] && !s.Final {
 		s.Presence = control.Gone

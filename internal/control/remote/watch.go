@@ -58,10 +58,12 @@ func (b *Table) Watch(waited time.Duration, peers []int) {
 }
 
 // follow sees to it that this member has asked rank during the current wait, on a connection
-// that still works. With refresh it also keeps the answer new.
+// that still works. With refresh it also keeps the answer newer than trustFor.
 func (b *Table) follow(rank int, waited time.Duration, refresh bool) {
+	b.measureSilence(rank, waited)
 	k := b.of(rank)
 	since := time.Since(k.askedAt)
+	refresh = refresh || since > recheckEvery
 	switch {
 	case k.status.Final || b.agent.gone[rank]:
 	case since > waited:
