@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/lockstep/lockstep/internal/backend"
@@ -24,6 +25,7 @@ type Backend struct {
 
 	blank    *exchange // copied for each Comm; nil below ThreadMultiple, where package mpi must check each call
 	releases releases
+	votes    *votes
 }
 
 // IsRunning reports whether the program has started MPI itself.
@@ -77,6 +79,9 @@ func Open(comm *mpi.Comm) (*Backend, error) {
 	if err := checkProtocols(); err != nil {
 		return nil, err
 	}
+	if b.votes, err = newVotes(b.world); err != nil {
+		return nil, err
+	}
 	b.place = backend.Place{Rank: b.world.Rank(), Size: b.world.Size(), Node: leader[0]}
 	if mpi.QueryThread() == mpi.ThreadMultiple {
 		b.blank, err = blankExchange()
@@ -94,7 +99,17 @@ func (b *Backend) Place() backend.Place { return b.place }
 const maxTag = 32767
 
 // Connect implements backend.Backend.
-func (b *Backend) Connect(_ context.Context, ranks []int, id uint32) (backend.Comm, error) {
+func (b *Backend) Connect(ctx context.Context, ranks []int, id uint32) (c backend.Comm, err error) {
+	err = b.votes.unanimously(ctx, ranks, slices.Index(ranks, b.place.Rank), id, func() error {
+		if c, err = b.create(ranks, id); err == nil && ctx.Err() != nil { // nobody waits for it any more
+			c, err = nil, errors.Join(context.Cause(ctx), c.Close())
+		}
+		return err
+	})
+	return c, err
+}
+
+func (b *Backend) create(ranks []int, id uint32) (backend.Comm, error) {
 	b.releases.advance()
 	everyone, err := b.world.Group()
 	if err != nil {
@@ -104,7 +119,7 @@ func (b *Backend) Connect(_ context.Context, ranks []int, id uint32) (backend.Co
 	if err = errors.Join(err, everyone.Free()); err != nil {
 		return nil, err
 	}
-	c, err := b.world.CreateGroup(members, int(id%(maxTag+1)))
+	c, err := b.world.CreateGroup(members, tagOf(id))
 	if err = errors.Join(err, members.Free()); err != nil {
 		return nil, err
 	}
@@ -116,12 +131,13 @@ func (b *Backend) CloseWaitsForAll() bool { return b.owned }
 
 // Close implements backend.Backend.
 func (b *Backend) Close() error {
+	b.votes.end()
 	// The other ranks are usually closing too, and UCX warns of any message that nobody has received.
 	poll.For(500*time.Millisecond, b.releases.advance)
 	if b.owned {
 		return mpi.Finalize()
 	}
-	return b.world.Free()
+	return errors.Join(b.votes.comm.Free(), b.world.Free())
 }
 
 // Abort implements backend.Bootstrap.
