@@ -214,9 +214,12 @@ func (m *Monitor) adopt(f *Failure) error {
 	return m.failed
 }
 
-// PassOn makes the failure of m's call that of a group which the call was making. Its
+// PassOn makes the failure of m's call, if any, that of a group which the call was making. Its
 // members then get the same cause, whichever of the two tables they look at first.
 func (m *Monitor) PassOn(child StatusTable) {
+	if m.failure == nil {
+		return
+	}
 	f := *m.failure
 	f.Seq = 1
 	child.Post(&f)

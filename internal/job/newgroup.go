@@ -3,7 +3,6 @@ package job
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/control/remote"
 	"github.com/lockstep/lockstep/internal/engine"
 	"github.com/lockstep/lockstep/internal/engine/hierarchy"
 	"github.com/lockstep/lockstep/internal/engine/network"
@@ -40,11 +40,14 @@ var commIDs = func() *atomic.Uint32 {
 // A plan is one rank's view of a group that is being made.
 type plan struct {
 	parent, group *Group
+	members       []int // in the parent
 	nodes         []int // by member: which members share memory, numbered from 0
 	local         []int // the members on this node
 	tableSize     int
 	size          int // of the segment
 	tuning        shm.Tuning
+	noOwnSegment  error
+	early         *remote.Table // stands in for the group's status table; may be nil
 
 	// What the members have told each other. A fault's Member is a world rank.
 	id                   uint32
@@ -55,29 +58,29 @@ type plan struct {
 // NewGroup makes the group of the given members of g. It is part of a call on g, in which
 // each rank gives the members of its own new group. Without a label, its ranks name it.
 func (g *Group) NewGroup(members []int, s settings.Settings, label string) (*Group, error) {
+	p := g.plan(members, s, label)
+	return p.run(p.steps())
+}
+
+func (g *Group) plan(members []int, s settings.Settings, label string) *plan {
 	child := &Group{job: g.job, Rank: slices.Index(members, g.Rank), Ranks: g.worldRanks(members), Settings: s}
 	child.label = cmp.Or(label, "["+control.ListRanks(child.Ranks)+"]")
 	p := newPlan(g, child)
-	err := p.share(members)
-	if child.Rank < 0 && err == nil {
-		return child, nil
+	p.members = members
+	return p
+}
+
+func (p *plan) steps() []func() error {
+	return []func() error{p.shareSegment, p.shareReports, p.connect}
+}
+
+func (p *plan) run(steps []func() error) (*Group, error) {
+	for _, step := range append(steps, p.register) {
+		if err := step(); err != nil {
+			return nil, p.giveUp(err)
+		}
 	}
-	if err == nil {
-		err = p.connect()
-	}
-	if err == nil {
-		err = child.attachGPU(g)
-	}
-	if err == nil && !g.job.register(child) {
-		err = g.unavailable(g.Monitor.Header.Call)
-	}
-	if err == nil {
-		return child, nil
-	}
-	if child.Monitor != nil {
-		child.stop()
-	}
-	return nil, errors.Join(err, child.release())
+	return p.group, nil
 }
 
 func (g *Group) worldRanks(members []int) []int {
@@ -114,41 +117,50 @@ func newPlan(parent, g *Group) *plan {
 
 func (p *plan) oneNode() bool { return len(p.local) == len(p.group.Ranks) }
 
-// share sets up the segment, and fills in what the members tell each other.
-func (p *plan) share(members []int) error {
+// shareSegment sets up the segment, and the group's id.
+func (p *plan) shareSegment() error {
 	g, shared := p.group, len(p.local) > 1
-	mine, noSegment := offer{id: commIDs.Add(1 + hierarchy.MaxRails)}, error(nil)
+	mine := offer{id: commIDs.Add(1 + hierarchy.MaxRails)}
 	creates := shared && p.local[0] == g.Rank
 	if creates {
-		g.segment, mine.ticket, noSegment = segment.Create(p.size)
+		g.segment, mine.ticket, p.noOwnSegment = segment.Create(p.size)
 	}
 	offers, err := control.AllGatherValues(p.parent.Engine, mine)
-	if err != nil {
+	if err != nil || g.Rank < 0 {
 		return err
 	}
+	p.id = offers[p.members[0]].id
+	g.ID = uint64(g.Ranks[0])<<32 | uint64(p.id)
+	p.openEarly()
 	if shared && !creates {
-		g.segment, noSegment = segment.Attach(offers[members[p.local[0]]].ticket, p.size)
+		g.segment, p.noOwnSegment = segment.Attach(offers[p.members[p.local[0]]].ticket, p.size)
 	}
 	if g.segment != nil {
-		noSegment = g.segment.Lock(slices.Index(p.local, g.Rank))
+		p.noOwnSegment = g.segment.Lock(slices.Index(p.local, g.Rank))
 	}
+	return nil
+}
+
+// shareReports fills in what the members tell each other.
+func (p *plan) shareReports() error {
+	g := p.group
 	own, noBackend := p.report()
-	own.noSegment = noSegment != nil
+	own.noSegment = p.noOwnSegment != nil
 	all, err := control.AllGatherValues(p.parent.Engine, own)
 	if err != nil {
 		return err
 	}
 	color := 0 // a non-member has no fault, and ignores the answer
 	if g.Rank >= 0 {
-		color, p.id = members[0], offers[members[0]].id
-		for _, member := range members {
+		color = p.members[0]
+		for _, member := range p.members {
 			p.reports = append(p.reports, all[member])
 		}
 	}
 	if !slices.ContainsFunc(all, func(r report) bool { return r.noSegment || r.noBackend }) {
 		return nil
 	}
-	if p.noSegment, err = p.firstFault(color, noSegment); err == nil {
+	if p.noSegment, err = p.firstFault(color, p.noOwnSegment); err == nil {
 		p.noBackend, err = p.firstFault(color, noBackend)
 	}
 	if noBackend != nil { // a rank's own reason is the most use to it
@@ -168,6 +180,9 @@ func (p *plan) firstFault(color int, mine error) (*control.Fault, error) {
 // connect gives a member its status table, monitor and engine.
 func (p *plan) connect() error {
 	g := p.group
+	if g.Rank < 0 {
+		return nil
+	}
 	c, err := p.choose()
 	if err != nil {
 		return fmt.Errorf("dist: %v: %w", p.parent.Monitor.Header.Call, err)
@@ -175,13 +190,13 @@ func (p *plan) connect() error {
 	g.Backend = c.name
 	g.table = control.NewPrivateTable(g.Rank, len(g.Ranks))
 	if g.segment != nil && !slices.ContainsFunc(p.local, func(m int) bool { return p.reports[m].noSegment }) {
-		g.table = control.NewNodeTable(g.segment.Bytes(), g.Rank, len(g.Ranks), p.local, g.segment.Locked)
+		g.table = p.nodeTable()
 	}
-	g.ID = uint64(g.Ranks[0])<<32 | uint64(p.id)
 	g.Monitor = control.NewMonitor(control.Config{
 		Label: g.label, Member: g.Rank, Ranks: g.Ranks, Hosts: g.job.topology.hosts, Timeout: g.Settings.Timeout,
 		HostTimeout: g.Settings.HostTimeout,
 	}, g.statusTable(g.ID))
+	p.closeEarly()
 	transport, err := p.transport(c)
 	if err != nil {
 		return err
@@ -189,6 +204,13 @@ func (p *plan) connect() error {
 	g.Engine = engine.New(g.Rank, len(g.Ranks), transport)
 	if d := g.Detector(); d != nil {
 		d.Add(g.ID, g.Monitor, g.Engine)
+	}
+	return g.attachGPU(p.parent)
+}
+
+func (p *plan) register() error {
+	if g := p.group; g.Rank >= 0 && !g.job.register(g) {
+		return p.parent.unavailable(p.parent.Monitor.Header.Call)
 	}
 	return nil
 }
