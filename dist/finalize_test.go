@@ -85,6 +85,7 @@ func finalizeWithFault(t *testing.T, name string, size int) {
 }
 
 func TestFinalizeUnderMPIWaitsOnlyForRanksThatLive(t *testing.T) {
+	testjob.OnlyInCI(t)
 	var wg sync.WaitGroup // the jobs mostly wait
 	defer wg.Wait()
 	for name, row := range finalizeFaults {

@@ -88,7 +88,8 @@ func hostTimeoutEndsEveryWait(t *testing.T, world *dist.Group) {
 	priority := executorIsCutOff(t, world)
 	require.NoError(t, world.Barrier(ctx))
 	start := time.Now()
-	if cutOffRank1(t, world.Rank(), 4); world.Rank() == 1 {
+	cutOffRank1(t, world.Rank(), 4)
+	if world.Rank() == 1 {
 		return
 	}
 	for _, err := range atOnce(priority,
@@ -105,7 +106,8 @@ func withoutHostTimeout(t *testing.T, world *dist.Group) {
 	priority := executorIsCutOff(t, world, dist.WithTimeout(8*time.Second))
 	require.NoError(t, world.Barrier(ctx))
 	start := time.Now()
-	if cutOffRank1(t, world.Rank(), 4); world.Rank() == 1 {
+	cutOffRank1(t, world.Rank(), 4)
+	if world.Rank() == 1 {
 		return
 	}
 	require.Equal(t, []int{1}, as[*dist.TimeoutError](t, timed.Barrier(ctx)).Missing)
@@ -116,7 +118,8 @@ func withoutHostTimeout(t *testing.T, world *dist.Group) {
 func linkComesBack(t *testing.T, world *dist.Group) {
 	control.WarnAfter = 5 * time.Second
 	require.NoError(t, world.Barrier(ctx))
-	if cutOffRank1(t, world.Rank(), 4); world.Rank() == 1 {
+	cutOffRank1(t, world.Rank(), 4)
+	if world.Rank() == 1 {
 		meetInFiles(t, "warned", 1, 2)
 		setCable(t, "up")
 	}

@@ -61,7 +61,7 @@ func expandAbbreviations(flags *flag.FlagSet, args []string) []string {
 func expand(flags *flag.FlagSet, arg, name string) string {
 	rest, isLong := strings.CutPrefix(arg, "--"+name)
 	if !isLong {
-		if len(arg) > 2 && strings.Contains("rt", arg[1:2]) && '0' <= arg[2] && arg[2] <= '9' {
+		if len(arg) > 2 && (arg[1] == 'r' || arg[1] == 't') && '0' <= arg[2] && arg[2] <= '9' {
 			return arg[:2] + "=" + arg[2:]
 		}
 		return arg

@@ -65,6 +65,7 @@ func runLine(t *testing.T, launcher, line string) outcome {
 }
 
 func TestALineDoesWhatItDoesInTorchrun(t *testing.T) {
+	testjob.OnlyInCI(t)
 	t.Parallel()
 	for _, line := range []string{
 		"--nnodes=1:1 --nproc_per_node=3 --max-restarts 2 --role trainer --monitor-interval 0.1 --tee 3 --local-ranks-filter 0,2",
@@ -82,7 +83,7 @@ func TestPythonPrograms(t *testing.T) {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "train.py")
 	require.NoError(t, os.WriteFile(path, []byte("import os, sys\nprint(__name__, os.environ['WORLD_SIZE'], sys.argv[1:])\n"), 0o600))
-	env := append(quiet, "PYTHON_EXEC="+installed(t, "LOCKSTEP_TEST_TORCH", "bin/python"), "PYTHONPATH="+dir)
+	env := slices.Concat(quiet, []string{"PYTHON_EXEC=" + installed(t, "LOCKSTEP_TEST_TORCH", "bin/python"), "PYTHONPATH=" + dir})
 	for _, program := range [][]string{{path}, {"--run-path", path}, {"-m", "train"}} {
 		out := ends(t, start(t, env, slices.Concat([]string{distrun, "-n", "2"}, program, []string{"-n", "5"})...), 0)
 		require.Equal(t, strings.Repeat("__main__ 2 ['-n', '5']\n", 2), out)

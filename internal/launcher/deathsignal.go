@@ -27,7 +27,7 @@ func armDeathSignal(group int) (deathSignal, error) {
 			break // some sandboxes lack the calls, and there Pdeathsig is all that we have
 		}
 	}
-	return pipe, nil
+	return pipe, nil //nolint:nilerr // see above
 }
 
 // close frees the pipe, which kills what is left of the group.

@@ -19,7 +19,7 @@ import (
 	"github.com/lockstep/lockstep/internal/settings/env"
 )
 
-// With an Election the launchers have no node ranks, as in torchrun's c10d rendezvous. The
+// An Election numbers launchers that have no node ranks, as in torchrun's c10d rendezvous. The
 // first that can serve the store at the meeting place is node 0, and the others draw numbers
 // there. A launcher that finds another job, or one that is complete, waits for its end.
 type Election struct {

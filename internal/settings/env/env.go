@@ -36,6 +36,7 @@ func define(name string) Variable {
 var (
 	Backend       = define("LOCKSTEP_BACKEND")
 	CUDALibrary   = define("LOCKSTEP_CUDA_LIBRARY")
+	HostTimeout   = define("LOCKSTEP_HOST_TIMEOUT")
 	InitMethod    = define("LOCKSTEP_INIT_METHOD")
 	InitTimeout   = define("LOCKSTEP_INIT_TIMEOUT")
 	MPIIrecvGuard = define("LOCKSTEP_MPI_IRECV_GUARD")
