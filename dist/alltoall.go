@@ -38,7 +38,7 @@ func (g *Group) AllToAllV(ctx context.Context, dst Buffer, dstCounts []int, src 
 		g.checkCounts("dstCounts", dstCounts, "dst", dst), g.checkCounts("srcCounts", srcCounts, "src", src))
 	c := gpu.Call{Header: h, Dst: dst, Src: src, DstCounts: dstCounts, SrcCounts: srcCounts}
 	if c.NeedsCUDA() {
-		invalid = g.inner().CheckOnDevice(invalid, dst, src)
+		invalid = g.inner().CheckOnDevice(ctx, invalid, dst, src)
 	}
 	return g.inner().Call(ctx, &h, invalid, func() error {
 		typ := commonType(dst, src)

@@ -55,7 +55,7 @@ func (g *Group) transfer(ctx context.Context, c control.Call, transfers ...Trans
 			h.Root = int32(t.peer)
 		}
 		if elem.NeedsCUDA(t.buf) {
-			cuda, invalid = true, g.inner().CheckOnDevice(invalid, t.buf)
+			cuda, invalid = true, g.inner().CheckOnDevice(ctx, invalid, t.buf)
 		}
 	}
 	return g.inner().Call(ctx, &h, invalid, func() error {

@@ -22,7 +22,7 @@ func (g *Group) AllReduceMany(ctx context.Context, bufs []Buffer, op Op) error {
 	h, onDevice, invalid := checkMany(bufs, op)
 	if onDevice && g.Rank() >= 0 {
 		g.core.Device.RouteMany(&h)
-		return g.inner().Call(ctx, &h, g.core.CheckOnDevice(invalid, bufs...), func() error {
+		return g.inner().Call(ctx, &h, g.core.CheckOnDevice(ctx, invalid, bufs...), func() error {
 			return g.explainLists(g.core.Device.RunMany(h, bufs), bufs)
 		})
 	}

@@ -56,8 +56,8 @@ func TestOnTheDouble(t *testing.T) {
 		for !must(c.Ready()) {
 			runtime.Gosched()
 		}
-		require.False(t, must(s.Done()))
 		require.Zero(t, host[0])
+		require.False(t, must(s.Done()))
 		require.NoError(t, c.Wait(ctx, s))
 		require.EqualValues(t, 7, host[0])
 		require.NoError(t, errors.Join(c.Finalize(ctx), pinned.Free()))

@@ -127,12 +127,10 @@ func (q *Queue) launch(enqueue func() error, bufs ...elem.Buffer) error {
 	if err := q.follow(bufs...); err != nil {
 		return err
 	}
-	if err := q.complete(nil, enqueue); err != nil {
-		return err
+	if err := q.comm.Start(enqueue); err != nil {
+		return q.fail(err)
 	}
-	// A kernel that is aborted runs through its steps without data, so its peers' kernels
-	// can end with a wrong result and no error. A member that aborted never gets here.
-	return q.host.Barrier()
+	return q.confirm()
 }
 
 // complete starts what enqueue puts on the stream as one group, and waits for it.

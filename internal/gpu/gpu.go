@@ -39,6 +39,8 @@ type GPU struct {
 	closed   bool
 	prepared bool
 	defaults []string // the variables to unset
+
+	events, spareEvents []*ncclbind.Event // all that started calls have had, and those not in use
 }
 
 // Options say how a job uses its GPU.
@@ -136,5 +138,9 @@ func (g *GPU) Close(failed bool) error {
 	if stuck {
 		return nil // ncclCommDestroy can wait for ranks that are still at work
 	}
-	return g.device.Close()
+	var err error
+	for _, event := range g.events {
+		err = errors.Join(err, event.Close())
+	}
+	return errors.Join(err, g.device.Close())
 }

@@ -32,7 +32,7 @@ func onDouble(t *testing.T, l gpudouble.Library, ranks, gpus int, body func(rank
 	})
 }
 
-func join(t *testing.T, opts ...dist.Option) *dist.Group {
+func join(t testing.TB, opts ...dist.Option) *dist.Group {
 	t.Helper()
 	world, err := dist.Init(ctx, opts...)
 	require.NoError(t, err)

@@ -28,10 +28,15 @@ type Queue struct {
 
 	comm *ncclbind.Comm
 
+	started  *Started   // the current call, unless it is a blocking one
+	inFlight []*Started // earlier ones that are launched, and not yet confirmed
+
 	// The state of a wait, kept here so that it allocates nothing.
-	poll     func() bool
-	launched bool
-	failure  error
+	poll, pollProgress func() bool
+	progress           progress
+	early              bool // a next call is a reason to meet
+	launched           bool
+	failure            error
 }
 
 // NewQueue returns the queue of a group.
@@ -41,7 +46,7 @@ func NewQueue(gpu *GPU, monitor *control.Monitor, host *engine.Engine, onNCCL bo
 	if gpu.Oversubscribed {
 		q.sleeper = control.Poll(10 * time.Millisecond)
 	}
-	q.poll = q.finished
+	q.poll, q.pollProgress = q.finished, q.progressed
 	return q
 }
 
@@ -74,6 +79,9 @@ func (q *Queue) fail(err error) error {
 
 // follow makes the queue's later work follow what is now on the buffers' streams.
 func (q *Queue) follow(bufs ...elem.Buffer) error {
+	if q.started != nil {
+		return q.followMarks(&q.started.marks)
+	}
 	followed, previous := false, uintptr(0)
 	for _, b := range bufs {
 		if stream := elem.Stream(b); elem.NeedsCUDA(b) && b.Len() > 0 && (!followed || stream != previous) {

@@ -47,7 +47,7 @@ func (g *Group) Collective(ctx context.Context, c *gpu.Call, invalid error, host
 		return g.Call(ctx, &c.Header, invalid, func() error { return host(c.Dst, c.Src) })
 	}
 	routed := g.Device.Route(*c) // a copy, so that a call on the host keeps c on its stack
-	return g.Call(ctx, &routed.Header, g.CheckOnDevice(invalid, c.Dst, c.Src), func() error { return g.Device.Run(routed, host) })
+	return g.Call(ctx, &routed.Header, g.CheckOnDevice(ctx, invalid, c.Dst, c.Src), func() error { return g.Device.Run(routed, host) })
 }
 
 // callInTurn is Call on a group that was not idle. It waits for the calls that were

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 
 	"github.com/lockstep/lockstep/internal/control"
@@ -112,7 +113,34 @@ func (g *Group) attachGPU(parent *Group) error {
 }
 
 // CheckOnDevice adds the driver's opinion of the buffers to the result of the other checks.
-func (g *Group) CheckOnDevice(invalid error, bufs ...elem.Buffer) error {
+// A started call has had that in Mark.
+func (g *Group) CheckOnDevice(ctx context.Context, invalid error, bufs ...elem.Buffer) error {
+	if g.isWorker(ctx) {
+		return invalid
+	}
+	return g.checkOnDevice(invalid, bufs...)
+}
+
+// Mark checks buffers of a call that is to be started, and notes that they are ready once the
+// work now on their streams is done.
+func (g *Group) Mark(m *gpu.Marks, bufs ...elem.Buffer) {
+	if g.Monitor == nil {
+		return
+	}
+	if slices.ContainsFunc(bufs, elem.NeedsCUDA) {
+		m.Invalid = g.checkOnDevice(m.Invalid, bufs...)
+	}
+	g.job.gpu.Mark(m, bufs...)
+}
+
+// Unmark empties the marks of a call that will not be started.
+func (g *Group) Unmark(m *gpu.Marks) {
+	if g.Monitor != nil {
+		g.job.gpu.Unmark(m)
+	}
+}
+
+func (g *Group) checkOnDevice(invalid error, bufs ...elem.Buffer) error {
 	if check := findHostBackend(g.Backend).checkDriver; invalid == nil && check != nil {
 		invalid = check()
 	}

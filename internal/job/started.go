@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 
 	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/elem"
+	"github.com/lockstep/lockstep/internal/gpu"
 )
 
 // A group with started calls is in the state working, and has one goroutine that makes
@@ -21,8 +23,11 @@ import (
 type Work struct {
 	Call control.Call
 	Err  error // set once Wait has returned nil
-	run  func() error
+	ctx  context.Context
+	run  func(context.Context) error
 	done chan struct{}
+
+	device *gpu.Started // nil unless a buffer needs CUDA
 
 	header control.Header // once it has run
 	owner  *startedCalls  // nil if nobody has to wait for it
@@ -35,6 +40,36 @@ func (w *Work) Wait(ctx context.Context) error {
 		w.owner.unwaited.Add(-1)
 	}
 	return w.await(ctx)
+}
+
+// WaitOnStream returns nil once the later work of a stream follows the call. ended says that the
+// call has its result, and then the stream has nothing to wait for.
+func (w *Work) WaitOnStream(ctx context.Context, stream uintptr) (ended bool, err error) {
+	if w.device == nil || ctx == nil {
+		return true, w.await(ctx)
+	}
+	select {
+	case <-w.device.Launched():
+	case <-w.done:
+	case <-ctx.Done():
+	}
+	select {
+	case <-w.done:
+		return true, nil
+	default:
+	}
+	select {
+	case <-w.device.Launched():
+		return false, w.device.WaitOnStream(stream)
+	default:
+		return true, w.await(ctx)
+	}
+}
+
+// finish gives the call its result.
+func (w *Work) finish(err error) {
+	w.Err = err
+	close(w.done)
 }
 
 // await returns nil once the call has ended, in whatever way, or else ctx's error.
@@ -98,8 +133,9 @@ func (g *Group) isWorker(ctx context.Context) bool {
 	return ctx != nil && ctx.Value(workerOf{g}) != nil
 }
 
-// Start has the worker make a call. invalid is the result of checking its arguments.
-func (g *Group) Start(ctx context.Context, c control.Call, invalid error, run func(context.Context) error) (*Work, error) {
+// Start has the worker make a call. invalid is the result of checking its arguments. op is 0
+// unless it reduces, and all its buffers have been through Mark.
+func (g *Group) Start(ctx context.Context, c control.Call, op elem.Op, marks gpu.Marks, invalid error, run func(context.Context) error) (*Work, error) {
 	if g.Monitor == nil {
 		if err := g.unavailable(c); err != nil {
 			return nil, err
@@ -108,10 +144,26 @@ func (g *Group) Start(ctx context.Context, c control.Call, invalid error, run fu
 		close(w.done) // a non-member has nothing to do
 		return w, nil
 	}
+	invalid = cmp.Or(invalid, marks.Invalid)
 	if invalid != nil || control.ContextError(ctx) != nil {
+		g.Unmark(&marks)
 		return nil, g.refuse(ctx, c, invalid)
 	}
-	return g.enqueue(ctx, c, run, true)
+	w := g.newWork(ctx, c, run)
+	if !marks.Empty() {
+		w.device = g.Device.Start(w.ctx, c, op, marks, w.finish)
+	}
+	if err := g.enqueue(w, true); err != nil {
+		if w.device != nil {
+			w.device.Release()
+		}
+		return nil, err
+	}
+	return w, nil
+}
+
+func (g *Group) newWork(ctx context.Context, c control.Call, run func(context.Context) error) *Work {
+	return &Work{Call: c, ctx: context.WithValue(ctx, workerOf{g}, true), run: run, done: make(chan struct{})}
 }
 
 // refuse returns the error of a call that cannot begin, because it is invalid or ctx
@@ -127,21 +179,22 @@ func (g *Group) refuse(ctx context.Context, c control.Call, invalid error) error
 	if g.started.last() == nil {
 		return refuse(ctx)
 	}
-	if _, err := g.enqueue(ctx, c, refuse, false); err != nil {
+	if err := g.enqueue(g.newWork(ctx, c, refuse), false); err != nil {
 		return err
 	}
 	return fmt.Errorf("dist: %v on group %s, rank %d: %w", c, g.label, g.Ranks[g.Rank], reason)
 }
 
-func (g *Group) enqueue(ctx context.Context, c control.Call, run func(context.Context) error, needsWait bool) (*Work, error) {
-	ctx = context.WithValue(ctx, workerOf{g}, true)
-	w := &Work{Call: c, run: func() error { return run(ctx) }, done: make(chan struct{})}
+func (g *Group) enqueue(w *Work, needsWait bool) error {
 	s := &g.started
 	s.mu.Lock()
 	first := len(s.queue) == 0
 	if first && !g.state.CompareAndSwap(idle, working) {
 		s.mu.Unlock()
-		return nil, g.unavailable(c)
+		return g.unavailable(w.Call)
+	}
+	if !first {
+		s.queue[len(s.queue)-1].device.Precede(w.device)
 	}
 	s.queue = append(s.queue, w)
 	if needsWait {
@@ -156,15 +209,27 @@ func (g *Group) enqueue(ctx context.Context, c control.Call, run func(context.Co
 		}
 		go g.work(w)
 	}
-	return w, nil
+	return nil
+}
+
+// runStarted makes a started call. One that is left in flight gets its result during a later one.
+func (g *Group) runStarted(w *Work) (inFlight bool, err error) {
+	if w.device == nil {
+		return false, w.run(w.ctx)
+	}
+	inFlight, err = g.Device.RunStarted(w.device, w.run)
+	if err != nil && g.Monitor.Failed() {
+		g.job.failed.Store(true)
+	}
+	return inFlight, err
 }
 
 func (g *Group) work(w *Work) {
 	for s := &g.started; w != nil; {
 		ended := w
-		w.Err = w.run()
+		inFlight, err := g.runStarted(w)
 		w.header = g.Monitor.Header
-		w.run = nil // a Work that is kept must not keep buffers alive
+		w.ctx, w.run = nil, nil // a Work that is kept must not keep buffers alive
 
 		s.mu.Lock()
 		s.queue[0], w = nil, nil
@@ -174,7 +239,9 @@ func (g *Group) work(w *Work) {
 		} else {
 			g.state.Store(idle) // before Wait returns, so that the next call finds it so
 		}
-		close(ended.done)
+		if !inFlight {
+			ended.finish(err)
+		}
 		s.mu.Unlock()
 	}
 }

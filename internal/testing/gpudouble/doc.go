@@ -2,10 +2,15 @@
 // the project's own tests. It moves data between processes through files, and is no
 // backend: nothing but a test may import this package.
 //
-// The double reads these variables. It reads the last three at every call.
+// The double reads these variables. A test may change all but the first three at any time.
 //
 //	LOCKSTEP_TEST_DOUBLE_FOLDER        a folder that all ranks share
 //	LOCKSTEP_TEST_DOUBLE_GPUS          how many GPUs a host has; CUDA_VISIBLE_DEVICES picks among them
+//	LOCKSTEP_TEST_DOUBLE_PROMPT        1: the device does its work without being asked
+//	LOCKSTEP_TEST_DOUBLE_COPY_MS       how long a copy takes, which stands for a kernel of the program's
+//	LOCKSTEP_TEST_DOUBLE_LAUNCH_MS     how long a kernel of NCCL's takes
+//	LOCKSTEP_TEST_DOUBLE_GATE          n: a copy that is queued now waits until OPEN is at least n
+//	LOCKSTEP_TEST_DOUBLE_OPEN          see GATE
 //	LOCKSTEP_TEST_DOUBLE_FAIL_INITS    this process's first n inits fail, and leave the peers waiting
 //	LOCKSTEP_TEST_DOUBLE_FAIL_EARLY    likewise, but at once, and with the thread left inside ncclGroupStart
 //	LOCKSTEP_TEST_DOUBLE_FAIL_DESTROY  1: ncclCommDestroy fails, with the thread left inside ncclGroupStart

@@ -75,6 +75,22 @@ func TestManyAndStarted(t *testing.T) {
 	require.Equal(t, []float32{float32(n * n), float32(2 * n * n)}, get(t, a))
 }
 
+func TestAStreamWaitsForStartedCalls(t *testing.T) {
+	const calls = 8
+	b, result, other := put(t, slices.Repeat([]int{1}, calls)...), put(t, make([]int, calls)...), must(device.NewStream())
+	var works []*dist.Work
+	for i := range calls {
+		works = append(works, must(dist.World().StartAllReduce(ctx, view(b.Sub(i, i+1)), dist.Sum)))
+	}
+	require.NoError(t, works[calls-1].WaitOnStream(ctx, other.Handle()))
+	require.NoError(t, ncclbind.Copy(result, b, other))
+	require.NoError(t, errors.Join(other.Synchronize(), other.Close()))
+	require.Equal(t, slices.Repeat([]int{n}, calls), get(t, result))
+	for _, w := range works {
+		require.NoError(t, w.Wait(ctx))
+	}
+}
+
 func TestAnExchangeMeetsSingleCalls(t *testing.T) {
 	needPeers(t)
 	g, b, long := dist.World(), put(t, me, 10+me, 20+me), make([]int, 1<<17)

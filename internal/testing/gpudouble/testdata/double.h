@@ -2,7 +2,7 @@
 // least as strict as they are:
 //
 //   - Device addresses fault on the host. The data lies in a shadow.
-//   - Work on a stream happens only while that stream is queried or synchronised.
+//   - Work on a stream happens only once that stream has been queried or synchronised.
 //   - The current context and NCCL's groups belong to the thread.
 //   - A nonblocking communicator puts nothing on a stream until it has been polled.
 //     Before version 2.27 it needs a thread to itself, for as long as it lives.
@@ -80,6 +80,7 @@ char *reach(uintptr_t address, size_t size, int device);
 typedef struct step {
 	struct step *next;
 	bool (*advance)(struct step *);
+	double lasts, since; // milliseconds; since is when its turn came
 } step;
 typedef struct stream stream;
 stream *find_stream(CUstream handle, int device);

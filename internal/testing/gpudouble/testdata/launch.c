@@ -71,6 +71,7 @@ static int end_group(void) {
 	comm *c = find_comm((ncclComm_t)l->comm);
 	if (status == ncclSuccess && !is_paired(l)) status = fail(ncclInvalidUsage, "a message to oneself lacks its other half");
 	if (status != ncclSuccess) return c->state = status;
+	l->step.lasts = setting("LAUNCH_MS", 0);
 	c->pending = l;
 	count_launch();
 	return begin_progress(c);

@@ -86,10 +86,12 @@ typedef struct {
 	step step;
 	char *dst, *src;
 	size_t size;
+	int gate;
 } copy;
 
 static bool advance_copy(step *s) {
 	copy *c = (copy *)s;
+	if (c->gate && c->gate > setting("OPEN", 0)) return false;
 	memcpy(c->dst, c->src, c->size);
 	return true;
 }
@@ -101,7 +103,8 @@ int cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream handle
 	IN_CONTEXT;
 	stream *s = find_stream(handle, current_device());
 	if (!s) return CUDA_ERROR_INVALID_HANDLE;
-	copy c = {{NULL, advance_copy}, either_side(dst, size), either_side(src, size), size};
+	copy c = {{NULL, advance_copy}, either_side(dst, size), either_side(src, size), size, setting("GATE", 0)};
+	c.step.lasts = setting("COPY_MS", 0);
 	if (!c.dst || !c.src) return CUDA_ERROR_INVALID_VALUE;
 	if (dst - src < size || src - dst < size) die("a copy overlaps itself");
 	enqueue(s, memcpy(malloc(sizeof c), &c, sizeof c));

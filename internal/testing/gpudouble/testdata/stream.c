@@ -1,12 +1,15 @@
 #include "double.h"
 
+#include <pthread.h>
 #include <time.h>
 
 struct stream {
 	object object;
 	step *first, *last;
 	unsigned long enqueued, completed;
-	bool fresh; // nobody has asked since the latest work came
+	bool fresh;          // nobody has asked since the latest work came
+	unsigned long asked; // the steps that somebody has asked about
+	double asked_at;
 };
 
 // A mark is the point where a stream has completed so many steps.
@@ -31,7 +34,16 @@ stream *find_stream(CUstream handle, int device) {
 	return s && s->object.device == device ? s : NULL;
 }
 
+static double milliseconds(void) {
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec;
+}
+
+static void start_device(void);
+
 void enqueue(stream *s, step *work) {
+	start_device();
 	*(s->first ? &s->last->next : &s->first) = work;
 	s->last = work;
 	s->enqueued++;
@@ -40,10 +52,15 @@ void enqueue(stream *s, step *work) {
 
 static bool reached(mark m) { return !m.stream || m.stream->completed >= m.steps; }
 
+static bool advance_step(step *s) {
+	if (!s->since) s->since = milliseconds();
+	return milliseconds() - s->since >= s->lasts && s->advance(s);
+}
+
 // advance_to does no work beyond the mark.
 static bool advance_to(mark m) {
 	stream *s = m.stream;
-	while (!reached(m) && s->first->advance(s->first)) {
+	while (!reached(m) && advance_step(s->first)) {
 		step *done = s->first;
 		s->first = done->next;
 		s->completed++;
@@ -53,7 +70,10 @@ static bool advance_to(mark m) {
 }
 
 static int query(mark m) {
-	if (!reached(m) && m.stream->fresh) {
+	if (reached(m)) return CUDA_SUCCESS;
+	if (m.steps > m.stream->asked) m.stream->asked = m.steps;
+	m.stream->asked_at = milliseconds();
+	if (m.stream->fresh) {
 		m.stream->fresh = false;
 		return CUDA_ERROR_NOT_READY;
 	}
@@ -66,6 +86,28 @@ static int synchronize(mark m) {
 }
 
 static mark end_of(stream *s) { return (mark){s, s->enqueued}; }
+
+// A device goes on by itself. So that a missing wait shows, this one does only the work that
+// somebody has asked about, once the asking has stopped.
+static void *run_device(void *prompt) {
+	for (;; usleep(prompt ? 50 : 5000)) {
+		LOCKED;
+		for (object *o = objects; o; o = o->next) {
+			stream *s = (stream *)o;
+			if (o->kind != STREAM) continue;
+			if (prompt) advance_to(end_of(s));
+			else if (milliseconds() - s->asked_at > 5) advance_to((mark){s, s->asked});
+		}
+	}
+	return NULL;
+}
+
+static void start_device(void) {
+	static bool started;
+	pthread_t thread;
+	if (!started && pthread_create(&thread, NULL, run_device, setting("PROMPT", 0) ? &started : NULL)) die("cannot start a thread");
+	started = true;
+}
 
 void drain_device(int device) {
 	synchronize(end_of(&defaults[device]));
@@ -119,9 +161,7 @@ static void enqueue_event(stream *s, event_step e) { enqueue(s, memcpy(malloc(si
 static bool advance_wait(step *s) { return advance_to(((event_step *)s)->mark); }
 
 static bool advance_record(step *s) {
-	struct timespec now;
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	((event_step *)s)->event->milliseconds = 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec;
+	((event_step *)s)->event->milliseconds = milliseconds();
 	return true;
 }
 
