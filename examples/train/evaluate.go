@@ -6,12 +6,13 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/dist"
+	"github.com/lockstep/lockstep/dist/sampler"
 )
 
 // evaluate has each rank classify its share of the test set, and prints the result.
 func evaluate(ctx context.Context, world *dist.Group, m *model, test dataset) error {
 	var examples []int
-	for i, hi := share(world, test.len()); i < hi; i++ {
+	for i, hi := sampler.Share(test.len(), world.Rank(), world.Size()); i < hi; i++ {
 		examples = append(examples, i)
 	}
 	mistakes := make([][]int, classes) // indices, by their true class

@@ -3,76 +3,144 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
-	"math/rand/v2"
-	"slices"
 
+	"github.com/lockstep/lockstep/coordinator"
 	"github.com/lockstep/lockstep/dist"
+	"github.com/lockstep/lockstep/dist/checkpoint"
+	"github.com/lockstep/lockstep/dist/elastic"
+	"github.com/lockstep/lockstep/dist/sampler"
 )
 
 const (
 	momentum = 0.9
 	// bucketSize is small, as the model is, so that each layer has a bucket of its own.
 	bucketSize = 4 << 10
+	saveEvery  = 250
 )
 
 // A trainer runs stochastic gradient descent with momentum.
 type trainer struct {
-	world       *dist.Group
-	model       *model
-	gradients   *dist.Buckets
-	data        dataset
 	cfg         config
-	shuffler    *rand.Rand // in the same state on every rank
-	velocity    []float32
-	step, steps int
+	train, test dataset
+	batches     sampler.Sampler
+	progress    progress
+
+	// The state is the model's weights and these.
+	model     *model
+	velocity  []float32
+	epochLoss [1]float64 // summed over the current epoch's examples so far
+	order     [3]uint64
+
+	// setup makes these for each world.
+	coordinator *coordinator.Coordinator
+	gradients   *dist.Buckets
+
+	batchLoss float64 // from compute, for apply
 }
 
-func newTrainer(world *dist.Group, m *model, data dataset, cfg config) (*trainer, error) {
-	var layers []dist.Buffer
-	for _, l := range m.gradients.backward() {
-		layers = append(layers, dist.Slice(l.all))
+func (t *trainer) run(ctx context.Context) error {
+	t.model.randomize(t.cfg.seed)
+	t.velocity = make([]float32, len(t.model.weights.all))
+	t.order = t.cfg.order()
+	err := elastic.Run(ctx, elastic.Job{
+		State: checkpoint.Tensors{
+			"weights": vector(t.model.weights.all), "velocity": vector(t.velocity),
+			"loss": vector(t.epochLoss[:]), "order": vector(t.order[:]),
+		},
+		Setup: t.setup, Compute: t.compute, Apply: t.apply, Finish: t.finish,
+		Dir: t.cfg.resume, Every: saveEvery,
+	})
+	t.progress.clear()
+	if errors.Is(err, elastic.ErrStopped) && t.cfg.resume != "" {
+		dist.PrintOnce("stopped; the same command goes on from", t.cfg.resume)
+		return nil
+	}
+	return err
+}
+
+func vector[T dist.Element](s []T) checkpoint.Tensor {
+	return checkpoint.Tensor{Shape: []int{len(s)}, Data: dist.Slice(s)}
+}
+
+func (t *trainer) setup(ctx context.Context, world *dist.Group) (err error) {
+	if t.order != t.cfg.order() {
+		return fmt.Errorf("the job began with -epochs %d -batch %d -seed %d; give those, or another folder with -resume", t.order[0], t.order[1], t.order[2])
+	}
+	if t.coordinator, err = coordinator.Get(); err != nil {
+		return err
+	}
+	// Rank 0 unpacks the data into the cache, and the others then find it there.
+	if err := t.coordinator.PriorityExecution(ctx, 0, t.loadData); err != nil {
+		return err
+	}
+	t.batches = sampler.Sampler{Len: t.train.len(), Batch: t.cfg.batch, Seed: t.cfg.seed, Shuffle: true}
+	t.coordinator.PrintOnMaster(fmt.Sprintf("training on %d examples; ranks: %d, backend: %s", t.train.len(), world.Size(), world.Backend()))
+	dist.PrintAll("ranks on this node:", dist.LocalSize())
+
+	var buffers []dist.Buffer
+	for _, l := range t.model.gradients.backward() {
+		buffers = append(buffers, dist.Slice(l.all))
 	}
 	// A sum, and not Avg, because the ranks' shares of a batch may differ in size.
-	gradients, err := dist.NewBuckets(world, layers, dist.Sum, bucketSize)
-	return &trainer{
-		world: world, model: m, gradients: gradients, data: data, cfg: cfg,
-		shuffler: rand.New(rand.NewPCG(cfg.seed, 1)),
-		velocity: make([]float32, len(m.weights.all)),
-		steps:    cfg.epochs * ((data.len()-1)/cfg.batch + 1),
-	}, err
+	t.gradients, err = dist.NewBuckets(world, buffers, dist.Sum, bucketSize)
+	return err
 }
 
-// epoch goes once through the data, and returns the mean loss.
-func (t *trainer) epoch(ctx context.Context) (float64, error) {
-	var loss float64
-	for batch := range slices.Chunk(t.shuffler.Perm(t.data.len()), t.cfg.batch) {
-		lo, hi := share(t.world, len(batch))
-		// One layer's gradient is summed over the ranks while the next is computed.
-		own, err := t.model.backpropagate(t.data, batch[lo:hi], func(layer int) error { return t.gradients.Ready(ctx, layer) })
-		if err == nil {
-			err = t.gradients.Wait(ctx)
-		}
-		if err != nil {
-			return 0, err
-		}
-		loss += own
-		t.update(len(batch))
+func (t *trainer) loadData() (err error) {
+	if t.test.len() > 0 { // an earlier world has loaded it
+		return nil
 	}
-	loss, err := dist.AllReduceScalar(ctx, t.world, loss, dist.Sum)
-	if err == nil && (math.IsNaN(loss) || math.IsInf(loss, 0)) {
+	if t.train, err = load(t.cfg.data, t.cfg.cache, "train"); err == nil {
+		t.test, err = load(t.cfg.data, t.cfg.cache, "t10k")
+	}
+	return err
+}
+
+// compute sums the gradients and the loss of one batch over the ranks.
+func (t *trainer) compute(ctx context.Context, world *dist.Group, step int64) error {
+	perEpoch := t.batches.StepsPerEpoch()
+	epoch := int(step / perEpoch)
+	if step > 0 && step%perEpoch == 0 {
+		if err := t.report(epoch); err != nil {
+			return err
+		}
+	}
+	if t.coordinator.IsMaster() {
+		t.progress.show(epoch+1, t.cfg.epochs, step%perEpoch, perEpoch)
+	}
+
+	// One layer's gradient is summed over the ranks while the next is computed.
+	examples := t.batches.Indices(step, world.Rank(), world.Size())
+	loss, err := t.model.backpropagate(t.train, examples, func(layer int) error { return t.gradients.Ready(ctx, layer) })
+	if err == nil {
+		err = t.gradients.Wait(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	t.batchLoss, err = dist.AllReduceScalar(ctx, world, loss, dist.Sum)
+	if err == nil && (math.IsNaN(t.batchLoss) || math.IsInf(t.batchLoss, 0)) {
 		err = errors.New("the training has diverged; lower -rate")
 	}
-	return loss / float64(t.data.len()), err
+	return err
 }
 
-// update applies the gradients, which are summed over n examples. All ranks have
-// the same bits, so their models stay equal with no further communication.
-func (t *trainer) update(n int) {
+// apply updates the state. All ranks have the same bits in their gradients, so their
+// models stay equal with no further communication.
+func (t *trainer) apply(step int64) error {
+	perEpoch := t.batches.StepsPerEpoch()
+	steps := int64(t.cfg.epochs) * perEpoch
+	if step%perEpoch == 0 {
+		t.epochLoss[0] = 0
+	}
+	t.epochLoss[0] += t.batchLoss
+
 	// The rate falls to zero, so that the model settles instead of wandering.
-	rate := float32(t.cfg.rate * (1 - float64(t.step)/float64(t.steps)))
-	t.step++
-	weights, scale := t.model.weights.all, 1/float32(n)
+	rate := float32(t.cfg.rate * (1 - float64(step)/float64(steps)))
+	examples := min(t.cfg.batch, t.train.len()-int(step%perEpoch)*t.cfg.batch)
+	weights, scale := t.model.weights.all, 1/float32(examples)
 	for i, gradient := range t.model.gradients.all {
 		v := momentum*t.velocity[i] + scale*gradient
 		if math.Abs(float64(v)) < 1e-20 {
@@ -81,9 +149,23 @@ func (t *trainer) update(n int) {
 		t.velocity[i] = v
 		weights[i] -= rate * v
 	}
+	if step+1 == steps { // Job.Steps cannot say so, as the data is loaded after Run has begun
+		return elastic.Done
+	}
+	return nil
 }
 
-// share returns the bounds of this rank's part of n items.
-func share(world *dist.Group, n int) (lo, hi int) {
-	return n * world.Rank() / world.Size(), n * (world.Rank() + 1) / world.Size()
+// report prints the loss of an epoch that has just ended, and exports the weights.
+func (t *trainer) report(epoch int) error {
+	t.progress.clear()
+	t.coordinator.PrintOnMaster(fmt.Sprintf("epoch %d of %d: loss %.4f", epoch, t.cfg.epochs, t.epochLoss[0]/float64(t.train.len())))
+	return t.coordinator.OnMasterOnly(func() error { return writeCheckpoint(t.cfg.checkpoint, t.model, epoch) })
+}
+
+func (t *trainer) finish(ctx context.Context, world *dist.Group) error {
+	if err := t.report(t.cfg.epochs); err != nil {
+		return err
+	}
+	t.coordinator.PrintOnMaster("checkpoint:", t.cfg.checkpoint)
+	return evaluate(ctx, world, t.model, t.test)
 }
