@@ -40,6 +40,7 @@ var (
 	commSelf     = predefined("MPI_COMM_SELF", "ompi_mpi_comm_self", 0x44000001, 0x102)
 	commNull     = predefined("MPI_COMM_NULL", "ompi_mpi_comm_null", 0x04000000, 0x100)
 	groupEmpty   = predefined("MPI_GROUP_EMPTY", "ompi_mpi_group_empty", 0x48000000, 0x109)
+	requestNull  = predefined("MPI_REQUEST_NULL", "ompi_request_null", 0x2c000000, 0x180)
 	infoNull     = predefined("MPI_INFO_NULL", "ompi_mpi_info_null", 0x1c000000, 0x130)
 	errorsReturn = predefined("MPI_ERRORS_RETURN", "ompi_mpi_errors_return", 0x54000001, 0x143)
 
@@ -75,6 +76,7 @@ var (
 	anySource      = number("MPI_ANY_SOURCE", -1, -2, -1)
 	anyTag         = number("MPI_ANY_TAG", -1, -1, -2)
 	procNull       = number("MPI_PROC_NULL", -2, -1, -3)
+	interRoot      = number("MPI_ROOT", -4, -3, -4)
 	undefined      = number("MPI_UNDEFINED", -32766, -32766, -32766)
 	keyTagBound    = number("MPI_TAG_UB", 0, 0x64400001, 501)
 	commTypeShared = number("MPI_COMM_TYPE_SHARED", 0, 1, 221)
@@ -96,13 +98,16 @@ var (
 	modeCreate    = number("MPI_MODE_CREATE", 1, 1, 2)
 	modeExclusive = number("MPI_MODE_EXCL", 64, 64, 8)
 
+	seekStart = number("MPI_SEEK_SET", 600, 600, 403)
+
 	classTruncate   = number("MPI_ERR_TRUNCATE", 15, 14, 15)
 	classAccess     = number("MPI_ERR_ACCESS", 20, 20, 20)
 	classFileExists = number("MPI_ERR_FILE_EXISTS", 28, 25, 28)
 	classNoSuchFile = number("MPI_ERR_NO_SUCH_FILE", 42, 37, 42)
 
-	maxInfoKey   = number("MPI_MAX_INFO_KEY", 36, 255, 256)
-	maxInfoValue = number("MPI_MAX_INFO_VAL", 256, 1024, 1024)
+	maxObjectName = number("MPI_MAX_OBJECT_NAME", 64, 128, 128)
+	maxInfoKey    = number("MPI_MAX_INFO_KEY", 36, 255, 256)
+	maxInfoValue  = number("MPI_MAX_INFO_VAL", 256, 1024, 1024)
 
 	handleSize   = number("sizeof(MPI_Datatype)", 8, 4, 8)
 	statusSource = number("offsetof(MPI_Status, MPI_SOURCE)", 0, 8, 0)

@@ -11,6 +11,9 @@ var (
 	mpiFreeMem  = declare("MPI_Free_mem")
 )
 
+// lowestAddress is the end of the page that is never mapped.
+const lowestAddress = 4096
+
 // allocations holds the address of each slice from AllocMem that has not been freed.
 var allocations sync.Map
 
@@ -31,7 +34,7 @@ func AllocMem[T any](n int) ([]T, error) {
 	}
 	var address uintptr // of the library's memory
 	k.do(mpiAllocMem, word(n*k.unit.size), infoNull.arg(), ref(&address))
-	if address < 4096 { // MPICH 4 and 5 report success, with null plus the size of a header
+	if address < lowestAddress { // MPICH 4 and 5 report success, with null plus the size of a header
 		k.failf("cannot allocate %d elements: out of memory", n)
 	}
 	if k.failed() {

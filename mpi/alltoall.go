@@ -28,6 +28,10 @@ func Ialltoall[T any](c *Comm, dst, src []T) (*Request, error) {
 }
 
 func (k *call) alltoall(dst, src []byte) {
+	if k.comm.remote > 0 {
+		k.interAlltoall(dst, src)
+		return
+	}
 	count := k.count(src) / k.comm.size
 	k.length("src", src, count*k.comm.size, "or another multiple of the number of ranks")
 	k.length("dst", dst, k.count(src), "as many as src")
@@ -66,9 +70,7 @@ func Ialltoallv[T any](c *Comm, dst []T, dstLayout Layout, src []T, srcLayout La
 func (k *call) alltoallv(dst []byte, dstLayout Layout, src []byte, srcLayout Layout) {
 	k.fitsApart(dst, dstLayout)
 	k.fits("src", src, srcLayout)
-	if overlap(dst, src) {
-		src = k.copyOf(src)
-	}
+	src = k.copyIfOverlapping(dst, src)
 	k.exchange(dst, &tiling{Layout: dstLayout}, src, &tiling{Layout: srcLayout})
 }
 
@@ -90,7 +92,10 @@ func (k *call) exchange(dst []byte, dstTiling *tiling, src []byte, srcTiling *ti
 	if k.failed() {
 		return
 	}
-	to, from := k.block(dst, dstTiling, k.comm.rank), k.block(src, srcTiling, k.comm.rank)
+	var to, from []byte
+	if k.comm.remote == 0 {
+		to, from = k.block(dst, dstTiling, k.comm.rank), k.block(src, srcTiling, k.comm.rank)
+	}
 	if len(to) != len(from) {
 		k.failf("this rank sends itself %d elements and expects %d", k.count(from), k.count(to))
 		return
@@ -101,7 +106,7 @@ func (k *call) exchange(dst []byte, dstTiling *tiling, src []byte, srcTiling *ti
 	if k.request != nil && overlap(dst, src) && distance(dst, src) == 0 {
 		src = k.copyOf(src) // MPI_Ialltoallw of Open MPI 4 and 5 takes equal addresses for MPI_IN_PLACE
 	}
-	side := 16 * k.comm.size
+	side := 16 * k.comm.peers()
 	arrays := k.scratch(forArrays, 2*side)
 	srcCounts, srcOffsets, srcTypes := k.describe(arrays[:side], srcTiling)
 	dstCounts, dstOffsets, dstTypes := k.describe(arrays[side:], dstTiling)
@@ -110,7 +115,7 @@ func (k *call) exchange(dst []byte, dstTiling *tiling, src []byte, srcTiling *ti
 
 // describe fills room with the arrays for one side of exchange, less this rank's own block.
 func (k *call) describe(room []byte, t *tiling) (counts, offsets, types arg) {
-	n := k.comm.size
+	n := k.comm.peers()
 	handles, numbers := room[:8*n], elements[int32](room[8*n:])
 	var c cursor
 	for rank := range n {
@@ -118,7 +123,7 @@ func (k *call) describe(room []byte, t *tiling) (counts, offsets, types arg) {
 		offset *= k.unit.size
 		datatype := k.unit.datatype.handle()
 		switch size := count * k.unit.size; {
-		case rank == k.comm.rank || count == 0:
+		case rank == k.comm.rank && k.comm.remote == 0 || count == 0:
 			offset, count = 0, 0
 		case offset+size > pieceBytes:
 			datatype, offset, count = k.span(offset, size), 0, 1

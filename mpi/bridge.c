@@ -16,7 +16,7 @@
 // give each such argument a whole register or stack word, and the caller cleans
 // up, so one prototype serves all functions and all sizes of handle.
 typedef uintptr_t word;
-typedef int any_function(word, word, word, word, word, word, word, word, word, word, word, word, word);
+typedef word any_function(word, word, word, word, word, word, word, word, word, word, word, word, word);
 typedef int get_elements_function(const void *, word, int64_t *);
 
 // These are written before the first call that reads them is let in.
@@ -57,8 +57,9 @@ int lockstep_mpi_call(struct lockstep_mpi_frame *frame, struct lockstep_mpi_stat
 	for (unsigned rest = frame->is_pointer, next = 0; rest; rest &= rest - 1) {
 		w[__builtin_ctz(rest)] = (word)pointers[next++];
 	}
-	int code = ((any_function *)frame->function)(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10],
-	                                             w[11], w[12]);
+	w[0] = ((any_function *)frame->function)(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11],
+	                                         w[12]);
+	int code = (int)w[0];
 	if (status && code == 0) {
 		code = measure_any(status);
 	}

@@ -15,8 +15,9 @@ type handle uintptr
 
 // A function is an entry point of the library.
 type function struct {
-	name    string
-	address uintptr // 0 until the library is loaded, or if it has no such function
+	name     string
+	optional bool    // some complete libraries lack it
+	address  uintptr // 0 until the library is loaded, or if it has no such function
 }
 
 var functions []*function
@@ -25,6 +26,12 @@ var functions []*function
 func declare(name string) *function {
 	f := &function{name: name}
 	functions = append(functions, f)
+	return f
+}
+
+func declareOptional(name string) *function {
+	f := declare(name)
+	f.optional = true
 	return f
 }
 
@@ -110,6 +117,18 @@ func (f *function) cross(anyThread bool, status *rawStatus, args []arg) int {
 		}
 	}
 	return int(cCall(&frame, status, &p))
+}
+
+// value calls a function of one integer whose result is no error code, and returns its whole word.
+func (f *function) value(a arg) (uintptr, error) {
+	if err := enter(); err != nil {
+		return 0, err
+	}
+	defer mpigate.Leave()
+	frame := cFrame{function: f.entry(), any_thread: 1}
+	frame.words[0] = cWord(a.word)
+	cCall(&frame, nil, new([maxPointers]*cChar))
+	return uintptr(frame.words[0]), nil
 }
 
 func (f *function) result(code int) error {

@@ -24,8 +24,8 @@ struct lockstep_mpi_status {
 	int64_t bytes;
 };
 
-// lockstep_mpi_call returns the function's result. If status is not null, it is
-// also among the pointers, and its size is filled in.
+// lockstep_mpi_call returns the function's result, and leaves its whole word in words[0].
+// If status is not null, it is also among the pointers, and its size is filled in.
 int lockstep_mpi_call(struct lockstep_mpi_frame *frame, struct lockstep_mpi_status *status, char *p0, char *p1,
                       char *p2, char *p3, char *p4, char *p5, char *p6, char *p7, char *p8);
 

@@ -46,6 +46,10 @@ func Ibcast[T any](c *Comm, buf []T, root int) (*Request, error) {
 }
 
 func (k *call) bcast(buf []byte, root int) {
+	if k.comm.remote > 0 {
+		k.interBcast(buf, root)
+		return
+	}
 	for {
 		n := k.nextPiece(buf)
 		k.issue(mpiBcast, out(buf), word(n/k.unit.size), k.datatype(), k.rank("root", root), k.on())

@@ -103,7 +103,7 @@ func (k *call) issue(f forms, args ...arg) {
 		return
 	}
 	var h handle
-	var all [10]arg
+	var all [13]arg
 	n := len(args)
 	for i := range n {
 		all[i] = args[i] // the built-in copy would make the buffers escape
@@ -152,8 +152,8 @@ func (k *call) on() arg            { return word(k.comm.handle) }
 
 // rank checks a root or target.
 func (k *call) rank(role string, rank int) arg {
-	if rank < 0 || rank >= k.comm.size {
-		k.failf("%s %d is not a rank of the communicator, which has 0 to %d", role, rank, k.comm.size-1)
+	if rank < 0 || rank >= k.comm.peers() {
+		k.failf("%s %d is not a rank of the communicator, which has 0 to %d", role, rank, k.comm.peers()-1)
 	}
 	return word(rank)
 }

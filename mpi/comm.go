@@ -18,14 +18,16 @@ import (
 //
 // A rank that is left out of a new communicator gets nil, which is MPI_COMM_NULL.
 type Comm struct {
-	handle     handle
-	rank, size int
-	borrowed   bool // not this package's to free
-	freed      atomic.Bool
-	requests   atomic.Int64 // those that are not complete, less 1 after Free
-	reserved   atomic.Bool  // a goroutine is in a collective call
-	scratch    [scratchUses][]byte
-	staging    [scratchUses]scratch.Staging // in its place, where a registration cache may be on
+	handle      handle
+	rank, size  int
+	remote      int  // the size of the other group, in an intercommunicator
+	directRanks int  // size, or 0 if no call may take the direct path
+	borrowed    bool // not this package's to free
+	freed       atomic.Bool
+	requests    atomic.Int64 // those that are not complete, less 1 after Free
+	reserved    atomic.Bool  // a goroutine is in a collective call
+	scratch     [scratchUses][]byte
+	staging     [scratchUses]scratch.Staging // in its place, where a registration cache may be on
 }
 
 // Undefined is the color that joins no communicator, the rank of a process outside
@@ -37,6 +39,7 @@ var (
 	mpiCommSize          = declare("MPI_Comm_size")
 	mpiCommSetErrhandler = declare("MPI_Comm_set_errhandler")
 	mpiCommDup           = declare("MPI_Comm_dup")
+	mpiCommIdup          = declare("MPI_Comm_idup")
 	mpiCommSplit         = declare("MPI_Comm_split")
 	mpiCommSplitType     = declare("MPI_Comm_split_type")
 	mpiCommCreate        = declare("MPI_Comm_create")
@@ -67,15 +70,23 @@ func Self() *Comm {
 
 // adopt wraps h, and makes its errors return to the caller.
 func adopt(h handle, invoke func(*function, ...arg) error) (*Comm, error) {
-	var rank, size int32
+	var rank, size, inter, remote int32
 	err := errors.Join(
 		invoke(mpiCommSetErrhandler, word(h), errorsReturn.arg()),
 		invoke(mpiCommRank, word(h), ref(&rank)),
-		invoke(mpiCommSize, word(h), ref(&size)))
+		invoke(mpiCommSize, word(h), ref(&size)),
+		invoke(mpiCommTestInter, word(h), ref(&inter)))
+	if err == nil && inter != 0 {
+		err = invoke(mpiCommRemoteSize, word(h), ref(&remote))
+	}
 	if err != nil {
 		return nil, err
 	}
-	return &Comm{handle: h, rank: int(rank), size: int(size)}, nil
+	c := &Comm{handle: h, rank: int(rank), size: int(size), remote: int(remote)}
+	if inter == 0 {
+		c.directRanks = c.size
+	}
+	return c, nil
 }
 
 // endComm finishes a call that made the communicator h.
@@ -88,7 +99,7 @@ func (k *call) endComm(h handle) (*Comm, error) {
 }
 
 var (
-	errNilComm   = errors.New("the communicator is nil: this rank is not a member, or asked for it before Init")
+	errNilComm   = errors.New("the communicator is nil: this rank is not a member, or asked for it before Init or before its Idup was complete")
 	errFreedComm = fmt.Errorf("the communicator was %w", ErrFreed)
 )
 
@@ -129,6 +140,25 @@ func (c *Comm) Dup() (*Comm, error) {
 	return k.endComm(k.create(mpiCommDup, k.on()))
 }
 
+// Idup starts a [Comm.Dup]. The new communicator may be used once the request is complete.
+//
+// It is MPI_Comm_idup.
+func (c *Comm) Idup() (*Comm, *Request, error) {
+	h, dup := make([]handle, 1), new(Comm)
+	k := beginStarted(c, "Idup", h, nil)
+	defer k.reserve().release()
+	k.issue(forms{started: mpiCommIdup}, k.on(), out(h))
+	r := k.request
+	r.finish = func() {
+		dup.handle, dup.rank, dup.size, dup.remote, dup.directRanks = h[0], c.rank, c.size, c.remote, c.directRanks
+		r.err = mpiCommSetErrhandler.call(word(h[0]), errorsReturn.arg())
+	}
+	if _, err := k.endStarted(); err != nil {
+		return nil, nil, err
+	}
+	return dup, r, nil
+}
+
 // Split returns a communicator of the ranks that give the same color, ordered by
 // key and then by their rank in c. The color [Undefined] gets nil. It is collective.
 //
@@ -155,6 +185,7 @@ func (c *Comm) Split(color, key int) (*Comm, error) {
 func (c *Comm) SplitShared() (*Comm, error) {
 	k := begin[byte](c, "SplitShared")
 	defer k.reserve().release()
+	k.needsIntra()
 	return k.splitShared()
 }
 
@@ -178,6 +209,7 @@ func (c *Comm) Create(g *Group) (*Comm, error) {
 // It is MPI_Comm_create_group.
 func (c *Comm) CreateGroup(g *Group, tag int) (*Comm, error) {
 	k := begin[byte](c, "CreateGroup")
+	k.needsIntra()
 	group, checkedTag := k.subgroup(g), k.tag(tag)
 	if g.Rank() == Undefined {
 		return nil, k.end()

@@ -15,10 +15,19 @@ import (
 type Datatype[T any] struct {
 	handle handle
 	guard  handle // for Irecv, or 0 if that needs none
-	count  int    // how many elements it picks
-	span   int    // how long a slice it needs
-	freed  atomic.Bool
+	shape
+	freed atomic.Bool
 }
+
+// A shape is what a datatype picks, in elements.
+type shape struct {
+	count   int  // how many
+	span    int  // how long a slice it needs
+	extent  int  // from one copy to the next
+	repeats bool // it is known to pick some element twice
+}
+
+var errRepeats = errors.New("the datatype picks an element twice, so it cannot be written to")
 
 var (
 	mpiTypeCreateHvector  = declare("MPI_Type_create_hvector")
@@ -32,12 +41,16 @@ var (
 // It is MPI_Type_vector.
 func Vector[T any](count, length, stride int) (*Datatype[T], error) {
 	k := beginLocal[T]("Vector")
-	if count < 1 || length < 1 || stride < length || max(count, length) > math.MaxInt32 || stride > math.MaxInt/k.unit.size/count {
-		k.failf("cannot pick %d blocks of %d at a stride of %d; count and length go from 1 to %d, and stride from length",
+	if count < 0 || length < 0 || stride < length || max(count, length) > math.MaxInt32 || stride > math.MaxInt/k.unit.size/max(1, count) {
+		k.failf("cannot pick %d blocks of %d at a stride of %d; count and length go from 0 to %d, and stride from length",
 			count, length, stride, math.MaxInt32)
 	}
+	if count == 0 || length == 0 {
+		return indexed[T](&k, nil, nil)
+	}
 	h := k.create(mpiTypeCreateHvector, word(count), word(length), word(stride*k.unit.size), k.datatype())
-	return endDatatype[T](&k, h, count*length, (count-1)*stride+length)
+	span := (count-1)*stride + length
+	return endDatatype[T](&k, h, shape{count: count * length, span: span, extent: span})
 }
 
 // Subarray picks a box, of the given subsizes from the given starts, out of a
@@ -66,13 +79,13 @@ func Subarray[T any](sizes, subsizes, starts []int) (*Datatype[T], error) {
 		count, span = count*subsizes[i], span*size
 	}
 	h := k.create(mpiTypeCreateSubarray, word(n), in(raw), in(raw[n:]), in(raw[2*n:]), orderC.arg(), k.datatype())
-	return endDatatype[T](&k, h, count, span)
+	return endDatatype[T](&k, h, shape{count: count, span: span, extent: span})
 }
 
-func endDatatype[T any](k *call, h handle, count, span int) (*Datatype[T], error) {
+func endDatatype[T any](k *call, h handle, s shape) (*Datatype[T], error) {
 	k.do(mpiTypeCommit, ref(&h))
 	var guard handle
-	if guardsIrecv {
+	if guardsIrecv && s.count > 0 {
 		guard = k.guard(word(1), word(h))
 	}
 	if k.failed() {
@@ -82,7 +95,7 @@ func endDatatype[T any](k *call, h handle, count, span int) (*Datatype[T], error
 	if guard != 0 {
 		liveTypes.Store(guard, nil)
 	}
-	return &Datatype[T]{handle: h, guard: guard, count: count, span: span}, nil
+	return &Datatype[T]{handle: h, guard: guard, shape: s}, nil
 }
 
 // Len returns how many elements d picks.
@@ -93,12 +106,24 @@ func (d *Datatype[T]) Len() int {
 	return d.count
 }
 
+// Extent returns how many elements lie from the start of one copy of d to that of the next. Unless
+// d is resized, that is the whole array for a [Subarray] or [Darray], and otherwise up to the last
+// element that it picks.
+//
+// It stands for MPI_Type_get_extent.
+func (d *Datatype[T]) Extent() int {
+	if d == nil {
+		return 0
+	}
+	return d.extent
+}
+
 var errFreedDatatype = fmt.Errorf("the datatype was %w", ErrFreed)
 
 func (d *Datatype[T]) arg(k *call) arg {
 	switch {
 	case d == nil || d.handle == 0:
-		k.failf("the datatype is nil; make one with Vector or Subarray")
+		k.failf("the datatype is nil; make one with Vector, Subarray, Indexed or Struct")
 	case d.freed.Load():
 		k.check(errFreedDatatype)
 	default:
@@ -113,6 +138,14 @@ func (d *Datatype[T]) over(k *call, length int) arg {
 		k.failf("the slice has %d elements, and the datatype spans %d", length, d.span)
 	}
 	return d.arg(k)
+}
+
+// into is over for a slice that is written.
+func (d *Datatype[T]) into(k *call, length int) arg {
+	if d != nil && d.repeats {
+		k.check(errRepeats)
+	}
+	return d.over(k, length)
 }
 
 // Send is [Send] for the elements of data that d picks.
@@ -132,13 +165,21 @@ func (d *Datatype[T]) Isend(c *Comm, data []T, dest, tag int) (*Request, error) 
 // Recv is [Recv] into the elements of buf that d picks.
 func (d *Datatype[T]) Recv(c *Comm, buf []T, source, tag int) (Status, error) {
 	k := begin[T](c, "Datatype.Recv")
-	return k.recv(out(buf), word(1), d.over(&k, len(buf)), source, tag)
+	datatype := d.into(&k, len(buf))
+	if d.Len() == 0 {
+		return k.recv(out(buf), word(0), typeByte.arg(), source, tag)
+	}
+	return k.recv(out(buf), word(1), datatype, source, tag)
 }
 
 // Irecv starts a [Datatype.Recv].
 func (d *Datatype[T]) Irecv(c *Comm, buf []T, source, tag int) (*Request, error) {
 	k := beginStarted(c, "Datatype.Irecv", buf, nil)
-	datatype := d.over(&k, len(buf))
+	datatype := d.into(&k, len(buf))
+	if !k.failed() && d.count == 0 {
+		k.request.dst = nil
+		return k.irecvInto(nil, source, tag)
+	}
 	if !k.failed() && d.guard != 0 {
 		datatype, k.request.guarded = word(d.guard), d.count*k.unit.size
 	}
@@ -150,7 +191,7 @@ func (d *Datatype[T]) Irecv(c *Comm, buf []T, source, tag int) (*Request, error)
 // is picked twice.
 func (d *Datatype[T]) Sendrecv(c *Comm, dst []T, source, recvTag int, src []T, dest, sendTag int) (Status, error) {
 	k := begin[T](c, "Datatype.Sendrecv")
-	datatype := d.over(&k, min(len(dst), len(src)))
+	datatype := d.into(&k, min(len(dst), len(src)))
 	var raw rawStatus
 	if distance(memory(dst), memory(src)) == 0 {
 		k.doStatus(mpiSendrecvReplace, &raw, out(dst), word(1), datatype, k.dest(dest), k.tag(sendTag),
@@ -159,6 +200,24 @@ func (d *Datatype[T]) Sendrecv(c *Comm, dst []T, source, recvTag int, src []T, d
 		k.doStatus(mpiSendrecv, &raw, in(src), word(1), datatype, k.dest(dest), k.tag(sendTag),
 			out(dst), word(1), datatype, k.source(source), k.tagOrAny(recvTag), k.on(), ref(&raw))
 	}
+	return k.endStatus(&raw)
+}
+
+// SendrecvTyped is [Sendrecv] with a datatype for each side. A nil datatype picks the whole slice.
+// dst and src may be one array, and pick the same elements: what is sent is what it held before.
+//
+// It is MPI_Sendrecv.
+func SendrecvTyped[T any](c *Comm, dst []T, dstType *Datatype[T], source, recvTag int,
+	src []T, srcType *Datatype[T], dest, sendTag int,
+) (Status, error) {
+	k := begin[T](c, "SendrecvTyped")
+	into, from := dstType.part(&k, "dst", dst), srcType.part(&k, "src", src)
+	if overlap(into.buf, from.buf) {
+		from = k.whole(k.packed(from))
+	}
+	var raw rawStatus
+	k.doStatus(mpiSendrecv, &raw, in(from.buf), from.count, from.datatype, k.dest(dest), k.tag(sendTag),
+		out(into.buf), into.count, into.datatype, k.source(source), k.tagOrAny(recvTag), k.on(), ref(&raw))
 	return k.endStatus(&raw)
 }
 

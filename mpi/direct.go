@@ -20,7 +20,7 @@ func extentOf[T any](s []T) (start *cChar, size int) {
 
 func (c *Comm) admitsMessage(size, peer, tag int) bool {
 	// A communicator exists only after Init, so session may be read.
-	return c != nil && uint(peer) < uint(c.size) && uint(tag) <= uint(session.maxTag) && c.admits(size)
+	return c != nil && uint(peer) < uint(c.directRanks) && uint(tag) <= uint(session.maxTag) && c.admits(size)
 }
 
 func (c *Comm) admits(size int) bool { return uint(size-1) < uint(pieceBytes) && !c.freed.Load() }
@@ -106,7 +106,7 @@ func directPlan(t elem.Type, op Op) *plan {
 func (c *Comm) allreduceDirect(dst, src *cChar, size, count int, p *plan) (taken bool, err error) {
 	// As in distance, the addresses are only compared.
 	d := int(uintptr(unsafe.Pointer(dst)) - uintptr(unsafe.Pointer(src)))
-	if c == nil || c.size == 0 || d != 0 && d < size && -d < size || !c.admits(size) || !enterDirect() {
+	if c == nil || c.directRanks == 0 || d != 0 && d < size && -d < size || !c.admits(size) || !enterDirect() {
 		return false, nil
 	}
 	pace.Call(size)

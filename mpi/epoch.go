@@ -12,14 +12,16 @@ const (
 )
 
 var (
-	mpiWinFence     = declare("MPI_Win_fence")
-	mpiWinLock      = declare("MPI_Win_lock")
-	mpiWinUnlock    = declare("MPI_Win_unlock")
-	mpiWinLockAll   = declare("MPI_Win_lock_all")
-	mpiWinUnlockAll = declare("MPI_Win_unlock_all")
-	mpiWinFlush     = declare("MPI_Win_flush")
-	mpiWinFlushAll  = declare("MPI_Win_flush_all")
-	mpiWinSync      = declare("MPI_Win_sync")
+	mpiWinFence         = declare("MPI_Win_fence")
+	mpiWinLock          = declare("MPI_Win_lock")
+	mpiWinUnlock        = declare("MPI_Win_unlock")
+	mpiWinLockAll       = declare("MPI_Win_lock_all")
+	mpiWinUnlockAll     = declare("MPI_Win_unlock_all")
+	mpiWinFlush         = declare("MPI_Win_flush")
+	mpiWinFlushAll      = declare("MPI_Win_flush_all")
+	mpiWinFlushLocal    = declare("MPI_Win_flush_local")
+	mpiWinFlushLocalAll = declare("MPI_Win_flush_local_all")
+	mpiWinSync          = declare("MPI_Win_sync")
 )
 
 // The window tracks its epochs itself, because libraries answer an access outside
@@ -28,8 +30,8 @@ var (
 func (w *Win[T]) holdsLock() bool       { return w.all || len(w.locked) > 0 }
 func (w *Win[T]) holds(target int) bool { return w.all || w.locked[target] }
 
-// everyTarget stands for all ranks in synchronize.
-const everyTarget = -1
+// These stand for all ranks and for none in synchronize.
+const everyTarget, noTarget = -1, -2
 
 // synchronize calls f if allowed, which runs under w.mu, says so; otherwise it fails
 // with rule. It then unpins the accesses to target that began before, and reports
@@ -78,14 +80,14 @@ func (w *Win[T]) update(change func()) {
 // It is MPI_Win_fence.
 func (w *Win[T]) Fence() error {
 	k, win := w.begin("Fence")
-	allowed := func() bool { return !w.holdsLock() }
-	if w.synchronize(&k, allowed, "this rank holds a lock; unlock first", everyTarget, mpiWinFence, word(0), win) {
+	allowed := func() bool { return !w.holdsLock() && !w.inGroupEpoch() }
+	if w.synchronize(&k, allowed, "this rank holds a lock, or is in an epoch of Start or Post; end that first", everyTarget, mpiWinFence, word(0), win) {
 		w.update(func() { w.fenced = true })
 	}
 	return k.end()
 }
 
-const lockRule = "this rank already holds a lock on the target, or has accesses that await a Fence"
+const lockRule = "this rank already holds a lock on the target, has accesses that await a Fence, or is in an epoch of Start"
 
 // Lock opens an epoch in which this rank may access target, which need not take part.
 //
@@ -98,7 +100,7 @@ func (w *Win[T]) Lock(target int, lock LockType) error {
 	} else if lock != LockShared {
 		k.failf("lock type %d is neither LockExclusive nor LockShared", lock)
 	}
-	allowed := func() bool { return !w.holds(target) && (!w.fenced || len(w.inFlight) == 0) }
+	allowed := func() bool { return !w.holds(target) && w.started == nil && (!w.fenced || len(w.inFlight) == 0) }
 	if w.synchronize(&k, allowed, lockRule, target, mpiWinLock, kind.arg(), k.rank("target", target), word(0), win) {
 		w.update(func() { w.locked[target], w.fenced = true, false })
 	}
@@ -123,7 +125,7 @@ func (w *Win[T]) Unlock(target int) error {
 // It is MPI_Win_lock_all.
 func (w *Win[T]) LockAll() error {
 	k, win := w.begin("LockAll")
-	allowed := func() bool { return !w.holdsLock() && len(w.inFlight) == 0 }
+	allowed := func() bool { return !w.holdsLock() && w.started == nil && len(w.inFlight) == 0 }
 	if w.synchronize(&k, allowed, lockRule, everyTarget, mpiWinLockAll, word(0), win) {
 		w.update(func() { w.all, w.fenced = true, false })
 	}
@@ -163,12 +165,30 @@ func (w *Win[T]) FlushAll() error {
 	return k.end()
 }
 
+// FlushLocal completes the accesses to target on this rank only: their slices may be used again,
+// and target may not yet see what they wrote.
+//
+// It is MPI_Win_flush_local.
+func (w *Win[T]) FlushLocal(target int) error {
+	k, win := w.begin("FlushLocal")
+	w.synchronize(&k, func() bool { return w.holds(target) }, holdRule, target, mpiWinFlushLocal, k.rank("target", target), win)
+	return k.end()
+}
+
+// FlushLocalAll is [Win.FlushLocal] for every rank that is locked.
+//
+// It is MPI_Win_flush_local_all.
+func (w *Win[T]) FlushLocalAll() error {
+	k, win := w.begin("FlushLocalAll")
+	w.synchronize(&k, func() bool { return w.holdsLock() }, holdRule, everyTarget, mpiWinFlushLocalAll, win)
+	return k.end()
+}
+
 // Sync orders this rank's own loads and stores with the accesses of others, under a lock.
 //
 // It is MPI_Win_sync.
 func (w *Win[T]) Sync() error {
 	k, win := w.begin("Sync")
-	const noTarget = -2
 	w.synchronize(&k, func() bool { return w.holdsLock() }, holdRule, noTarget, mpiWinSync, win)
 	return k.end()
 }

@@ -35,7 +35,7 @@ func Constants(name string) (claims []string) {
 // MissingFunctions returns the functions that the loaded library lacks.
 func MissingFunctions() (names []string) {
 	for _, f := range functions {
-		if f.address == 0 && f != mpiAbiGetVersion {
+		if f.address == 0 && !f.optional {
 			names = append(names, f.name)
 		}
 	}

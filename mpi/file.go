@@ -22,34 +22,43 @@ type File struct {
 	flag   int
 	closed atomic.Bool
 
+	emptyView atomic.Bool  // the view has no elements, which the library is not told
+	position  atomic.Int64 // this rank's file pointer
+	requests  atomic.Int64 // those that are not complete
+
 	viewElement atomic.Int64 // its size; 0 with no view, or once an offset has been warned of
 }
 
 var (
-	mpiFileOpen       = declare("MPI_File_open")
-	mpiFileClose      = declare("MPI_File_close")
-	mpiFileSync       = declare("MPI_File_sync")
-	mpiFileGetSize    = declare("MPI_File_get_size")
-	mpiFileSetSize    = declare("MPI_File_set_size")
-	mpiFileGetInfo    = declare("MPI_File_get_info")
-	mpiFileSetView    = declare("MPI_File_set_view")
-	mpiFileByteOffset = declare("MPI_File_get_byte_offset")
-	mpiFileReadAt     = declare("MPI_File_read_at")
-	mpiFileReadAtAll  = declare("MPI_File_read_at_all")
-	mpiFileWriteAt    = declare("MPI_File_write_at")
-	mpiFileWriteAtAll = declare("MPI_File_write_at_all")
+	mpiFileOpen         = declare("MPI_File_open")
+	mpiFileClose        = declare("MPI_File_close")
+	mpiFileSync         = declare("MPI_File_sync")
+	mpiFileGetSize      = declare("MPI_File_get_size")
+	mpiFileSetSize      = declare("MPI_File_set_size")
+	mpiFileGetInfo      = declare("MPI_File_get_info")
+	mpiFilePreallocate  = declare("MPI_File_preallocate")
+	mpiFileSetAtomicity = declare("MPI_File_set_atomicity")
+	mpiFileGetAtomicity = declare("MPI_File_get_atomicity")
+	mpiFileSetView      = declare("MPI_File_set_view")
+	mpiFileByteOffset   = declare("MPI_File_get_byte_offset")
+	mpiFileReadAt       = declare("MPI_File_read_at")
+	mpiFileReadAtAll    = declare("MPI_File_read_at_all")
+	mpiFileWriteAt      = declare("MPI_File_write_at")
+	mpiFileWriteAtAll   = declare("MPI_File_write_at_all")
 )
 
 const accessModes = os.O_RDONLY | os.O_WRONLY | os.O_RDWR
 
 // OpenFile opens a file on all ranks of c. The flag is as for [os.OpenFile]: one of
-// O_RDONLY, O_WRONLY and O_RDWR, and with the last two any of O_CREATE, O_EXCL and
-// O_TRUNC. It is collective.
+// O_RDONLY, O_WRONLY and O_RDWR, and with the last two any of O_CREATE, O_EXCL,
+// O_TRUNC and O_APPEND. As in MPI, O_APPEND only starts both file pointers at the end:
+// [WriteShared] and [WriteOrdered] append, and [WriteAt] writes where it is told. It is collective.
 //
 // It is MPI_File_open.
 func OpenFile(c *Comm, name string, flag int, info Info) (*File, error) {
 	k := begin[byte](c, "OpenFile "+name)
 	defer k.reserve().release()
+	k.needsIntra()
 	mode := k.fileMode(flag)
 	if name == "" || strings.Contains(name, "\x00") {
 		k.failf("%q is no file name", name)
@@ -80,6 +89,9 @@ func OpenFile(c *Comm, name string, flag int, info Info) (*File, error) {
 	}
 	if err == nil {
 		err = f.comm.Barrier()
+	}
+	if err == nil && flag&os.O_APPEND != 0 {
+		err = f.seekToEnd()
 	}
 	k.check(err)
 	if k.failed() {
@@ -112,7 +124,7 @@ func explainOpen(err error, name string, flag int) {
 }
 
 func (k *call) fileMode(flag int) (mode int) {
-	const creation = os.O_CREATE | os.O_EXCL | os.O_TRUNC
+	const creation = os.O_CREATE | os.O_EXCL | os.O_TRUNC | os.O_APPEND
 	switch {
 	case k.failed():
 		return 0
@@ -123,7 +135,7 @@ func (k *call) fileMode(flag int) (mode int) {
 	case flag&^creation == os.O_RDWR:
 		mode = modeReadWrite.value
 	default:
-		k.failf("flag %#x is not O_RDONLY alone, or O_WRONLY or O_RDWR with any of O_CREATE, O_EXCL and O_TRUNC", flag)
+		k.failf("flag %#x is not O_RDONLY alone, or O_WRONLY or O_RDWR with any of O_CREATE, O_EXCL, O_TRUNC and O_APPEND", flag)
 	}
 	if flag&os.O_CREATE != 0 {
 		mode |= modeCreate.value
@@ -186,6 +198,9 @@ func (k *call) permitted(f *File, forbidden int, verb string, size int, offset i
 	if offset < 0 || offset > int64(math.MaxInt-size) {
 		k.failf("offset %d is out of range", offset)
 	}
+	if !k.failed() && forbidden == os.O_RDONLY && size > 0 && f.emptyView.Load() {
+		k.failf("this rank's view of the file has no elements")
+	}
 	if !k.failed() && f.flag&accessModes == forbidden {
 		k.check(fmt.Errorf("the file was not opened for %s: %w", verb, fs.ErrPermission))
 	}
@@ -205,7 +220,7 @@ func (k *call) warnInsideElement(f *File, offset int64) {
 func (k *call) read(f *File, file arg, how *function, buf []byte, offset int64) (int, error) {
 	k.permitted(f, os.O_WRONLY, "reading", len(buf), offset)
 	k.warnInsideElement(f, offset)
-	present := k.present(file, len(buf), offset)
+	present := k.present(f, file, len(buf), offset)
 	k.transfer(file, how, buf[:present], offset)
 	if k.failed() {
 		return 0, k.end()
@@ -219,7 +234,10 @@ func (k *call) read(f *File, file arg, how *function, buf []byte, offset int64) 
 // present returns how many of size bytes at offset are whole elements inside the
 // file. Libraries count what they were asked for, in a collective read or a view,
 // and not what was there.
-func (k *call) present(file arg, size int, offset int64) int {
+func (k *call) present(f *File, file arg, size int, offset int64) int {
+	if k.failed() || f.emptyView.Load() {
+		return 0
+	}
 	var end int64
 	k.do(mpiFileGetSize, file, ref(&end))
 	inside := func(count int) bool {
@@ -259,13 +277,14 @@ func (k *call) transfer(file arg, how *function, buf []byte, offset int64) {
 		buf, offset = buf[n:], offset+int64(n)
 	}
 	if short {
-		k.failf("the library moved fewer bytes than it was given; the disk may be full, or the file have shrunk")
+		k.check(errShortTransfer)
 	}
 }
 
 // SetView makes this rank see only the elements that d picks from an array that
 // starts offset bytes into the file, as if they followed one another. Further
-// arrays follow the first. A nil d picks everything. It is collective.
+// arrays follow the first. A nil d picks everything. Both file pointers go back to 0.
+// It is collective.
 //
 // Offsets into the view count bytes, where those of MPI count its elements. The first
 // that falls inside an element gets a warning.
@@ -281,9 +300,15 @@ func SetView[T any](f *File, offset int64, d *Datatype[T]) error {
 	if d != nil {
 		picked = d.arg(&k)
 	}
+	if d != nil && d.count == 0 && !k.failed() {
+		picked = typeByte.arg() // libraries divide by its size
+	}
+	k.idle(f)
 	k.do(mpiFileSetView, file, word(offset), typeByte.arg(), picked, text("native"), infoNull.arg())
 	if !k.failed() {
 		f.viewElement.Store(int64(k.unit.size))
+		f.emptyView.Store(d != nil && d.count == 0)
+		f.position.Store(0)
 	}
 	return k.end()
 }
@@ -304,10 +329,47 @@ func (f *File) Truncate(size int64) error {
 	k, file := beginFile[byte](f, "Truncate")
 	defer k.reserve().release()
 	k.permitted(f, os.O_RDONLY, "writing", 0, size)
+	k.idle(f)
 	k.issue(mpiBarrier, k.on()) // no rank is still at an earlier access
 	k.do(mpiFileSetSize, file, word(size))
 	k.issue(mpiBarrier, k.on())
 	return k.end()
+}
+
+// Preallocate sets storage aside for the first size bytes, and lengthens the file if it is
+// shorter. It is collective.
+//
+// It is MPI_File_preallocate.
+func (f *File) Preallocate(size int64) error {
+	k, file := beginFile[byte](f, "Preallocate")
+	defer k.reserve().release()
+	k.permitted(f, os.O_RDONLY, "writing", 0, size)
+	k.idle(f)
+	k.issue(mpiBarrier, k.on()) // no rank is still at an earlier access
+	k.do(mpiFilePreallocate, file, word(size))
+	k.issue(mpiBarrier, k.on())
+	return k.end()
+}
+
+// SetAtomicity says whether accesses that overlap happen one after another, and are seen by other
+// ranks with no [File.Sync]. It is collective.
+//
+// It is MPI_File_set_atomicity.
+func (f *File) SetAtomicity(on bool) error {
+	k, file := beginFile[byte](f, "SetAtomicity")
+	defer k.reserve().release()
+	k.do(mpiFileSetAtomicity, file, word(truth(on)))
+	return k.end()
+}
+
+// Atomicity returns what [File.SetAtomicity] last set.
+//
+// It is MPI_File_get_atomicity.
+func (f *File) Atomicity() (bool, error) {
+	k, file := beginFile[byte](f, "Atomicity")
+	var on int32
+	k.do(mpiFileGetAtomicity, file, ref(&on))
+	return on != 0, k.end()
 }
 
 // Sync stores what the ranks have written, and lets each see the others' writes.
@@ -341,6 +403,7 @@ func (f *File) Close() error {
 	if k.failed() {
 		return k.end()
 	}
+	k.idle(f)
 	h := handle(file.word)
 	k.retire(&f.closed, fs.ErrClosed, func() { k.do(mpiFileClose, ref(&h)) })
 	if !k.failed() {

@@ -79,7 +79,7 @@ func TestFileErrors(t *testing.T) {
 	_, err := mpi.OpenFile(world, path, os.O_RDONLY, nil)
 	require.ErrorIs(t, err, fs.ErrNotExist)
 	require.ErrorContains(t, err, path)
-	_, err = mpi.OpenFile(world, path, os.O_WRONLY|os.O_APPEND, nil)
+	_, err = mpi.OpenFile(world, path, os.O_WRONLY|os.O_SYNC, nil)
 	require.ErrorContains(t, err, "flag")
 
 	const exclusive = os.O_WRONLY | os.O_CREATE | os.O_EXCL

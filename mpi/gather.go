@@ -31,6 +31,10 @@ func Igather[T any](c *Comm, dst, src []T, root int) (*Request, error) {
 }
 
 func (k *call) gather(dst, src []byte, root int) {
+	if k.comm.remote > 0 {
+		k.interGather(dst, nil, src, root)
+		return
+	}
 	var t tiling
 	k.rank("root", root)
 	if k.comm.rank == root {
@@ -74,6 +78,10 @@ func Igatherv[T any](c *Comm, dst []T, layout Layout, src []T, root int) (*Reque
 }
 
 func (k *call) gatherv(dst []byte, layout Layout, src []byte, root int) {
+	if k.comm.remote > 0 {
+		k.interGather(dst, &layout, src, root)
+		return
+	}
 	var t tiling
 	k.rank("root", root)
 	if k.comm.rank == root {
@@ -108,6 +116,10 @@ func Iallgather[T any](c *Comm, dst, src []T) (*Request, error) {
 }
 
 func (k *call) allgather(dst, src []byte) {
+	if k.comm.remote > 0 {
+		k.interAllgather(dst, nil, src)
+		return
+	}
 	t := k.equalBlocks("dst", dst, src)
 	src = k.ownBlock("src", src, dst, &t)
 	if len(dst) > pieceBytes {
@@ -138,6 +150,10 @@ func Iallgatherv[T any](c *Comm, dst []T, layout Layout, src []T) (*Request, err
 }
 
 func (k *call) allgatherv(dst []byte, layout Layout, src []byte) {
+	if k.comm.remote > 0 {
+		k.interAllgather(dst, &layout, src)
+		return
+	}
 	total := k.fitsApart(dst, layout) * k.unit.size
 	t := tiling{Layout: layout}
 	src = k.ownBlock("src", src, dst, &t)

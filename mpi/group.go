@@ -3,6 +3,7 @@ package mpi
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 )
 
@@ -153,19 +154,23 @@ func (g *Group) combine(name string, f *function, other *Group) (*Group, error) 
 }
 
 // TranslateRanks returns the rank in other of each of the given ranks of g, or
-// [Undefined] where there is none.
+// [Undefined] where there is none. [ProcNull] stays as it is.
 //
 // It is MPI_Group_translate_ranks.
 func (g *Group) TranslateRanks(ranks []int, other *Group) ([]int, error) {
 	k := beginLocal[byte]("TranslateRanks")
-	raw := make([]int32, len(ranks))
-	k.do(mpiGroupTranslateRanks, k.group(g), word(len(ranks)), in(k.members(g, ranks, false)), k.group(other), out(raw))
+	members := slices.DeleteFunc(slices.Clone(ranks), func(rank int) bool { return rank == ProcNull })
+	raw := make([]int32, len(members))
+	k.do(mpiGroupTranslateRanks, k.group(g), word(len(members)), in(k.members(g, members, false)), k.group(other), out(raw))
 	if k.failed() {
 		return nil, k.end()
 	}
-	translated := make([]int, len(raw))
-	for i, rank := range raw {
-		translated[i] = max(int(rank), Undefined)
+	translated := make([]int, len(ranks))
+	for i, rank := range ranks {
+		translated[i] = ProcNull
+		if rank != ProcNull {
+			translated[i], raw = max(int(raw[0]), Undefined), raw[1:]
+		}
 	}
 	return translated, nil
 }

@@ -37,11 +37,6 @@ func CommFromHandle(raw uintptr) (*Comm, error) {
 	case commSelf.handle():
 		return Self(), nil
 	default:
-		var inter int32
-		k.do(mpiCommTestInter, word(h), ref(&inter))
-		if inter != 0 {
-			k.failf("this is an intercommunicator; join its groups with MPI_Intercomm_merge first")
-		}
 		c, err := k.endComm(h)
 		if c != nil {
 			c.borrowed = true

@@ -20,6 +20,9 @@ var (
 	mpiInfoGetNthkey = declare("MPI_Info_get_nthkey")
 	mpiInfoFree      = declare("MPI_Info_free")
 	mpiCommSetInfo   = declare("MPI_Comm_set_info")
+	mpiWinSetInfo    = declare("MPI_Win_set_info")
+	mpiWinGetInfo    = declare("MPI_Win_get_info")
+	mpiFileSetInfo   = declare("MPI_File_set_info")
 	mpiCommGetInfo   = declare("MPI_Comm_get_info")
 )
 
@@ -75,9 +78,13 @@ func (k *call) endInfo(get *function, object arg) (Info, error) {
 func (c *Comm) SetInfo(info Info) error {
 	k := begin[byte](c, "SetInfo")
 	defer k.reserve().release()
+	return k.endSetInfo(mpiCommSetInfo, k.on(), info)
+}
+
+func (k *call) endSetInfo(set *function, object arg, info Info) error {
 	if len(info) > 0 {
 		h := k.newInfo(info)
-		k.do(mpiCommSetInfo, k.on(), word(h))
+		k.do(set, object, word(h))
 		k.freeInfo(h)
 	}
 	return k.end()
@@ -89,4 +96,23 @@ func (c *Comm) SetInfo(info Info) error {
 func (c *Comm) Info() (Info, error) {
 	k := begin[byte](c, "Info")
 	return k.endInfo(mpiCommGetInfo, k.on())
+}
+
+// SetInfo is [Comm.SetInfo] for a window.
+func (w *Win[T]) SetInfo(info Info) error {
+	k, win := w.begin("SetInfo")
+	return k.endSetInfo(mpiWinSetInfo, win, info)
+}
+
+// Info is [Comm.Info] for a window.
+func (w *Win[T]) Info() (Info, error) {
+	k, win := w.begin("Info")
+	return k.endInfo(mpiWinGetInfo, win)
+}
+
+// SetInfo is [Comm.SetInfo] for a file.
+func (f *File) SetInfo(info Info) error {
+	k, file := beginFile[byte](f, "SetInfo")
+	defer k.reserve().release()
+	return k.endSetInfo(mpiFileSetInfo, file, info)
 }

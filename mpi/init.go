@@ -297,7 +297,7 @@ func Finalize() error {
 			return named("Finalize", err)
 		}
 	}
-	if err := closeGate(withdrawReceives); err != nil {
+	if err := closeGate(func() { withdrawReceives(); freeLeftoverPersistent() }); err != nil {
 		return named("Finalize", err)
 	}
 	if session.attached {

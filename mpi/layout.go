@@ -6,7 +6,8 @@ import (
 )
 
 // A Layout says where each rank's block lies in a buffer, in elements. Blocks
-// that are read may overlap; blocks that are written may not.
+// that are read may overlap; blocks that are written may not. In a neighbourhood
+// collective it has an entry for each neighbour.
 type Layout struct {
 	Counts  []int // one for each rank
 	Offsets []int // one for each rank, or nil if the blocks follow one another from 0
@@ -50,9 +51,14 @@ func (k *call) block(buf []byte, t *tiling, rank int) []byte {
 
 // fits checks that l's blocks lie in buf, and returns their total count.
 func (k *call) fits(role string, buf []byte, l Layout) int {
-	if len(l.Counts) != k.comm.size || l.Offsets != nil && len(l.Offsets) != k.comm.size {
-		k.failf("the layout of %s has %d counts and %d offsets; it needs a count for each of the %d ranks, and as many offsets or nil",
-			role, len(l.Counts), len(l.Offsets), k.comm.size)
+	return k.fitsAmong(role, buf, l, k.comm.peers(), "rank")
+}
+
+// fitsAmong is fits for n blocks, each of an owner such as "rank".
+func (k *call) fitsAmong(role string, buf []byte, l Layout, n int, owner string) int {
+	if len(l.Counts) != n || l.Offsets != nil && len(l.Offsets) != n {
+		k.failf("the layout of %s has %d counts and %d offsets; it needs a count for each of the %d %ss, and as many offsets or nil",
+			role, len(l.Counts), len(l.Offsets), n, owner)
 		return 0
 	}
 	t, room := tiling{Layout: l}, k.count(buf)
@@ -60,7 +66,7 @@ func (k *call) fits(role string, buf []byte, l Layout) int {
 	for rank, given := range l.Counts {
 		offset, count := t.next(&c)
 		if given < 0 || offset < 0 || count > room-offset {
-			k.failf("rank %d's block, %d elements at %d, does not lie within the %d of %s", rank, given, offset, room, role)
+			k.failf("%s %d's block, %d elements at %d, does not lie within the %d of %s", owner, rank, given, offset, room, role)
 			return 0
 		}
 	}
@@ -69,11 +75,15 @@ func (k *call) fits(role string, buf []byte, l Layout) int {
 
 // fitsApart is fits for a buffer that is written.
 func (k *call) fitsApart(buf []byte, l Layout) int {
-	total := k.fits("dst", buf, l)
+	return k.fitsApartAmong(buf, l, k.comm.peers(), "rank")
+}
+
+func (k *call) fitsApartAmong(buf []byte, l Layout, n int, owner string) int {
+	total := k.fitsAmong("dst", buf, l, n, owner)
 	if k.failed() || l.Offsets == nil {
 		return total
 	}
-	ranks := elements[int](k.scratch(forArrays, 8*k.comm.size))[:0]
+	ranks := elements[int](k.scratch(forArrays, 8*n))[:0]
 	for rank, count := range l.Counts {
 		if count > 0 {
 			ranks = append(ranks, rank)
@@ -82,7 +92,7 @@ func (k *call) fitsApart(buf []byte, l Layout) int {
 	slices.SortFunc(ranks, func(a, b int) int { return cmp.Compare(l.Offsets[a], l.Offsets[b]) })
 	for i := 1; i < len(ranks); i++ {
 		if a, b := ranks[i-1], ranks[i]; l.Offsets[a]+l.Counts[a] > l.Offsets[b] {
-			k.failf("the blocks of ranks %d and %d overlap in dst", a, b)
+			k.failf("the blocks of %ss %d and %d overlap in dst", owner, a, b)
 		}
 	}
 	return total

@@ -41,6 +41,9 @@ func freeLeftoverWindows() (err error) {
 func (w *Win[T]) dropLocks() (err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.started != nil {
+		err = mpiWinComplete.ungated(word(w.handle))
+	}
 	if w.all {
 		return mpiWinUnlockAll.ungated(word(w.handle))
 	}
@@ -53,5 +56,10 @@ func (w *Win[T]) dropLocks() (err error) {
 // discard begins with a fence, as any rank may have accesses that await one.
 func (w *Win[T]) discard() error {
 	h := w.handle
-	return errors.Join(mpiWinFence.ungated(word(0), word(h)), mpiWinFree.ungated(ref(&h)))
+	if w.posted {
+		if err := mpiWinWait.ungated(word(h)); err != nil {
+			return err
+		}
+	}
+	return errors.Join(mpiWinFence.ungated(word(0), word(h)), w.detachAll((*function).ungated), mpiWinFree.ungated(ref(&h)))
 }

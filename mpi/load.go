@@ -27,7 +27,7 @@ var library struct {
 var process dl.Library
 
 var (
-	mpiAbiGetVersion     = declare("MPI_Abi_get_version")
+	mpiAbiGetVersion     = declareOptional("MPI_Abi_get_version")
 	mpiGetLibraryVersion = declare("MPI_Get_library_version")
 	mpiGetElements       = declare("MPI_Get_elements_x")
 )

@@ -54,13 +54,13 @@ func (k *call) neighbors(c *Cart, dst, src []byte, blockEach bool) {
 	}
 	sides, count, stride := len(c.sides), k.count(src), 0
 	if blockEach {
-		count /= sides
+		count /= max(1, sides)
 		stride = count * k.unit.size
 		k.length("src", src, count*sides, "or another multiple of the number of neighbours")
 	}
 	k.length("dst", dst, count*sides, "a block for each neighbour")
 	k.apart(dst, src, "pass separate slices")
-	if k.failed() {
+	if k.failed() || sides == 0 {
 		return
 	}
 	k.comm = c.private

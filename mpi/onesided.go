@@ -22,40 +22,68 @@ var (
 // start for each piece of it, given in bytes. It keeps the buffers pinned until the
 // access is complete.
 func (w *Win[T]) access(k *call, target, offset int, start func(lo, hi int, count, at arg), buffers ...[]byte) {
-	if target == ProcNull {
+	if !w.reaches(k, target, offset, k.count(buffers[0])) {
 		return
+	}
+	pins := pinAll(buffers...)
+	w.eachPiece(k, target, offset, buffers[0], start)
+	w.keep(target, pins)
+}
+
+func (w *Win[T]) eachPiece(k *call, target, offset int, buf []byte, start func(lo, hi int, count, at arg)) {
+	for lo := 0; lo < len(buf); {
+		n := k.nextPiece(buf[lo:])
+		start(lo, lo+n, word(n/k.unit.size), w.displacement(k, target, offset, lo))
+		lo += n
+	}
+}
+
+// reaches checks an access to n elements of target, and reports whether there is anything to do.
+func (w *Win[T]) reaches(k *call, target, offset, n int) bool {
+	if target == ProcNull {
+		return false
 	}
 	k.rank("target", target)
 	if k.failed() {
-		return
+		return false
 	}
-	size := len(buffers[0])
-	n := size / k.unit.size
-	if offset < 0 || n > w.peers[target].size-offset {
+	switch {
+	case w.attached != nil:
+		if offset < lowestAddress {
+			k.failf("offset %d is no address; in a dynamic window, use the one that Attach returned on rank %d", offset, target)
+		}
+	case offset < 0 || n > w.peers[target].size-offset:
 		k.failf("%d elements at %d do not lie within the %d of rank %d's window", n, offset, w.peers[target].size, target)
 	}
 	w.update(func() {
-		if !w.fenced && !w.holds(target) {
-			k.failf("no epoch is open for rank %d; call Fence, Lock or LockAll first", target)
+		if !w.fenced && !w.holds(target) && !w.started[target] {
+			k.failf("no epoch is open for rank %d; call Fence, Lock, LockAll or Start first", target)
 		}
 	})
-	if k.failed() || size == 0 {
-		return
+	return !k.failed() && n > 0
+}
+
+// displacement returns what the library calls the place that lies some bytes after offset.
+func (w *Win[T]) displacement(k *call, target, offset, bytes int) arg {
+	if w.attached != nil {
+		return word(offset + bytes)
 	}
+	if skew := w.peers[target].skew; skew != 0 {
+		return word(skew + offset*k.unit.size + bytes)
+	}
+	return word(offset + bytes/k.unit.size)
+}
+
+func pinAll(buffers ...[]byte) *runtime.Pinner {
 	pins := new(runtime.Pinner)
 	for _, b := range buffers {
 		pins.Pin(&b[0])
 	}
-	for lo := 0; lo < size; {
-		n := k.nextPiece(buffers[0][lo:])
-		at := offset + lo/k.unit.size
-		if skew := w.peers[target].skew; skew != 0 {
-			at = skew + at*k.unit.size
-		}
-		start(lo, lo+n, word(n/k.unit.size), word(at))
-		lo += n
-	}
-	// Only now: a flush on another goroutine may unpin whatever it finds here.
+	return pins
+}
+
+// keep comes after an access has started: a flush on another goroutine may unpin whatever it finds here.
+func (w *Win[T]) keep(target int, pins *runtime.Pinner) {
 	w.update(func() { w.inFlight[target] = append(w.inFlight[target], pins) })
 }
 
@@ -90,10 +118,7 @@ func (w *Win[T]) move(name string, f *function, buf []byte, target, offset int) 
 // It is MPI_Accumulate.
 func Accumulate[T Number](w *Win[T], src []T, target, offset int, op Op) error {
 	k, win := w.begin("Accumulate")
-	if op == NoOp {
-		k.failf("NoOp only makes sense in GetAccumulate and FetchAndOp")
-	}
-	by, from := k.atomic(elem.TypeOf[T](), op), memory(src)
+	by, from := k.accumulation(elem.TypeOf[T](), op), memory(src)
 	w.access(&k, target, offset, func(lo, hi int, count, at arg) {
 		k.do(mpiAccumulate, in(from[lo:hi]), count, k.datatype(), word(target), at, count, k.datatype(), by, win)
 	}, from)
@@ -117,11 +142,12 @@ func GetAccumulate[T Number](w *Win[T], dst, src []T, target, offset int, op Op)
 
 // FetchAndOp is an [Accumulate] of one element that waits, and returns the former
 // value. This rank must hold a lock on target; between fences use [GetAccumulate].
+// For [ProcNull] it does nothing, and returns zero.
 //
 // It is MPI_Fetch_and_op and MPI_Win_flush.
 func FetchAndOp[T Number](w *Win[T], x T, target, offset int, op Op) (T, error) {
 	k, win := w.begin("FetchAndOp")
-	by, operands := k.atomic(elem.TypeOf[T](), op), []T{x, x}
+	by, operands := k.atomic(elem.TypeOf[T](), op), []T{x, *new(T)}
 	w.accessNow(&k, win, target, offset, memory(operands[:1]), func(at arg) {
 		k.do(mpiFetchAndOp, ref(&operands[0]), ref(&operands[1]), k.datatype(), word(target), at, by, win)
 	})
@@ -139,8 +165,8 @@ type Integer interface {
 // It is MPI_Compare_and_swap and MPI_Win_flush.
 func CompareAndSwap[T Integer](w *Win[T], expected, x T, target, offset int) (T, error) {
 	k, win := w.begin("CompareAndSwap")
-	k.rank("target", target)
-	if !k.failed() && k.unit.size == 8 && !w.direct &&
+	k.dest(target)
+	if !k.failed() && target != ProcNull && k.unit.size == 8 && !w.direct &&
 		w.peers[target].host == w.peers[w.comm.rank].host && breaksWideSwaps() {
 		k.failf("%s crashes when it swaps 64 bits within a node in this kind of window; "+
 			"use 32-bit elements, WinAllocate on one node, mpirun --mca osc sm,ucx, or Open MPI 5", libraryName())
@@ -154,6 +180,9 @@ func CompareAndSwap[T Integer](w *Win[T], expected, x T, target, offset int) (T,
 
 // accessNow completes an access to one element. Pinning operand pins its whole array.
 func (w *Win[T]) accessNow(k *call, win arg, target, offset int, operand []byte, start func(at arg)) {
+	if target == ProcNull {
+		return
+	}
 	k.rank("target", target)
 	if k.failed() {
 		return
@@ -165,6 +194,14 @@ func (w *Win[T]) accessNow(k *call, win arg, target, offset int, operand []byte,
 	})
 	w.access(k, target, offset, func(_, _ int, _, at arg) { start(at) }, operand)
 	w.flush(k, win, target)
+}
+
+// accumulation is atomic for a call that fetches nothing.
+func (k *call) accumulation(t elem.Type, op Op) arg {
+	if op == NoOp {
+		k.failf("NoOp only makes sense in GetAccumulate and FetchAndOp")
+	}
+	return k.atomic(t, op)
 }
 
 // atomic returns the library's handle for op, if it gives the right answers for t.

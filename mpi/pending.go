@@ -1,6 +1,7 @@
 package mpi
 
 import (
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -76,4 +77,14 @@ func withdrawReceives() {
 		}
 		r.sweep()
 	}
+}
+
+// sample returns up to n requests, picked at random.
+func (s *requestSet) sample(n int) (some []*Request) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for range min(n, len(s.list)) {
+		some = append(some, s.list[rand.IntN(len(s.list))])
+	}
+	return some
 }

@@ -1,10 +1,15 @@
 package mpi
 
-import "unsafe"
+import (
+	"errors"
+	"slices"
+	"unsafe"
+)
 
 var (
 	mpiSend            = declareForms("MPI_Send", "MPI_Isend")
 	mpiSsend           = declareForms("MPI_Ssend", "MPI_Issend")
+	mpiRsend           = declareForms("MPI_Rsend", "MPI_Irsend")
 	mpiRecv            = declareForms("MPI_Recv", "MPI_Irecv")
 	mpiSendrecv        = declare("MPI_Sendrecv")
 	mpiSendrecvReplace = declare("MPI_Sendrecv_replace")
@@ -54,6 +59,24 @@ func Issend[T any](c *Comm, data []T, dest, tag int) (*Request, error) {
 	return k.endStarted()
 }
 
+// Rsend is a [Send] whose receive dest must already have started.
+//
+// It is MPI_Rsend.
+func Rsend[T any](c *Comm, data []T, dest, tag int) error {
+	k := begin[T](c, "Rsend")
+	k.send(mpiRsend, memory(data), dest, tag)
+	return k.end()
+}
+
+// Irsend starts an [Rsend].
+//
+// It is MPI_Irsend.
+func Irsend[T any](c *Comm, data []T, dest, tag int) (*Request, error) {
+	k := beginStarted(c, "Irsend", nil, data)
+	k.send(mpiRsend, memory(data), dest, tag)
+	return k.endStarted()
+}
+
 func (k *call) send(f forms, data []byte, dest, tag int) {
 	count, datatype := k.extent(data)
 	k.issue(f, in(data), count, datatype, k.dest(dest), k.tag(tag), k.on())
@@ -99,11 +122,21 @@ func (k *call) recv(buf, count, datatype arg, source, tag int) (Status, error) {
 // It is MPI_Irecv.
 func Irecv[T any](c *Comm, buf []T, source, tag int) (*Request, error) {
 	k := beginStarted(c, "Irecv", buf, nil)
+	return k.irecvInto(memory(buf), source, tag)
+}
+
+func (k *call) irecvInto(buf []byte, source, tag int) (*Request, error) {
+	into, count, datatype := k.irecvExtent(buf)
+	return k.irecv(into, count, datatype, source, tag)
+}
+
+// irecvExtent describes buf so that no message can go beyond it.
+func (k *call) irecvExtent(buf []byte) (into, count, datatype arg) {
 	if k.bounce() {
-		return k.irecv(ref(k.request.bounce), word(gappedCount), word(gapped), source, tag)
+		return ref(k.request.bounce), word(gappedCount), word(gapped)
 	}
-	count, datatype := k.guardedExtent(memory(buf))
-	return k.irecv(out(buf), count, datatype, source, tag)
+	count, datatype = k.guardedExtent(buf)
+	return out(buf), count, datatype
 }
 
 func (k *call) irecv(buf, count, datatype arg, source, tag int) (*Request, error) {
@@ -140,4 +173,35 @@ func Sendrecv[T any](c *Comm, dst []T, source, recvTag int, src []T, dest, sendT
 	k.doStatus(mpiSendrecv, &raw, in(from), count, datatype, k.dest(dest), k.tag(sendTag),
 		out(into), dstCount, dstType, k.source(source), k.tagOrAny(recvTag), k.on(), ref(&raw))
 	return k.endStatus(&raw)
+}
+
+// Isendrecv starts a [Sendrecv]. Its status is that of the receive.
+//
+// It does the work of MPI_Isendrecv and MPI_Isendrecv_replace.
+func Isendrecv[T any](c *Comm, dst []T, source, recvTag int, src []T, dest, sendTag int) (*Request, error) {
+	if same(memory(dst), memory(src)) {
+		src = slices.Clone(src)
+	}
+	k := beginStarted(c, "Isendrecv", nil, src)
+	k.apart(memory(dst), memory(src), "pass the same slice twice, or separate ones")
+	k.source(source)
+	k.tagOrAny(recvTag)
+	k.send(mpiSend, memory(src), dest, sendTag)
+	send, err := k.endStarted()
+	if err != nil {
+		return nil, err
+	}
+	k = beginStarted(c, "Isendrecv", dst, nil)
+	recv, err := k.irecvInto(memory(dst), source, recvTag)
+	if err != nil {
+		return nil, err
+	}
+	return composite("Isendrecv", func() (Status, bool, error) {
+		status, received, recvErr := recv.Test()
+		_, sent, sendErr := send.Test()
+		if !received || !sent {
+			return Status{}, false, running()
+		}
+		return status, true, errors.Join(errors.Unwrap(recvErr), errors.Unwrap(sendErr))
+	}), nil
 }

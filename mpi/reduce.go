@@ -117,6 +117,12 @@ func (k *call) operands(how reach, dst, src []byte, root int) []byte {
 }
 
 func (k *call) reduce(how reach, dst, src []byte, by *reducer, root int) {
+	if ranks := k.comm.remote; ranks > 0 {
+		if rows := k.interReduce(how, dst, src, by.library, root); !k.failed() {
+			copy(dst, by.apply(rows, len(rows)/ranks, ranks))
+		}
+		return
+	}
 	dst = k.operands(how, dst, src, root)
 	switch {
 	case k.failed():
@@ -128,6 +134,10 @@ func (k *call) reduce(how reach, dst, src []byte, by *reducer, root int) {
 }
 
 func (k *call) startReduce(how reach, dst, src []byte, by reducer, root int) {
+	if k.comm.remote > 0 {
+		k.startInterReduce(how, dst, src, by, root)
+		return
+	}
 	dst = k.operands(how, dst, src, root)
 	switch {
 	case k.failed():

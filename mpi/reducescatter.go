@@ -55,11 +55,15 @@ func IreduceScatterv[T Number](c *Comm, dst, src []T, counts []int, op Op) (*Req
 
 func (k *call) packedBlocks(src []byte, counts []int) tiling {
 	layout := Layout{Counts: counts}
-	k.length("src", src, k.fits("src", src, layout), "the sum of the counts")
+	k.length("src", src, k.fitsAmong("src", src, layout, k.comm.size, "rank"), "the sum of the counts")
 	return tiling{Layout: layout}
 }
 
 func (k *call) reduceScatter(dst, src []byte, t *tiling, by reducer) {
+	if k.comm.remote > 0 {
+		k.interReduceScatter(dst, src, t, by)
+		return
+	}
 	given := dst
 	dst = k.ownBlock("dst", dst, src, t)
 	if k.failed() || len(src) == 0 {

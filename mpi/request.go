@@ -16,7 +16,8 @@ import (
 //
 // The buffers stay alive and pinned for as long as the library needs them, even if
 // the caller drops both them and the request. A complete request goes on giving
-// the same result. A nil request is complete, like MPI_REQUEST_NULL.
+// the same result. A nil request is complete, like MPI_REQUEST_NULL, and its
+// status has [AnySource] and [AnyTag].
 type Request struct {
 	name     string
 	receives int // for a receive that can be cancelled, the size of an element
@@ -28,12 +29,16 @@ type Request struct {
 	handles   []handle   // the parts that are not complete
 	pins      runtime.Pinner
 	types     []handle
+	file      *File
 	comm      *Comm // if it could be freed
 	dst       []byte
 	bounce    *bounceBuffer // if not nil, the library receives here in place of dst
 	guarded   int           // if not 0, the bytes that the receive may take, which is half of its room; see guard
+	unmoved   int           // the bytes of an access to a file that the library has not reported
 	staging   []scratch.Staging
-	finish    func() // our own work, after the library's
+	finish    func()                       // our own work, after the library's
+	test      func() (Status, bool, error) // if not nil, the operation is not the library's; see composite
+	kept      []handle                     // if not nil, the request is persistent, and these are its parts
 	cancelled bool
 	done      bool
 	status    Status
@@ -58,11 +63,14 @@ func (r *Request) release() {
 	if r.comm != nil {
 		r.err = errors.Join(r.err, r.comm.dropReference())
 	}
+	if r.file != nil {
+		r.file.requests.Add(-1)
+	}
 	r.pins.Unpin()
 	if r.bounce != nil {
 		bounceBuffers.Put(r.bounce)
 	}
-	r.types, r.comm, r.dst, r.bounce, r.finish = nil, nil, nil, nil, nil
+	r.types, r.file, r.comm, r.dst, r.bounce, r.finish = nil, nil, nil, nil, nil, nil
 }
 
 // releaseStaging comes after finish, which reads that memory.
@@ -80,7 +88,7 @@ func (r *Request) advance(block bool) error {
 	for len(r.handles) > 0 {
 		var raw rawStatus
 		var sized *rawStatus
-		if r.receives > 0 {
+		if r.receives > 0 || r.file != nil {
 			sized = &raw
 		}
 		var err error
@@ -95,6 +103,8 @@ func (r *Request) advance(block bool) error {
 			return err
 		case err == nil && r.receives > 0:
 			err = r.readStatus(&raw)
+		case err == nil && r.file != nil:
+			r.unmoved -= raw.size()
 		}
 		r.err = errors.Join(r.err, err)
 		r.handles = r.handles[1:]
@@ -129,10 +139,17 @@ func (r *Request) settle(block bool) error {
 		r.done = true
 		return nil
 	}
+	if r.test != nil {
+		return r.settleComposite(block)
+	}
 	if err := r.advance(block); err != nil || len(r.handles) > 0 {
 		return err
 	}
 	r.done = true
+	if r.kept != nil {
+		pending.remove(r)
+		return nil
+	}
 	finish := r.finish
 	r.release()
 	pending.remove(r)
@@ -153,7 +170,7 @@ func (r *Request) result() (Status, error) {
 // It is MPI_Wait.
 func (r *Request) Wait() (Status, error) {
 	if r == nil {
-		return Status{}, nil
+		return emptyStatus, nil
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -298,5 +315,38 @@ func TestAny(requests ...*Request) (index int, status Status, done bool, err err
 		}
 		active = true
 	}
-	return Undefined, Status{}, !active, nil
+	return Undefined, emptyStatus, !active, nil
+}
+
+// WaitSome waits for at least one of the requests, and returns the indices and statuses of all
+// that are complete, and their errors joined. It passes over the same ones as [WaitAny]; with
+// none left it returns no indices.
+//
+// It is MPI_Waitsome.
+func WaitSome(requests ...*Request) ([]int, []Status, error) {
+	for polls := 0; ; polls++ {
+		if indices, statuses, done, err := TestSome(requests...); done || err != nil {
+			return indices, statuses, err
+		}
+		pause(polls)
+	}
+}
+
+// TestSome is a [WaitSome] that does not wait. It reports whether WaitSome would have returned.
+//
+// It is MPI_Testsome.
+func TestSome(requests ...*Request) (indices []int, statuses []Status, done bool, err error) {
+	active := false
+	for i, r := range requests {
+		if r == nil || r.reported.Load() {
+			continue
+		}
+		active = true
+		status, complete, failure := r.Test()
+		if complete {
+			indices, statuses = append(indices, i), append(statuses, status)
+		}
+		err = errors.Join(err, failure)
+	}
+	return indices, statuses, len(indices) > 0 || !active, err
 }

@@ -25,6 +25,10 @@ func Iscatter[T any](c *Comm, dst, src []T, root int) (*Request, error) {
 }
 
 func (k *call) scatter(dst, src []byte, root int) {
+	if k.comm.remote > 0 {
+		k.interScatter(dst, src, nil, root)
+		return
+	}
 	var t tiling
 	k.rank("root", root)
 	if k.comm.rank == root {
@@ -65,6 +69,10 @@ func Iscatterv[T any](c *Comm, dst, src []T, layout Layout, root int) (*Request,
 }
 
 func (k *call) scatterv(dst, src []byte, layout Layout, root int) {
+	if k.comm.remote > 0 {
+		k.interScatter(dst, src, &layout, root)
+		return
+	}
 	var t tiling
 	k.rank("root", root)
 	if k.comm.rank == root {

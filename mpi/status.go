@@ -22,6 +22,9 @@ type Status struct {
 	Cancelled bool // [Request.Cancel] withdrew the receive
 }
 
+// emptyStatus is that of no request.
+var emptyStatus = Status{Source: AnySource, Tag: AnyTag}
+
 // decode returns an error if the message is not whole elements of the given size.
 func (s *rawStatus) decode(size int) (Status, error) {
 	status := Status{Source: s.field(statusSource), Tag: s.field(statusTag)}

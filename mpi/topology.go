@@ -88,18 +88,20 @@ func truths(list []bool) (raw []int32) {
 
 // CartCreate arranges the ranks in a grid with the given dimensions. Those that
 // are periodic wrap around; nil means none. With reorder the library may renumber
-// the ranks. Ranks beyond the grid get nil. It is collective.
+// the ranks. Ranks beyond the grid get nil; a grid of no dimensions has one rank.
+// It is collective.
 //
 // It is MPI_Cart_create.
 func (c *Comm) CartCreate(dims []int, periodic []bool, reorder bool) (*Cart, error) {
 	k := begin[byte](c, "CartCreate")
 	defer k.reserve().release()
+	k.needsIntra()
 	if periodic == nil {
 		periodic = make([]bool, len(dims))
 	}
 	raw, _ := k.grid(dims, 1, k.comm.size)
-	if len(dims) == 0 || len(periodic) != len(dims) {
-		k.failf("dims has %d entries and periodic %d; they need the same number, at least 1", len(dims), len(periodic))
+	if len(periodic) != len(dims) {
+		k.failf("dims has %d entries and periodic %d; they need the same number", len(dims), len(periodic))
 	}
 	h := k.create(mpiCartCreate, k.on(), word(len(raw)), in(raw), in(truths(periodic)), word(truth(reorder)))
 	return k.endCart(h, slices.Clone(dims), slices.Clone(periodic))
@@ -225,15 +227,22 @@ func (c *Cart) Shift(dim, steps int) (source, dest int, err error) {
 	return source, c.rankAt(coords), nil
 }
 
-// Sub cuts the grid into slices that have only the dimensions to keep, at least
-// one, and returns this rank's. It is collective.
+// Sub cuts the grid into slices that have only the dimensions to keep, and returns
+// this rank's. With none kept, each rank is alone in a grid of no dimensions. It is collective.
 //
 // It is MPI_Cart_sub.
 func (c *Cart) Sub(keep []bool) (*Cart, error) {
 	k := begin[byte](c.comm(), "Sub")
 	defer k.reserve().release()
-	if !k.failed() && (len(keep) != len(c.dims) || !slices.Contains(keep, true)) {
-		k.failf("keep needs an entry for each of the %d dimensions, and at least one true", len(c.dims))
+	if !k.failed() && len(keep) != len(c.dims) {
+		k.failf("keep needs an entry for each of the %d dimensions", len(c.dims))
+	}
+	if !slices.Contains(keep, true) {
+		// MPICH would give all ranks but the first MPI_COMM_NULL.
+		alone := k.create(mpiCommSplit, k.on(), word(k.comm.rank), word(0))
+		h := k.create(mpiCartCreate, word(alone), word(0), in([]int32{}), in([]int32{}), word(0))
+		k.do(mpiCommFree, ref(&alone))
+		return k.endCart(h, nil, nil)
 	}
 	h := k.create(mpiCartSub, k.on(), in(truths(keep)))
 	if k.failed() {

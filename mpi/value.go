@@ -73,16 +73,16 @@ func BcastValue[T any](c *Comm, value T, root int) (T, error) {
 	defer k.reserve().release()
 	var data []byte
 	var fault error
-	if k.comm.rank == root {
+	if k.isRoot(root) {
 		data, fault = encode(value)
 	}
 	size := []int{len(data)}
 	k.bcast(memory(size), root)
-	if k.comm.rank != root {
+	if !k.isRoot(root) {
 		data = make([]byte, size[0])
 	}
 	k.bcast(data, root)
-	if k.comm.rank != root && !k.failed() {
+	if !k.isRoot(root) && k.hasBlock(root) && !k.failed() {
 		value, fault = decode[T](data, root)
 	}
 	k.check(fault)
@@ -94,12 +94,12 @@ func GatherValues[T any](c *Comm, value T, root int) ([]T, error) {
 	k := begin[byte](c, "GatherValues")
 	defer k.reserve().release()
 	data, fault := encode(value)
-	sizes := make([]int, k.comm.size)
+	sizes := make([]int, k.comm.peers())
 	k.gather(memory(sizes), memory([]int{len(data)}), root)
 	all := make([]byte, sum(sizes))
 	k.gatherv(all, Layout{Counts: sizes}, data, root)
 	k.check(fault)
-	if k.comm.rank != root {
+	if !k.isRoot(root) {
 		return nil, k.end()
 	}
 	return decodeEach[T](&k, all, sizes)
@@ -110,7 +110,7 @@ func AllgatherValues[T any](c *Comm, value T) ([]T, error) {
 	k := begin[byte](c, "AllgatherValues")
 	defer k.reserve().release()
 	data, fault := encode(value)
-	sizes := make([]int, k.comm.size)
+	sizes := make([]int, k.comm.peers())
 	k.allgather(memory(sizes), memory([]int{len(data)}))
 	all := make([]byte, sum(sizes))
 	k.allgatherv(all, Layout{Counts: sizes}, data)
@@ -125,15 +125,15 @@ func ScatterValues[T any](c *Comm, values []T, root int) (value T, err error) {
 	var all []byte
 	var sizes []int
 	var fault error
-	if k.comm.rank == root {
-		all, sizes, fault = encodeEach(values, k.comm.size)
+	if k.isRoot(root) {
+		all, sizes, fault = encodeEach(values, k.comm.peers())
 	}
 	size := []int{0}
 	k.scatter(memory(size), memory(sizes), root)
 	data := make([]byte, size[0])
 	k.scatterv(data, all, Layout{Counts: sizes}, root)
 	k.check(fault)
-	if !k.failed() {
+	if !k.failed() && k.hasBlock(root) {
 		value, k.err = decode[T](data, root)
 	}
 	return value, k.end()
@@ -143,8 +143,8 @@ func ScatterValues[T any](c *Comm, values []T, root int) (value T, err error) {
 func AlltoallValues[T any](c *Comm, values []T) ([]T, error) {
 	k := begin[byte](c, "AlltoallValues")
 	defer k.reserve().release()
-	src, srcSizes, fault := encodeEach(values, k.comm.size)
-	dstSizes := make([]int, k.comm.size)
+	src, srcSizes, fault := encodeEach(values, k.comm.peers())
+	dstSizes := make([]int, k.comm.peers())
 	k.alltoall(memory(dstSizes), memory(srcSizes))
 	dst := make([]byte, sum(dstSizes))
 	k.alltoallv(dst, Layout{Counts: dstSizes}, src, Layout{Counts: srcSizes})

@@ -17,7 +17,7 @@ import (
 // that rank's taking part.
 //
 // Access happens in an epoch: between two calls of [Win.Fence] on all ranks, or
-// while this rank holds a lock. An access is complete at the next fence, flush or
+// while this rank holds a lock, or from [Win.Start] to [Win.Complete]. An access is complete at the next fence, flush or
 // unlock. Until then its slice stays pinned, and the caller must leave it alone.
 type Win[T any] struct {
 	handle handle
@@ -32,6 +32,9 @@ type Win[T any] struct {
 	mu       sync.Mutex
 	fenced   bool
 	all      bool                      // LockAll is in force
+	started  map[int]bool              // the targets of Start, or nil outside its epoch
+	posted   bool                      // Post is in force
+	attached map[int]*attachment       // by address; not nil in a dynamic window
 	locked   map[int]bool              // by target
 	inFlight map[int][]*runtime.Pinner // by target
 }
@@ -149,8 +152,9 @@ func (k *call) onOneNode() bool {
 }
 
 func newWin[T any](k *call, n, skew int) *Win[T] {
+	k.needsIntra()
 	w := &Win[T]{
-		comm: &Comm{rank: k.comm.rank, size: k.comm.size}, peers: make([]peer, k.comm.size),
+		comm: &Comm{rank: k.comm.rank, size: k.comm.size, borrowed: true}, peers: make([]peer, k.comm.size),
 		locked: map[int]bool{}, inFlight: map[int][]*runtime.Pinner{},
 	}
 	name, hash := make([]byte, maxText), fnv.New64a()
@@ -229,7 +233,14 @@ func (w *Win[T]) Free() error {
 	if w.holdsLock() || len(w.inFlight) > 0 {
 		k.failf("this rank holds a lock or has accesses under way; call Unlock or Fence first")
 	}
+	if w.inGroupEpoch() {
+		k.failf("%s", groupEpochRule)
+	}
 	h := handle(win.word)
+	if !k.failed() && w.attached != nil {
+		k.do(mpiWinFence, word(0), win) // no rank is still accessing the memory
+		k.check(w.detachAll((*function).call))
+	}
 	k.retire(&w.freed, errFreedWindow, func() { k.do(mpiWinFree, ref(&h)) })
 	if !k.failed() {
 		w.pin.Unpin()

@@ -1,0 +1,107 @@
+package mpi
+
+import (
+	"errors"
+	"os"
+)
+
+var (
+	mpiFileIreadAt     = forms{started: declare("MPI_File_iread_at")}
+	mpiFileIreadAtAll  = forms{started: declare("MPI_File_iread_at_all")}
+	mpiFileIwriteAt    = forms{started: declare("MPI_File_iwrite_at")}
+	mpiFileIwriteAtAll = forms{started: declare("MPI_File_iwrite_at_all")}
+)
+
+var errShortTransfer = errors.New("the library moved fewer bytes than it was given; the disk may be full, or the file have shrunk")
+
+// IreadAt starts a [ReadAt]. The status counts the elements read, which are fewer than buf has,
+// with no error, if the file ended there when the call was made.
+//
+// It is MPI_File_iread_at.
+func IreadAt[T any](f *File, buf []T, offset int64) (*Request, error) {
+	k, file := beginFileStarted(f, "IreadAt", buf)
+	return k.startRead(f, file, mpiFileIreadAt, memory(buf), offset)
+}
+
+// IreadAtAll starts a [ReadAtAll] of at most 1 GiB, with a status as in [IreadAt].
+//
+// It is MPI_File_iread_at_all, and stands for MPI_File_read_at_all_begin.
+func IreadAtAll[T any](f *File, buf []T, offset int64) (*Request, error) {
+	k, file := beginFileStarted(f, "IreadAtAll", buf)
+	defer k.reserve().release()
+	k.onePiece(memory(buf))
+	return k.startRead(f, file, mpiFileIreadAtAll, memory(buf), offset)
+}
+
+// IwriteAt starts a [WriteAt].
+//
+// It is MPI_File_iwrite_at.
+func IwriteAt[T any](f *File, data []T, offset int64) (*Request, error) {
+	k, file := beginFileStarted(f, "IwriteAt", data)
+	return k.startWrite(f, file, mpiFileIwriteAt, memory(data), offset)
+}
+
+// IwriteAtAll starts a [WriteAtAll] of at most 1 GiB.
+//
+// It is MPI_File_iwrite_at_all, and stands for MPI_File_write_at_all_begin.
+func IwriteAtAll[T any](f *File, data []T, offset int64) (*Request, error) {
+	k, file := beginFileStarted(f, "IwriteAtAll", data)
+	defer k.reserve().release()
+	k.onePiece(memory(data))
+	return k.startWrite(f, file, mpiFileIwriteAtAll, memory(data), offset)
+}
+
+func beginFileStarted[T any](f *File, name string, buf []T) (call, arg) {
+	k, file := beginFile[T](f, name)
+	k.request = &Request{name: name}
+	k.request.pin(memory(buf))
+	return k, file
+}
+
+// onePiece is for an access that cannot be split: the ranks cannot agree on its rounds
+// without waiting, or it must be atomic.
+func (k *call) onePiece(buf []byte) {
+	if len(buf) > pieceBytes {
+		k.failf("the slice has %d bytes, and this call takes %d; use several smaller ones", len(buf), pieceBytes)
+	}
+}
+
+// idle checks what the standard asks before a file's view or size changes, or it is closed.
+func (k *call) idle(f *File) {
+	if !k.failed() && f.requests.Load() > 0 {
+		k.failf("%d nonblocking accesses to the file are under way; wait for them first", f.requests.Load())
+	}
+}
+
+func (k *call) startRead(f *File, file arg, how forms, buf []byte, offset int64) (*Request, error) {
+	k.permitted(f, os.O_WRONLY, "reading", len(buf), offset)
+	k.warnInsideElement(f, offset)
+	return k.startTransfer(f, file, how, buf[:k.present(f, file, len(buf), offset)], offset)
+}
+
+func (k *call) startWrite(f *File, file arg, how forms, data []byte, offset int64) (*Request, error) {
+	k.permitted(f, os.O_RDONLY, "writing", len(data), offset)
+	k.warnInsideElement(f, offset)
+	return k.startTransfer(f, file, how, data, offset)
+}
+
+func (k *call) startTransfer(f *File, file arg, how forms, buf []byte, offset int64) (*Request, error) {
+	if k.failed() {
+		return k.endStarted()
+	}
+	r := k.request
+	r.file, r.unmoved, r.status.Count = f, len(buf), k.count(buf)
+	f.requests.Add(1)
+	r.finish = func() {
+		if r.unmoved > 0 {
+			r.err = errShortTransfer
+		}
+	}
+	collective := how == mpiFileIreadAtAll || how == mpiFileIwriteAtAll
+	for first := collective; first || len(buf) > 0 && !k.failed(); first = false {
+		n := min(len(buf), pieceBytes)
+		k.issue(how, file, word(offset), out(buf[:n]), word(n), typeByte.arg())
+		buf, offset = buf[n:], offset+int64(n)
+	}
+	return k.endStarted()
+}

@@ -1,0 +1,61 @@
+package mpi
+
+import "math"
+
+var mpiUnpack = declare("MPI_Unpack")
+
+// Pack copies the elements of src that d picks to dst, which has [Datatype.Len] elements and
+// at most 2 GiB.
+//
+// It is MPI_Pack.
+func (d *Datatype[T]) Pack(dst, src []T) error {
+	k := beginLocal[T]("Pack")
+	d.arg(&k)
+	k.length("dst", memory(dst), d.Len(), "as many as the datatype picks")
+	k.apart(memory(dst), memory(src), "pass separate slices")
+	k.pack(memory(dst), d.part(&k, "src", src))
+	return k.end()
+}
+
+// Unpack is the inverse of [Datatype.Pack]: it copies src to the elements of dst that d picks.
+//
+// It is MPI_Unpack.
+func (d *Datatype[T]) Unpack(dst, src []T) error {
+	k := beginLocal[T]("Unpack")
+	d.arg(&k)
+	k.length("src", memory(src), d.Len(), "as many as the datatype picks")
+	k.apart(memory(dst), memory(src), "pass separate slices")
+	k.unpack(d.part(&k, "dst", dst), memory(src))
+	return k.end()
+}
+
+func (k *call) packable(p part) bool {
+	if p.size > math.MaxInt32 {
+		k.failf("the datatype picks %d bytes, and this call takes 2 GiB; use several smaller ones", p.size)
+	}
+	return !k.failed() && p.size > 0
+}
+
+func (k *call) pack(dst []byte, src part) {
+	var position int32
+	if k.packable(src) {
+		k.do(mpiPack, in(src.buf), src.count, src.datatype, out(dst), word(len(dst)), ref(&position), commSelf.arg())
+	}
+}
+
+func (k *call) unpack(dst part, src []byte) {
+	var position int32
+	if k.packable(dst) {
+		k.do(mpiUnpack, in(src), word(len(src)), ref(&position), out(dst.buf), dst.count, dst.datatype, commSelf.arg())
+	}
+}
+
+// packed returns a copy of what p picks.
+func (k *call) packed(p part) []byte {
+	if !k.packable(p) {
+		return nil
+	}
+	b := make([]byte, p.size)
+	k.pack(b, p)
+	return b
+}
