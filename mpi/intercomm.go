@@ -120,7 +120,14 @@ func (k *call) interRoot(root int) arg {
 
 const noneInPlace = "nothing works in place on an intercommunicator"
 
+// standIn returns an element to move in the place of none. Open MPI 4 and 5 skip a broadcast or
+// reduction of no elements, so a rank that passes ProcNull and no buffer would fall out of step.
+func (k *call) standIn(use int) []byte { return k.scratch(use, k.unit.size) }
+
 func (k *call) interBcast(buf []byte, root int) {
+	if len(buf) == 0 {
+		buf = k.standIn(forRows)
+	}
 	count, datatype := k.extent(buf)
 	k.issue(mpiBcast, out(buf), count, datatype, k.interRoot(root), k.on())
 }
@@ -204,6 +211,9 @@ func (k *call) interReduce(how reach, dst, src []byte, op *constant, root int) (
 	case how == reachAll:
 		k.issue(mpiReductions[how], in(src), out(dst), word(count), k.datatype(), op.arg(), k.on())
 	default:
+		if count == 0 {
+			dst, src, count = k.standIn(forRows), k.standIn(forArrays), 1
+		}
 		k.issue(mpiReductions[how], in(src), out(dst), word(count), k.datatype(), op.arg(), k.interRoot(root), k.on())
 	}
 	return rows

@@ -59,7 +59,7 @@ func (d *Datatype[T]) gather(k *call, dst, src []T, root int) {
 	}
 	k.rank("root", root)
 	if d.tiles(k, "dst", dst, "src", src, 1) {
-		k.issue(mpiGather, in(src), word(d.count), k.datatype(), out(dst), word(1), d.arg(k), word(root), k.on())
+		k.issue(mpiGather, in(src), word(d.count), k.datatype(), out(dst), d.once(), d.arg(k), word(root), k.on())
 	} else if !k.failed() {
 		alltoallw(k, dst, d.eachRank(k), src, onlyRank[T](k, root, len(src)))
 	}
@@ -90,7 +90,7 @@ func (d *Datatype[T]) scatter(k *call, dst, src []T, root int) {
 	}
 	k.rank("root", root)
 	if d.tiles(k, "src", src, "dst", dst, 1) {
-		k.issue(mpiScatter, in(src), word(1), d.arg(k), out(dst), word(d.count), k.datatype(), word(root), k.on())
+		k.issue(mpiScatter, in(src), d.once(), d.arg(k), out(dst), word(d.count), k.datatype(), word(root), k.on())
 	} else if !k.failed() {
 		alltoallw(k, dst, onlyRank[T](k, root, len(dst)), src, d.eachRank(k))
 	}
@@ -115,7 +115,7 @@ func (d *Datatype[T]) Iallgather(c *Comm, dst, src []T) (*Request, error) {
 func (d *Datatype[T]) allgather(k *call, dst, src []T) {
 	k.needsIntra()
 	if d.tiles(k, "dst", dst, "src", src, 1) {
-		k.issue(mpiAllgather, in(src), word(d.count), k.datatype(), out(dst), word(1), d.arg(k), k.on())
+		k.issue(mpiAllgather, in(src), word(d.count), k.datatype(), out(dst), d.once(), d.arg(k), k.on())
 	} else if !k.failed() {
 		alltoallw(k, dst, d.eachRank(k), src, plainBlocks[T](k, d.count, 0))
 	}
@@ -141,7 +141,7 @@ func (d *Datatype[T]) Ialltoall(c *Comm, dst, src []T) (*Request, error) {
 func (d *Datatype[T]) alltoall(k *call, dst, src []T) {
 	k.needsIntra()
 	if d.tiles(k, "src", src, "dst", dst, k.comm.size) {
-		k.issue(mpiAlltoall, in(src), word(1), d.arg(k), out(dst), word(d.count), k.datatype(), k.on())
+		k.issue(mpiAlltoall, in(src), d.once(), d.arg(k), out(dst), word(d.count), k.datatype(), k.on())
 	} else if !k.failed() {
 		alltoallw(k, dst, plainBlocks[T](k, d.count, d.count), src, d.eachRank(k))
 	}
@@ -156,6 +156,10 @@ func (d *Datatype[T]) tiles(k *call, role string, whole []T, plainRole string, p
 	k.apart(memory(whole), memory(plain), "pass separate slices")
 	return !k.failed() && all.size <= pieceBytes
 }
+
+// once is the count for one copy of d. MPICH sends nothing for a count of 0, and expects a
+// message for one copy of an empty datatype.
+func (d *Datatype[T]) once() arg { return word(min(1, d.count)) }
 
 func (d *Datatype[T]) eachRank(k *call) []Block[T] {
 	blocks := make([]Block[T], k.comm.size)
