@@ -40,6 +40,7 @@ func (k *call) pack(dst []byte, src part) {
 	var position int32
 	if k.packable(src) {
 		k.do(mpiPack, in(src.buf), src.count, src.datatype, out(dst), word(len(dst)), ref(&position), commSelf.arg())
+		k.finishCopy(dst, src.buf, position, src.size)
 	}
 }
 
@@ -47,7 +48,21 @@ func (k *call) unpack(dst part, src []byte) {
 	var position int32
 	if k.packable(dst) {
 		k.do(mpiUnpack, in(src), word(len(src)), ref(&position), out(dst.buf), dst.count, dst.datatype, commSelf.arg())
+		k.finishCopy(dst.buf, src, position, dst.size)
 	}
+}
+
+// finishCopy makes up for MPICH 4.0, which may stop early, with no error, if a derived datatype is
+// contiguous. Whether it does depends on the datatypes that were freed before.
+func (k *call) finishCopy(dst, src []byte, position int32, size int) {
+	if k.failed() || int(position) == size {
+		return
+	}
+	if len(dst) != len(src) {
+		k.failf("%s copied %d of the datatype's %d bytes", libraryName(), position, size)
+		return
+	}
+	copy(dst, src)
 }
 
 // packed returns a copy of what p picks.
