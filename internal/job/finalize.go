@@ -18,6 +18,8 @@ import (
 const (
 	// finalizeGrace is how long Finalize waits for the other ranks after a failure.
 	finalizeGrace = 5 * time.Second
+	// nameWithin is how much longer it takes to find a rank that froze as MPI was closing.
+	nameWithin = 4 * time.Second
 	// lingerFor is how long a rank that has finalized goes on answering for itself. One
 	// that is slow to finish their last call could otherwise take it for lost.
 	lingerFor = 3 * time.Second
@@ -138,16 +140,28 @@ func (j *Job) closeBackends() error {
 		return nil
 	}
 	closing := control.Go(j.closeLibraries)
-	// Operations that a failure left unfinished can keep a library from closing.
-	if j.failed.Load() && !closing.WaitFor(finalizeGrace) {
-		mpiStuck.Store(true)
-		return errMPIStuck
+	waitsForAll, wait := j.bootstrap.CloseWaitsForAll(), closing
+	if j.failed.Load() { // operations that it left unfinished can keep a library from closing
+		limit := finalizeGrace
+		if waitsForAll {
+			j.service.Monitor.SetTimeout(finalizeGrace)
+			limit += nameWithin
+		}
+		wait = control.Go(func() error {
+			closing.WaitFor(limit)
+			return nil
+		})
 	}
-	if j.bootstrap.CloseWaitsForAll() { // a rank may freeze after its part of the barrier
-		if err := j.service.Monitor.AwaitClosing(closing); err != nil {
+	if waitsForAll { // a rank may freeze after its part of the barrier
+		if err := j.service.Monitor.AwaitClosing(wait); err != nil {
 			mpiStuck.Store(true)
 			return err
 		}
+	}
+	_ = wait.Err() // if it has one, it is closing's
+	if !closing.Done() {
+		mpiStuck.Store(true)
+		return errMPIStuck
 	}
 	return closing.Err()
 }
