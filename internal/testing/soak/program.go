@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -14,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockstep/lockstep/dist"
+	"github.com/lockstep/lockstep/dist/cluster"
 )
 
 // A program is one rank's run through a job. All ranks draw the same random numbers,
@@ -22,62 +22,50 @@ type program struct {
 	job
 	*rand.Rand
 	ctx    context.Context
+	rank   int
 	world  *dist.Group
 	pids   []int
 	groups []*dist.Group // the first is the world
 	step   int
+
+	recoveredAt time.Time // when all connections work again after an outage
 }
 
 func rankMain(text string) (exitCode int) {
 	p := program{ctx: context.Background()}
-	err := json.Unmarshal([]byte(text), &p.job)
-	if err == nil {
+	place, err := cluster.Detect(os.Environ())
+	p.rank = place.Rank
+	if err = errors.Join(err, json.Unmarshal([]byte(text), &p.job)); err == nil {
 		err = p.run()
 	}
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "soak: rank %d, step %d: %v\n", dist.Rank(), p.step, err)
+		p.complain(err)
 		return 1
 	}
-	fmt.Print(passed)
+	p.mark(passed, p.rank)
 	return 0
 }
 
 func (p *program) run() (err error) {
 	p.Rand = rand.New(rand.NewPCG(p.Seed, 1))
-	if p.Setting == apart { // the kernel then refuses to size a segment
-		if err := unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 4096, Max: unix.RLIM_INFINITY}); err != nil {
+	if p.Setting.NoSegments { // the kernel then refuses to size one, but has room for a file store
+		if err := unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 32 << 10, Max: unix.RLIM_INFINITY}); err != nil {
 			return err
 		}
 	}
-	if p.world, err = dist.Init(p.ctx); err != nil {
+	faults, ending := p.Faults, p.ending()
+	if ending != nil {
+		faults = faults[:len(faults)-1]
+	}
+	if !p.endsInInit() {
+		err = p.work(faults)
+	}
+	switch {
+	case err != nil:
 		return err
-	}
-	if p.pids, err = dist.AllGatherConcat(p.ctx, p.world, []int{os.Getpid()}); err != nil {
-		return err
-	}
-	p.groups = []*dist.Group{p.world}
-
-	// mpirun would end the job at a death, before the others could report it.
-	calls, faults, fatal := p.Calls, p.Faults, p.Faults > 0 && p.Setting != withMPI
-	if fatal {
-		faults--
-	}
-	for ; calls+faults > 0 && err == nil; p.step++ {
-		switch {
-		case p.IntN(100) == 0:
-			err = p.changeGroups()
-		case p.IntN(calls+faults) < faults:
-			faults--
-			err = p.inject(survivable[p.IntN(len(survivable))])
-		default:
-			calls--
-			err = p.call(p.groups[p.IntN(len(p.groups))])
-		}
-	}
-	if err == nil && fatal {
-		err = p.inject(terminal[p.IntN(len(terminal))])
-	}
-	if err == nil && dist.World() != nil {
+	case ending != nil:
+		err = p.inject(ending)
+	default:
 		err = dist.Finalize()
 	}
 	maps, unreadable := os.ReadFile("/proc/self/maps")
@@ -85,6 +73,30 @@ func (p *program) run() (err error) {
 		return errors.New("a segment is still mapped after Finalize")
 	}
 	return errors.Join(err, unreadable)
+}
+
+// work joins the job, and makes its calls among faults that it survives.
+func (p *program) work(faults []string) (err error) {
+	if p.world, err = dist.Init(p.ctx); err != nil {
+		return err
+	}
+	if p.pids, err = dist.AllGatherConcat(p.ctx, p.world, []int{os.Getpid()}); err != nil {
+		return err
+	}
+	p.groups = []*dist.Group{p.world}
+	for calls := p.Calls; calls+len(faults) > 0 && err == nil; p.step++ {
+		switch {
+		case p.IntN(100) == 0:
+			err = p.changeGroups()
+		case p.IntN(calls+len(faults)) < len(faults):
+			err = p.inject(faultNamed(faults[0]))
+			faults = faults[1:]
+		default:
+			calls--
+			err = p.call(p.groups[p.IntN(len(p.groups))])
+		}
+	}
+	return err
 }
 
 // changeGroups closes a group, or makes one from any other.
@@ -113,7 +125,7 @@ func hash(seed uint64, step, rank, i int) uint64 {
 // dawdle delays this rank now and then: past a waiter's spinning, its yielding or its
 // first look at its peers.
 func (p *program) dawdle() {
-	switch h := hash(p.Seed, p.step, dist.Rank(), -1); {
+	switch h := hash(p.Seed, p.step, p.rank, -1); {
 	case h%4000 == 0:
 		time.Sleep(100 * time.Millisecond)
 	case h%200 == 0:

@@ -22,19 +22,77 @@ func TestMain(m *testing.M) {
 
 func TestShortSoak(t *testing.T) {
 	var out strings.Builder
-	c := config{seed: 1, calls: 1200, faults: 12, limit: 2 * time.Minute}
+	c := config{seed: 1, calls: 1200, faults: 18, parallel: 3, limit: 2 * time.Minute}
 	require.NoError(t, c.run(&out))
-	require.Contains(t, out.String(), "1200 calls and 12 faults")
+	require.Contains(t, out.String(), "1200 calls and 18 faults")
 }
 
 func TestShortSoakOverTCP(t *testing.T) {
 	var out strings.Builder
-	c := config{seed: 2, calls: 1500, faults: 15, limit: 2 * time.Minute, onlyTCP: true, hosts: 5}
+	c := config{seed: 2, calls: 1500, faults: 12, parallel: 2, limit: 2 * time.Minute, onlyTCP: true, hosts: 5}
 	require.ErrorContains(t, c.run(&out), "-tcp needs hosts")
-	c.onHost = testjob.NewHosts(t, c.hosts).Command
+	c.addTestbeds(t)
 	require.NoError(t, c.run(&out))
-	require.Equal(t, c.jobs(), strings.Count(out.String(), string(overTCP)), out.String())
-	require.Contains(t, out.String(), "1500 calls and 15 faults")
+	require.Equal(t, strings.Count(out.String(), " passed "), strings.Count(out.String(), "tcp on hosts"), out.String())
+	require.Contains(t, out.String(), "1500 calls and 12 faults")
+}
+
+// TestEveryFault has each fault at least once in shared memory, on hosts, and on MPI's hosts.
+func TestEveryFault(t *testing.T) {
+	testjob.OnlyInCI(t)
+	c := config{seed: 3, calls: 2000, faults: 9 * faultsPerJob, parallel: 6, limit: 3 * time.Minute, hosts: 3}
+	c.addTestbeds(t)
+	launcher := testjob.Launchers(t)[0]
+	c.mpiruns = []string{launcher.Path}
+	underMPI, err := underMpirun(launcher.Path)
+	require.NoError(t, err)
+	underMPI.Name, underMPI.OnHosts = underMPI.Name+" on hosts", true
+	for _, s := range []setting{{Name: "shared memory"}, {Name: "tcp on hosts", OnHosts: true}, underMPI} {
+		c.setting = s.Name
+		var out strings.Builder
+		require.NoError(t, c.run(&out))
+		for _, f := range faults {
+			if f.suits(s) {
+				require.Contains(t, out.String(), "× "+f.name+"\n")
+			}
+		}
+	}
+}
+
+// TestEveryLauncher has a job on one host and a job on several under each.
+func TestEveryLauncher(t *testing.T) {
+	testjob.OnlyInCI(t)
+	c := config{seed: 4, setting: "mpi", fault: "a cancellation", parallel: 2, limit: 3 * time.Minute, hosts: 3}
+	c.addTestbeds(t)
+	for _, l := range testjob.Launchers(t) {
+		c.mpiruns = append(c.mpiruns, l.Path)
+	}
+	c.calls, c.faults = 400*len(c.mpiruns), 2*faultsPerJob*len(c.mpiruns)
+	var out strings.Builder
+	require.NoError(t, c.run(&out))
+	require.Equal(t, len(c.mpiruns), strings.Count(out.String(), " on one host"), out.String())
+	require.Equal(t, len(c.mpiruns), strings.Count(out.String(), " on hosts"), out.String())
+}
+
+func (c *config) addTestbeds(t *testing.T) {
+	for range c.parallel {
+		c.testbeds = append(c.testbeds, testjob.NewHosts(t, c.hosts).Script())
+	}
+}
+
+func TestPlanHasWhatWasAskedFor(t *testing.T) {
+	for _, c := range []config{{calls: 1e6, faults: 2000}, {calls: 12345}, {faults: 7}, {calls: 10, faults: 3, fault: "Init"}} {
+		jobs, err := c.plan()
+		require.NoError(t, err)
+		var calls, faults int
+		for _, j := range jobs {
+			calls, faults = calls+j.Calls, faults+len(j.Faults)
+			require.False(t, j.endsInInit() && j.Calls+len(j.Faults) > 1, j)
+		}
+		require.Equal(t, [2]int{c.calls, c.faults}, [2]int{calls, faults})
+	}
+	_, err := (&config{fault: "link"}).plan()
+	require.ErrorContains(t, err, "no setting and fault")
 }
 
 func TestLeftoversAreFound(t *testing.T) {

@@ -135,6 +135,9 @@ func (h *Hosts) LimitRate(t testing.TB, mbits int) {
 	h.do(t, "rate", strconv.Itoa(mbits))
 }
 
+// Script returns the words that run scripts/testbed on these hosts.
+func (h *Hosts) Script() []string { return h.words() }
+
 func (h *Hosts) words(args ...string) []string {
 	return append([]string{"env", "TESTBED=" + h.state, h.script}, args...)
 }
