@@ -41,8 +41,10 @@ func (g *Group) AllToAllV(ctx context.Context, dst Buffer, dstCounts []int, src 
 		invalid = g.inner().CheckOnDevice(ctx, invalid, dst, src)
 	}
 	return g.inner().Call(ctx, &h, invalid, func() error {
-		typ := commonType(dst, src)
-		mine := countSummary{longest: slices.Max(srcCounts) * typ.Size(), typ: typ, cuda: c.NeedsCUDA(), onHost: c.UsesHost()}
+		mine := countSummary{
+			longest: slices.Max(srcCounts) * elem.ElementSize(src), typ: commonType(dst, src),
+			recordSize: cmp.Or(elem.RecordSize(src), elem.RecordSize(dst)), cuda: c.NeedsCUDA(), onHost: c.UsesHost(),
+		}
 		all, err := g.agreeOnCounts(mine, dstCounts, srcCounts)
 		if err != nil {
 			return err
@@ -64,11 +66,12 @@ func (g *Group) AllToAllV(ctx context.Context, dst Buffer, dstCounts []int, src 
 // balances cancel if all pairs agree, and each rank learns that from one value a
 // peer.
 type countSummary struct {
-	balance uint64
-	longest int // bytes
-	typ     elem.Type
-	cuda    bool // a buffer needs CUDA
-	onHost  bool // a buffer has host memory
+	balance    uint64
+	longest    int // bytes
+	recordSize uint32
+	typ        elem.Type
+	cuda       bool // a buffer needs CUDA
+	onHost     bool // a buffer has host memory
 }
 
 // agreeOnCounts fills in the balance of this rank's countSummary, and returns that of the group.
@@ -87,28 +90,35 @@ func (g *Group) agreeOnCounts(mine countSummary, dstCounts, srcCounts []int) (al
 		return all, err
 	}
 	for _, t := range g.summaries {
-		all = countSummary{all.balance + t.balance, max(all.longest, t.longest), cmp.Or(all.typ, t.typ), all.cuda || t.cuda, all.onHost || t.onHost}
-		if t.typ != elem.None && t.typ != all.typ {
-			return all, g.explainTypes(all.typ)
+		all.balance, all.longest = all.balance+t.balance, max(all.longest, t.longest)
+		all.cuda, all.onHost = all.cuda || t.cuda, all.onHost || t.onHost
+		if all.typ == elem.None {
+			all.typ, all.recordSize = t.typ, t.recordSize
+		}
+		if t.typ != elem.None && (t.typ != all.typ || t.recordSize != all.recordSize) {
+			return all, g.explainTypes(all)
 		}
 	}
 	if all.balance != 0 {
-		return all, g.explainCounts(all.typ, dstCounts, slices.Clone(srcCounts))
+		return all, g.explainCounts(all, dstCounts, slices.Clone(srcCounts))
 	}
 	return all, nil
 }
 
 // explainTypes fails with the summaries' types. Idle ranks count as having the first.
-func (g *Group) explainTypes(first elem.Type) error {
+func (g *Group) explainTypes(first countSummary) error {
 	headers := slices.Repeat([]control.Header{g.core.Monitor.Header}, g.Size())
 	for rank, t := range g.summaries {
-		headers[rank].Type = cmp.Or(t.typ, first)
+		if t.typ == elem.None {
+			t = first
+		}
+		headers[rank].Type, headers[rank].Digest = t.typ, t.recordSize
 	}
 	return g.core.Monitor.Mismatch(headers)
 }
 
 // explainCounts finds a pair that disagrees, and fails with it on every member.
-func (g *Group) explainCounts(typ elem.Type, dstCounts, srcCounts []int) error {
+func (g *Group) explainCounts(all countSummary, dstCounts, srcCounts []int) error {
 	type dispute struct{ sender, sent, expected int }
 	sent, size := make([]int, g.Size()), len(record.Bytes(srcCounts[:1]))
 	if err := g.core.Engine.AllToAll(engine.Equal(record.Bytes(sent), size), engine.Equal(record.Bytes(srcCounts), size), size); err != nil {
@@ -126,6 +136,8 @@ func (g *Group) explainCounts(typ elem.Type, dstCounts, srcCounts []int) error {
 	}
 	receiver := slices.IndexFunc(disputes, func(d dispute) bool { return d.sent != d.expected })
 	d := disputes[receiver]
-	return g.core.Monitor.MessageMismatch(d.sender, receiver,
-		control.Message{Type: typ, Count: int64(d.sent)}, control.Message{Type: typ, Count: int64(d.expected)})
+	shape := func(count int) control.Message {
+		return control.Message{Type: all.typ, RecordSize: all.recordSize, Count: int64(count)}
+	}
+	return g.core.Monitor.MessageMismatch(d.sender, receiver, shape(d.sent), shape(d.expected))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
 )
 
@@ -29,6 +30,17 @@ func (g *Group) checkRank(role string, rank int) error {
 	return nil
 }
 
+// checkPeer checks a source or a dest that may be NoPeer.
+func (g *Group) checkPeer(role string, peer int) error {
+	switch peer {
+	case NoPeer:
+		return nil
+	case AnySource:
+		return fmt.Errorf("%s is AnySource, which only StartRecv takes; name a rank", role)
+	}
+	return g.checkRank(role, peer)
+}
+
 func checkReduction(buf Buffer, op Op) error {
 	if err := elem.Fault(buf); err != nil {
 		return err
@@ -41,10 +53,13 @@ func checkReduction(buf Buffer, op Op) error {
 func commonType(dst, src Buffer) elem.Type { return cmp.Or(elem.TypeIn(src), elem.TypeIn(dst)) }
 
 func checkTypes(dst, src Buffer) error {
-	if d, s := elem.TypeIn(dst), elem.TypeIn(src); d != s && d != elem.None && s != elem.None {
-		return fmt.Errorf("dst holds %v but src holds %v; they must have the same element type", d, s)
+	if err := firstError(elem.Fault(dst), elem.Fault(src)); err != nil {
+		return err
 	}
-	return firstError(elem.Fault(dst), elem.Fault(src))
+	if d, s := control.ShapeOf(dst), control.ShapeOf(src); !d.SameType(s) {
+		return fmt.Errorf("dst holds %s but src holds %s; they must have the same element type", d.Type.Name(d.RecordSize), s.Type.Name(s.RecordSize))
+	}
+	return nil
 }
 
 // checkShards checks that full has room for exactly one shard from each member.
@@ -72,7 +87,7 @@ func checkApart(dst, src Buffer) error {
 
 // checkOwnShard allows shard to lie in full only at element first.
 func checkOwnShard(full, shard Buffer, first int) error {
-	if offset, overlap := elem.Overlap(full, shard); overlap && offset != first*elem.TypeIn(full).Size() {
+	if offset, overlap := elem.Overlap(full, shard); overlap && offset != first*elem.ElementSize(full) {
 		return fmt.Errorf("%w, or let the shorter be exactly this rank's part of the longer, elements %d to %d",
 			errOverlap, first, first+shard.Len())
 	}

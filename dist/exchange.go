@@ -10,6 +10,13 @@ import (
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/elem"
 	"github.com/lockstep/lockstep/internal/gpu"
+	"github.com/lockstep/lockstep/mpi"
+)
+
+// Values that can stand for a rank. They are those of package mpi.
+const (
+	AnySource = mpi.AnySource // in StartRecv: whichever member sends first
+	NoPeer    = mpi.ProcNull  // as any source or dest: nothing is sent or received
 )
 
 // A Transfer is one message of an [Group.Exchange]. [To] and [From] make one.
@@ -52,7 +59,7 @@ func (g *Group) transfer(ctx context.Context, c control.Call, transfers ...Trans
 	for _, t := range transfers {
 		h.Type, h.Count = cmp.Or(h.Type, elem.TypeIn(t.buf)), h.Count+int64(t.buf.Len())
 		if c != control.Exchange {
-			h.Root = int32(t.peer)
+			h.Root, h.Digest = int32(t.peer), elem.RecordSize(t.buf)
 		}
 		if elem.NeedsCUDA(t.buf) {
 			cuda, invalid = true, g.inner().CheckOnDevice(ctx, invalid, t.buf)
@@ -75,7 +82,7 @@ func (g *Group) transfer(ctx context.Context, c control.Call, transfers ...Trans
 func (g *Group) exchangeOnHost(transfers []Transfer) error {
 	g.transfers = g.transfers[:0]
 	for _, t := range transfers {
-		if t.peer != g.Rank() {
+		if t.peer != g.Rank() && t.peer != NoPeer {
 			g.transfers = append(g.transfers, t.message().Transfer())
 		}
 	}
@@ -84,9 +91,11 @@ func (g *Group) exchangeOnHost(transfers []Transfer) error {
 }
 
 func (g *Group) exchangeOnDevice(transfers []Transfer) error {
-	messages := make([]gpu.Message, len(transfers))
-	for i, t := range transfers {
-		messages[i] = t.message()
+	messages := make([]gpu.Message, 0, len(transfers))
+	for _, t := range transfers {
+		if t.peer != NoPeer {
+			messages = append(messages, t.message())
+		}
 	}
 	return g.core.Device.Exchange(messages)
 }
@@ -104,14 +113,13 @@ func (g *Group) checkTransfers(transfers []Transfer) error {
 		if !t.made {
 			return errors.New("a transfer is the zero Transfer; make each with To or From")
 		}
-		if err := firstError(g.checkRank(role, t.peer), elem.Fault(t.buf)); err != nil {
+		if err := firstError(g.checkPeer(role, t.peer), elem.Fault(t.buf)); err != nil {
 			return err
 		}
 	}
 	return firstError(checkReceivesApart(transfers), pairWithSelf(transfers, g.Rank(), func(to, from Transfer) error {
 		if sent, expected := to.message().Shape(), from.message().Shape(); !sent.Fits(expected) {
-			return fmt.Errorf("this rank sends itself %v×%d but expects %v×%d; give both the same type and length",
-				sent.Type, sent.Count, expected.Type, expected.Count)
+			return fmt.Errorf("this rank sends itself %v but expects %v; give both the same type and length", sent, expected)
 		}
 		return nil
 	}))
@@ -146,7 +154,7 @@ func checkReceivesApart(transfers []Transfer) error {
 	var few [32]int
 	order := few[:0]
 	for i, t := range transfers {
-		if t.buf.Len() > 0 {
+		if t.buf.Len() > 0 && t.peer != NoPeer {
 			order = append(order, i)
 		}
 	}

@@ -79,7 +79,7 @@ func (g *Group) gatherUneven(dst Buffer, counts []int, src Buffer, root int) err
 // divide cuts buf into blocks of counts elements, and also returns the longest
 // block's size in bytes. It keeps its working memory in *bounds.
 func divide(buf Buffer, counts []int, bounds *[]int) (blocks engine.Blocks, longest int) {
-	size, end := elem.TypeIn(buf).Size(), 0
+	size, end := elem.ElementSize(buf), 0
 	*bounds = append((*bounds)[:0], 0)
 	for _, n := range counts {
 		end, longest = end+n*size, max(longest, n*size)

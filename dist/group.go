@@ -21,6 +21,7 @@ type Group struct {
 	scalar               [elem.MaxSize / 8]uint64
 	dstBounds, srcBounds []int
 	summaries            []countSummary
+	partSummaries        []partSummary
 	pieces               [][]byte
 	transfers            []engine.Transfer
 }

@@ -2,6 +2,7 @@ package dist
 
 import (
 	"context"
+	"errors"
 	"unsafe"
 
 	"github.com/lockstep/lockstep/internal/control"
@@ -57,4 +58,18 @@ func AllReduceScalar[T Element](ctx context.Context, g *Group, x T, op Op) (T, e
 		return nil
 	})
 	return x, err
+}
+
+// AllReduceFunc is AllReduce with an operation written in Go, on any type without pointers.
+// Each element is combined strictly in rank order, as in combine(combine(x0, x1), x2), so
+// combine need be neither commutative nor associative. It must be the same on all members,
+// and make no call on g.
+func AllReduceFunc[T any](ctx context.Context, g *Group, buf []T, combine func(a, b T) T) error {
+	view := Records(buf)
+	h := control.Header{Call: control.AllReduceFunc, Type: elem.TypeIn(view), Count: int64(len(buf)), Digest: elem.RecordSize(view)}
+	invalid := elem.Fault(view)
+	if combine == nil {
+		invalid = errors.New("combine is nil; pass the function that combines two elements")
+	}
+	return g.inner().Call(ctx, &h, invalid, func() error { return engine.AllReduceFunc(g.core.Engine, buf, combine) })
 }

@@ -22,6 +22,11 @@ type Buffer = elem.Buffer
 // Slice returns a view of s.
 func Slice[T Element](s []T) Buffer { return elem.Slice(s) }
 
+// Records returns a view of s, whose elements may be of any type without pointers, such as a
+// struct or an array of numbers. It is for the calls that only move data. Ranks check that
+// their records have the same size. If T is an [Element], Records is [Slice].
+func Records[T any](s []T) Buffer { return elem.Records(s) }
+
 // DeviceSlice returns a view of n elements at a CUDA address on this rank's [Device].
 // A call on it follows the default stream, unless OnStream names another, and returns
 // when its result is complete.

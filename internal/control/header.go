@@ -35,17 +35,25 @@ const (
 	BroadcastObject
 	AllReduceMany
 	Shared
+	GatherV
+	ScatterV
+	Scan
+	Exscan
+	AllReduceFunc
 	Send
 	Recv
 	Exchange
 	PriorityExecution // a nested one
+	StartSend
+	StartRecv
 )
 
 var callNames = [...]string{
 	"Init", "Finalize", "Barrier", "Broadcast", "AllReduce", "Reduce", "AllGather", "ReduceScatter", "Gather", "Scatter",
 	"AllToAll", "AllGatherV", "AllToAllV", "NewGroup", "Split", "AllReduceScalar", "AllGatherConcat",
 	"GatherConcat", "AllGatherLists", "AllGatherObjects", "BroadcastObject", "AllReduceMany",
-	"Shared", "Send", "Recv", "Exchange", "PriorityExecution",
+	"Shared", "GatherV", "ScatterV", "Scan", "Exscan", "AllReduceFunc",
+	"Send", "Recv", "Exchange", "PriorityExecution", "StartSend", "StartRecv",
 }
 
 func (c Call) String() string {
@@ -60,7 +68,7 @@ func (c Call) Collective() bool { return c < Send }
 
 func (c Call) rooted() bool {
 	switch c {
-	case Broadcast, Reduce, Gather, Scatter, GatherConcat, BroadcastObject:
+	case Broadcast, Reduce, Gather, Scatter, GatherConcat, BroadcastObject, GatherV, ScatterV:
 		return true
 	}
 	return false
@@ -74,7 +82,7 @@ const AnyCount = -1
 type Header struct {
 	Count  int64  // elements
 	Seq    uint32 // the low bits of the call's number in its group; a Monitor sets it
-	Digest uint32 // of the lists among the arguments
+	Digest uint32 // of the lists among the arguments; without any, the size of a record
 	Root   int32
 	Call   Call
 	Type   elem.Type
@@ -104,12 +112,16 @@ func Mix(x uint64) uint64 {
 // String describes the call, as in "Reduce(float32×1024, Sum, root 0)".
 func (h Header) String() string {
 	var args []string
+	typ := h.Type.String()
+	if h.Type == elem.Record && h.Digest != 0 && h.Call != AllGatherV {
+		typ, h.Digest = h.Type.Name(h.Digest), 0
+	}
 	switch {
 	case h.Type == elem.None:
 	case h.Count == AnyCount:
-		args = append(args, h.Type.String())
+		args = append(args, typ)
 	default:
-		args = append(args, fmt.Sprintf("%v×%d", h.Type, h.Count))
+		args = append(args, fmt.Sprintf("%s×%d", typ, h.Count))
 	}
 	if h.Op != 0 {
 		args = append(args, h.Op.String())
@@ -126,6 +138,8 @@ func (h Header) String() string {
 	case h.Call == Recv && h.Type != elem.None:
 		args = append(args, fmt.Sprint("source ", h.Root))
 	case h.Digest == 0, h.Call == AllReduceMany:
+	case h.Call == AllGatherV && h.Type == elem.Record:
+		args = append(args, fmt.Sprintf("counts and record size with checksum %08x", h.Digest))
 	case h.Call == AllGatherV:
 		args = append(args, fmt.Sprintf("counts with checksum %08x", h.Digest))
 	default:

@@ -105,17 +105,36 @@ func (m *Monitor) absentAfter(member int, reason string) *Failure {
 
 // A Message is the shape of what one rank sends to another. It holds no pointers.
 type Message struct {
-	Count  int64
-	Type   elem.Type
-	Device bool // the data follows through NCCL
-	_      [6]byte
+	Count      int64
+	Type       elem.Type
+	Device     bool // the data follows through NCCL
+	_          [2]byte
+	RecordSize uint32
+}
+
+// ShapeOf returns the shape of a message from or into b.
+func ShapeOf(b elem.Buffer) Message {
+	return Message{Count: int64(b.Len()), Type: elem.TypeIn(b), RecordSize: elem.RecordSize(b)}
+}
+
+// Size returns the message's size in bytes.
+func (s Message) Size() int {
+	if s.Type == elem.Record {
+		return int(s.Count) * int(s.RecordSize)
+	}
+	return int(s.Count) * s.Type.Size()
+}
+
+// SameType reports whether two shapes have one element type, or either has none.
+func (s Message) SameType(r Message) bool {
+	return s.Type == r.Type && s.RecordSize == r.RecordSize || s.Type == elem.None || r.Type == elem.None
 }
 
 func (s Message) String() string {
 	if s.Device {
-		return fmt.Sprintf("%v×%d in device memory", s.Type, s.Count)
+		return fmt.Sprintf("%v×%d in device memory", s.Type.Name(s.RecordSize), s.Count)
 	}
-	return fmt.Sprintf("%v×%d", s.Type, s.Count)
+	return fmt.Sprintf("%v×%d", s.Type.Name(s.RecordSize), s.Count)
 }
 
 // MessageSize is the size of a Message in bytes.
@@ -124,7 +143,7 @@ const MessageSize = 16
 // Fits reports whether a message of shape s is the one that a receiver of shape r
 // expects. An empty message fits a buffer that has no type.
 func (s Message) Fits(r Message) bool {
-	return s.Count == r.Count && s.Device == r.Device && (s.Type == r.Type || s.Type == elem.None || r.Type == elem.None)
+	return s.Count == r.Count && s.Device == r.Device && s.SameType(r)
 }
 
 // MessageMismatch ends the current call, in which one member sent something else

@@ -11,7 +11,7 @@ type Buffer struct {
 	// Four words are the most that Go keeps in registers, hence the packing.
 	data    unsafe.Pointer // host memory, or if isFaulty a *fault
 	shape   uint64         // the length, above a byte of flags and a byte of Type
-	address uintptr        // device memory, which the collector must not see
+	address uintptr        // device memory, which the collector must not see; or the size of a Record
 	stream  uintptr
 }
 
@@ -66,7 +66,7 @@ func (b Buffer) Len() int { return int(b.shape >> lengthShift) }
 // Sub returns a view of the elements from lo up to, and not including, hi. If
 // they are out of range, any call that is given the result returns an error.
 func (b Buffer) Sub(lo, hi int) Buffer {
-	switch offset := lo * TypeIn(b).Size(); {
+	switch offset := lo * ElementSize(b); {
 	case b.shape&isFaulty != 0:
 		return b
 	case lo < 0 || hi < lo || hi > b.Len():
@@ -95,7 +95,7 @@ func (b Buffer) OnStream(stream uintptr) Buffer {
 func TypeIn(b Buffer) Type { return Type(b.shape & typeBits) }
 
 // SizeOf returns b's size in bytes.
-func SizeOf(b Buffer) int { return b.Len() * TypeIn(b).Size() }
+func SizeOf(b Buffer) int { return b.Len() * ElementSize(b) }
 
 // Bytes returns b's memory. It crashes if that is on a device.
 func Bytes(b Buffer) []byte {
@@ -116,7 +116,12 @@ func OnDevice(b Buffer) bool { return b.shape&isOnDevice != 0 }
 func NeedsCUDA(b Buffer) bool { return b.shape&(isOnDevice|hasStream) != 0 }
 
 // Address returns the address of b's memory, on the host or on a device.
-func Address(b Buffer) uintptr { return b.address | uintptr(b.data) }
+func Address(b Buffer) uintptr {
+	if OnDevice(b) {
+		return b.address
+	}
+	return uintptr(b.data)
+}
 
 // Stream returns the stream that b follows if it NeedsCUDA. 0 is the default stream.
 func Stream(b Buffer) uintptr { return b.stream }

@@ -46,7 +46,7 @@ func TestVectorKernelsMatchPortable(t *testing.T) {
 	for _, k := range kernels {
 		t.Run(k.name, func(t *testing.T) {
 			rng := rand.New(rand.NewPCG(1, 2))
-			for typ := Bool; typ < numTypes; typ++ {
+			for typ := Bool; typ < Record; typ++ {
 				for op := Sum; op < numOps; op++ {
 					if typ.Has(op) {
 						matchPortable(t, rng, k, typ, op)

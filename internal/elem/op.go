@@ -37,6 +37,7 @@ var opsOf = func() (ops [numTypes]uint16) {
 		switch {
 		case t == None:
 			ops[t] = arithmetic | order | bits | 1<<Avg
+		case t == Record:
 		case t == Bool:
 			ops[t] = bits
 		case t <= Uint64:
@@ -62,6 +63,9 @@ func (t Type) Check(op Op) error {
 }
 
 func (t Type) lacks(op Op) error {
+	if t == Record {
+		return fmt.Errorf("operation %v is not defined on records; use AllReduceFunc", op)
+	}
 	var names []string
 	for other := Sum; other < numOps; other++ {
 		if t.Has(other) {

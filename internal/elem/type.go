@@ -38,6 +38,7 @@ const (
 	Float64
 	Complex64
 	Complex128
+	Record // a struct or an array, whose size its Buffer has
 	numTypes
 )
 
@@ -49,7 +50,7 @@ var types = [numTypes]struct {
 	Int8: {"int8", 1}, Int16: {"int16", 2}, Int32: {"int32", 4}, Int64: {"int64", 8},
 	Uint8: {"uint8", 1}, Uint16: {"uint16", 2}, Uint32: {"uint32", 4}, Uint64: {"uint64", 8},
 	Half: {"float16", 2}, Brain: {"bfloat16", 2}, Float32: {"float32", 4}, Float64: {"float64", 8},
-	Complex64: {"complex64", 8}, Complex128: {"complex128", 16},
+	Complex64: {"complex64", 8}, Complex128: {"complex128", 16}, Record: {"record", 1},
 }
 
 // MaxSize is the size of the widest element. Every size divides it.

@@ -95,6 +95,22 @@ func (e *Engine) ReduceScatterV(dst []byte, src Blocks, longest int, r elem.Redu
 	return e.network.DirectReduceScatter(dst, src, longest, r)
 }
 
+// Scan replaces buf by this rank's result of s.
+func (e *Engine) Scan(buf []byte, s Scan) error {
+	switch {
+	case e.size == 1:
+		return nil
+	case e.rounds != nil && (e.size == 2 || len(buf) <= 2*e.limits.OneRound):
+		return e.scanDirectInRounds(buf, s)
+	case e.rounds != nil:
+		return e.scanSharesInRounds(buf, s)
+	case e.size*len(buf) <= gatheredLimit(e.size):
+		return e.scanDirect(buf, s)
+	default:
+		return e.scanShares(buf, s)
+	}
+}
+
 // Barrier returns once all members have called it.
 func (e *Engine) Barrier() error {
 	switch {
@@ -168,8 +184,11 @@ func (e *Engine) Scatter(dst, src []byte, root int) error {
 	return e.ScatterV(dst, Equal(src, len(dst)), len(dst), root)
 }
 
-// ScatterV is Scatter with blocks of up to longest bytes. A Hierarchy does not have it.
+// ScatterV is Scatter with blocks of up to longest bytes.
 func (e *Engine) ScatterV(dst []byte, src Blocks, longest, root int) error {
+	if e.hierarchy != nil {
+		return e.onFlat(func(flat *Engine) error { return flat.ScatterV(dst, src, longest, root) })
+	}
 	own := whole(dst)
 	if e.network != nil && e.size*longest <= HypercubeLimit(e.size) {
 		return e.moveInHypercube(own, src, longest, root)

@@ -29,9 +29,7 @@ func (m Message) Transfer() engine.Transfer {
 }
 
 // Shape returns the type and length of the message.
-func (m Message) Shape() control.Message {
-	return control.Message{Type: elem.TypeIn(m.Buffer), Count: int64(m.Buffer.Len())}
-}
+func (m Message) Shape() control.Message { return control.ShapeOf(m.Buffer) }
 
 // Exchange is the body of a call in which a message needs CUDA. For a message to this rank
 // itself it only waits for the buffer's stream.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/elem"
 	"github.com/lockstep/lockstep/internal/gpu"
 	"github.com/lockstep/lockstep/internal/launcher/exitreport"
 )
@@ -43,11 +44,24 @@ func (g *Group) Call(ctx context.Context, h *control.Header, invalid error, body
 // Collective is Call for a collective whose buffers may be on a device. host makes it on
 // host memory.
 func (g *Group) Collective(ctx context.Context, c *gpu.Call, invalid error, host gpu.HostCall) error {
+	if c.Type == elem.Record {
+		c.Digest += max(elem.RecordSize(c.Dst), elem.RecordSize(c.Src))
+	}
 	if !c.NeedsCUDA() || g.Monitor == nil {
 		return g.Call(ctx, &c.Header, invalid, func() error { return host(c.Dst, c.Src) })
 	}
 	routed := g.Device.Route(*c) // a copy, so that a call on the host keeps c on its stack
 	return g.Call(ctx, &routed.Header, g.CheckOnDevice(ctx, invalid, c.Dst, c.Src), func() error { return g.Device.Run(routed, host) })
+}
+
+// Staged is Collective for a call that NCCL does not have. Its device memory goes through the host.
+func (g *Group) Staged(ctx context.Context, h *control.Header, invalid error, dst, src elem.Buffer, host gpu.HostCall) error {
+	if !elem.NeedsCUDA(dst) && !elem.NeedsCUDA(src) || g.Monitor == nil {
+		return g.Call(ctx, h, invalid, func() error { return host(dst, src) })
+	}
+	return g.Call(ctx, h, g.CheckOnDevice(invalid, dst, src), func() error {
+		return g.Device.RunAgreed(gpu.Call{Dst: dst, Src: src}, false, host)
+	})
 }
 
 // callInTurn is Call on a group that was not idle. It waits for the calls that were
