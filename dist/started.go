@@ -24,13 +24,23 @@ import (
 //
 // So that the call advances while the program computes, starting one raises a
 // GOMAXPROCS of 1 to 2.
-type Work struct{ core *job.Work }
+//
+// The Work of [Group.StartSend] or [Group.StartRecv] is outside that order.
+type Work struct {
+	core    *job.Work
+	message *message // in place of core
+}
 
 // Wait returns the call's result once it has one, and the same again after that. If
 // ctx ends first, Wait returns ctx's error and the call goes on: it still owns its
 // buffers, and Wait may be called again. Any goroutine may call Wait.
 func (w *Work) Wait(ctx context.Context) error {
-	if w == nil || w.core == nil {
+	switch {
+	case w == finished:
+		return nil
+	case w != nil && w.message != nil:
+		return w.message.wait(ctx)
+	case w == nil || w.core == nil:
 		return errors.New("dist: Wait was called on a Work that was never started; check the error of the call that returned it")
 	}
 	if err := w.core.Wait(ctx); err != nil {
@@ -73,7 +83,7 @@ func (g *Group) start(ctx context.Context, c control.Call, op Op, marks gpu.Mark
 	if err != nil {
 		return nil, err
 	}
-	return &Work{w}, nil
+	return &Work{core: w}, nil
 }
 
 // StartAllReduce starts [Group.AllReduce], and returns without waiting for any other

@@ -9,12 +9,13 @@ import (
 // A benchmark describes a call: its buffers, and what must be in dst afterwards.
 // A size is that of the longer buffer, as in nccl-tests.
 type benchmark struct {
-	name     string
-	dst, src extent
-	reduces  bool
-	rooted   bool
-	pair     bool // it runs between ranks 0 and 1
-	bus      func(ranks float64) float64
+	name      string
+	dst, src  extent
+	reduces   bool
+	rooted    bool
+	pair      bool // it runs between ranks 0 and 1
+	roundTrip bool // a call is there and back, and half of it is reported
+	bus       func(ranks float64) float64
 	// from says where block b of a rank's dst comes from.
 	from func(at position, b int) origin
 }
@@ -39,6 +40,7 @@ type origin struct{ rank, block int }
 const (
 	everyone = -1 // the reduction of that block of all
 	nobody   = -2 // the call does not define the block
+	upToThis = -3 // the reduction of that block of ranks 0 to this one
 )
 
 func once(float64) float64              { return 1 }
@@ -46,6 +48,8 @@ func others(n float64) float64          { return (n - 1) / n }
 func twice(n float64) float64           { return 2 * others(n) }
 func ownBlock(_ position, b int) origin { return origin{b, 0} }
 func myBlock(at position, b int) origin { return origin{b, at.rank} }
+
+func fromPartner(at position, _ int) origin { return only(at.rank < 2, origin{1 - at.rank, 0}) }
 
 // only returns o if the condition holds.
 func only(condition bool, o origin) origin {
@@ -62,6 +66,8 @@ var benchmarks = []*benchmark{
 		from: func(at position, _ int) origin { return origin{at.root, 0} }},
 	{name: "reduce", dst: oneBlock, reduces: true, rooted: true, bus: once,
 		from: func(at position, _ int) origin { return only(at.rank == at.root, origin{everyone, 0}) }},
+	{name: "scan", dst: oneBlock, reduces: true, bus: once,
+		from: func(position, int) origin { return origin{upToThis, 0} }},
 	{name: "allgather", dst: perRank, src: oneBlock, bus: others, from: ownBlock},
 	{name: "allgatherv", dst: perRank, src: oneBlock, bus: others, from: ownBlock},
 	{name: "reducescatter", dst: oneBlock, src: perRank, reduces: true, bus: others,
@@ -75,8 +81,8 @@ var benchmarks = []*benchmark{
 	{name: "sendrecv", dst: oneBlock, src: oneBlock, bus: once,
 		from: func(at position, _ int) origin { return origin{at.previous(), 0} }},
 	{name: "barrier", bus: once},
-	{name: "latency", dst: oneBlock, src: oneBlock, pair: true, bus: once,
-		from: func(at position, _ int) origin { return only(at.rank < 2, origin{1 - at.rank, 0}) }},
+	{name: "latency", dst: oneBlock, src: oneBlock, pair: true, roundTrip: true, bus: once, from: fromPartner},
+	{name: "tagged", dst: oneBlock, src: oneBlock, pair: true, roundTrip: true, bus: once, from: fromPartner},
 	{name: "bandwidth", dst: oneBlock, src: oneBlock, pair: true, bus: once,
 		from: func(at position, _ int) origin { return only(at.rank == 1, origin{0, 0}) }},
 }

@@ -13,6 +13,17 @@ func (m *measurement[T]) distCall(ctx context.Context, g *dist.Group) call[T] {
 	if m.pieces > 1 {
 		return func(s *bufferSet[T], _ int) error { return g.AllReduceMany(ctx, s.pieces, op) }
 	}
+	if m.name == "tagged" {
+		wait := func(w *dist.Work, err error) error {
+			if err != nil {
+				return err
+			}
+			return w.Wait(ctx)
+		}
+		return m.pairCall(
+			func(s *bufferSet[T], _ int) error { return wait(g.StartSend(ctx, s.src.Buffer, 1-m.rank, 0)) },
+			func(s *bufferSet[T], _ int) error { return wait(g.StartRecv(ctx, s.dst.Buffer, 1-m.rank, 0)) })
+	}
 	if m.pair {
 		return m.pairCall(
 			func(s *bufferSet[T], _ int) error { return g.Send(ctx, s.src.Buffer, 1-m.rank) },
@@ -22,6 +33,7 @@ func (m *measurement[T]) distCall(ctx context.Context, g *dist.Group) call[T] {
 		"allreduce":     func(s *bufferSet[T], _ int) error { return g.AllReduce(ctx, s.dst.Buffer, op) },
 		"broadcast":     func(s *bufferSet[T], root int) error { return g.Broadcast(ctx, s.dst.Buffer, root) },
 		"reduce":        func(s *bufferSet[T], root int) error { return g.Reduce(ctx, s.dst.Buffer, op, root) },
+		"scan":          func(s *bufferSet[T], _ int) error { return g.Scan(ctx, s.dst.Buffer, op) },
 		"allgather":     func(s *bufferSet[T], _ int) error { return g.AllGather(ctx, s.dst.Buffer, s.src.Buffer) },
 		"allgatherv":    func(s *bufferSet[T], _ int) error { return g.AllGatherV(ctx, s.dst.Buffer, counts, s.src.Buffer) },
 		"reducescatter": func(s *bufferSet[T], _ int) error { return g.ReduceScatter(ctx, s.dst.Buffer, s.src.Buffer, op) },
@@ -52,6 +64,7 @@ func (m *measurement[T]) mpiCall() call[T] {
 		"allreduce":     func(s *bufferSet[T], _ int) error { return mpi.Allreduce(c, s.dst.host, s.dst.host, op) },
 		"broadcast":     func(s *bufferSet[T], root int) error { return mpi.Bcast(c, s.dst.host, root) },
 		"reduce":        func(s *bufferSet[T], root int) error { return mpi.Reduce(c, s.dst.host, s.dst.host, op, root) },
+		"scan":          func(s *bufferSet[T], _ int) error { return mpi.Scan(c, s.dst.host, s.dst.host, op) },
 		"allgather":     func(s *bufferSet[T], _ int) error { return mpi.Allgather(c, s.dst.host, s.src.host) },
 		"allgatherv":    func(s *bufferSet[T], _ int) error { return mpi.Allgatherv(c, s.dst.host, layout, s.src.host) },
 		"reducescatter": func(s *bufferSet[T], _ int) error { return mpi.ReduceScatter(c, s.dst.host, s.src.host, op) },

@@ -35,9 +35,10 @@ func input(op dist.Op, rank, ranks, i int) float32 {
 	return 0
 }
 
-func reduced(op dist.Op, ranks, i int) float32 {
+// reduced folds the inputs of the first n ranks.
+func reduced(op dist.Op, n, ranks, i int) float32 {
 	x := input(op, 0, ranks, i)
-	for rank := 1; rank < ranks; rank++ {
+	for rank := 1; rank < n; rank++ {
 		y := input(op, rank, ranks, i)
 		switch op {
 		case dist.Prod:
@@ -51,7 +52,7 @@ func reduced(op dist.Op, ranks, i int) float32 {
 		}
 	}
 	if op == dist.Avg {
-		x /= float32(ranks)
+		x /= float32(n)
 	}
 	return x
 }
@@ -62,9 +63,12 @@ func (m *measurement[T]) pattern(rank, first int) []T {
 	p := make([]T, period)
 	for i := range p {
 		at := (first + i) % period
-		if rank == everyone {
-			p[i] = m.codec.encode(reduced(m.op.dist, m.ranks, at))
-		} else {
+		switch rank {
+		case everyone:
+			p[i] = m.codec.encode(reduced(m.op.dist, m.ranks, m.ranks, at))
+		case upToThis:
+			p[i] = m.codec.encode(reduced(m.op.dist, m.rank+1, m.ranks, at))
+		default:
 			p[i] = m.codec.encode(input(m.op.dist, rank, m.ranks, at))
 		}
 	}

@@ -19,8 +19,8 @@ const usage = `Usage: mpibench BENCHMARK[,BENCHMARK...] [flags]
 
 Times calls and checks their results. Start it with -np, or under any launcher.
 
-Benchmarks: allreduce broadcast reduce allgather allgatherv reducescatter gather
-  scatter alltoall alltoallv sendrecv barrier latency bandwidth, or all
+Benchmarks: allreduce broadcast reduce scan allgather allgatherv reducescatter gather
+  scatter alltoall alltoallv sendrecv barrier latency tagged bandwidth, or all
 
   -np RANKS      start this many ranks on this machine
   -b SIZE        first size in bytes, such as 8, 4k, 64M or 1GiB (default 8)

@@ -141,8 +141,8 @@ func (m *measurement[T]) measure(ctx context.Context, s *session, call call[T], 
 
 func (m *measurement[T]) row(took timing) results.Row {
 	micro := 1e6
-	if m.name == "latency" {
-		micro /= 2 // a call is there and back
+	if m.roundTrip {
+		micro /= 2
 	}
 	row := results.Row{
 		Series: results.Series{Benchmark: m.name, Type: m.datatype.name, Op: m.op.name, Root: "-1", Pieces: m.pieces},

@@ -56,6 +56,10 @@ type Place struct {
 // A Comm connects the members of one group.
 type Comm interface {
 	Messenger
+	// Share returns a second Comm on the same connections, for the channel Tagged, which one
+	// goroutine may use while another uses the first. All members call it, once. It is closed or
+	// abandoned before the first is.
+	Share() Comm
 	// Close waits for no other member. No operation may be unfinished.
 	Close() error
 }
@@ -76,6 +80,7 @@ const (
 	Messages    Channel = iota // the program's own
 	ClearToSend                // tells the sender of a long message that its receive is posted
 	Collectives                // the steps of collectives
+	Tagged                     // the packets of tagged messages
 	Channels                   // how many there are
 )
 

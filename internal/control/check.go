@@ -151,7 +151,9 @@ func (m *Monitor) cutShort() *Failure {
 	return &Failure{Text: fmt.Sprintf("dist: %s was cut short: another goroutine on %s called Close or Finalize", m.call(), m.self())}
 }
 
-func (m *Monitor) lost(member int, s *Status) *Failure {
+func (m *Monitor) lost(member int, s *Status) *Failure { return m.lostIn(m.call(), member, s) }
+
+func (m *Monitor) lostIn(call string, member int, s *Status) *Failure {
 	const hint = "; look for its own error, or for a signal such as the kernel's out-of-memory kill"
 	how := "has ended" + hint
 	switch {
@@ -163,7 +165,7 @@ func (m *Monitor) lost(member int, s *Status) *Failure {
 	ranks := m.cfg.world(member)
 	return &Failure{
 		Kind: Lost, Ranks: ranks, unsure: s.lacksGroup(),
-		Text: fmt.Sprintf("dist: %s cannot complete: %s %s", m.call(), m.cfg.locate(ranks), how),
+		Text: fmt.Sprintf("dist: %s cannot complete: %s %s", call, m.cfg.locate(ranks), how),
 	}
 }
 

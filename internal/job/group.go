@@ -10,6 +10,7 @@ import (
 	"github.com/lockstep/lockstep/internal/control/remote"
 	"github.com/lockstep/lockstep/internal/engine"
 	"github.com/lockstep/lockstep/internal/engine/shm"
+	"github.com/lockstep/lockstep/internal/engine/tagged"
 	"github.com/lockstep/lockstep/internal/gpu"
 	"github.com/lockstep/lockstep/internal/mem/segment"
 	"github.com/lockstep/lockstep/internal/proc/poll"
@@ -29,6 +30,9 @@ type Group struct {
 	Engine  *engine.Engine
 	Device  *gpu.Queue
 
+	// Tagged is for any goroutine, at any time. Only a member has it.
+	Tagged *tagged.Endpoint
+
 	// Nested counts the nested calls of PriorityExecution that span more than an outer one.
 	Nested atomic.Uint64
 
@@ -40,6 +44,8 @@ type Group struct {
 	shm     *shm.Transport   // the engine's transport, if that is shared memory alone
 	table   *control.NodeTable
 	remote  *remote.Table // nil if table reaches all members
+
+	taggedLeftovers tagged.Leftovers // once it has stopped
 }
 
 // NoGroup returns a group with no members, in a job that may be nil.
@@ -111,6 +117,7 @@ func (g *Group) stop() {
 		}
 		return stopped
 	})
+	g.closeTagged()
 	g.Monitor.Table().Leave()
 }
 

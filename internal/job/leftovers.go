@@ -25,6 +25,7 @@ func (g *Group) warnOfLeftovers() {
 		g.job.messages.invalidate()
 		return
 	}
+	g.warnOfTagged()
 	unreceived := g.Engine.TakeUnreceived()
 	g.job.messages.add(g, unreceived)
 	if len(unreceived) == 0 {

@@ -3,6 +3,7 @@ package job
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"github.com/lockstep/lockstep/internal/engine/hierarchy"
 	"github.com/lockstep/lockstep/internal/engine/network"
 	"github.com/lockstep/lockstep/internal/engine/shm"
+	"github.com/lockstep/lockstep/internal/engine/tagged"
 	"github.com/lockstep/lockstep/internal/mem/segment"
 	"github.com/lockstep/lockstep/internal/settings"
 )
@@ -44,10 +46,12 @@ type plan struct {
 	nodes         []int // by member: which members share memory, numbered from 0
 	local         []int // the members on this node
 	tableSize     int
+	taggedAt      int // where the rings of tagged messages begin
 	size          int // of the segment
 	tuning        shm.Tuning
 	noOwnSegment  error
 	early         *remote.Table // stands in for the group's status table; may be nil
+	taggedComm    backend.Comm
 
 	// What the members have told each other. A fault's Member is a world rank.
 	id                   uint32
@@ -111,7 +115,8 @@ func newPlan(parent, g *Group) *plan {
 		p.tuning.SharedCPUSpins = 0
 	}
 	p.tableSize = segment.PageAlign(control.NodeTableSize(len(p.local)))
-	p.size = p.tableSize + shm.Size(len(p.local), p.tuning)
+	p.taggedAt = p.tableSize + shm.Size(len(p.local), p.tuning)
+	p.size = p.taggedAt + tagged.Size(len(p.local))
 	return p
 }
 
@@ -202,6 +207,7 @@ func (p *plan) connect() error {
 		return err
 	}
 	g.Engine = engine.New(g.Rank, len(g.Ranks), transport)
+	g.Tagged = p.newEndpoint(c)
 	if d := g.Detector(); d != nil {
 		d.Add(g.ID, g.Monitor, g.Engine)
 	}
@@ -233,10 +239,12 @@ func (p *plan) transport(c choice) (engine.Transport, error) {
 		}
 		return network.New(comm, s), nil
 	}
-	flat, err := onNetwork(g.Monitor.AllMembers(), g.Ranks, 0)
+	comm, err := p.openComm(c.library, g.Ranks, p.id)
 	if err != nil {
 		return nil, err
 	}
+	p.taggedComm = comm.Share()
+	flat := network.New(comm, g.Monitor.AllMembers())
 	onePerNode := slices.Max(p.nodes) == len(g.Ranks)-1
 	if !c.shm || onePerNode {
 		return flat, nil
@@ -249,7 +257,11 @@ func (p *plan) transport(c choice) (engine.Transport, error) {
 		Monitor: g.Monitor, Nodes: p.nodes, Rails: rails, Flat: flat,
 		Node: func(s control.Subgroup) engine.Rounds { return onNode(s) },
 		Rail: func(s control.Subgroup, rail int) (*network.Transport, error) {
-			return onNetwork(s, g.worldRanks(s.Members), 1+rail)
+			t, err := onNetwork(s, g.worldRanks(s.Members), 1+rail)
+			if err != nil { // flat is about to be closed
+				err = errors.Join(err, p.taggedComm.Close())
+			}
+			return t, err
 		},
 	})
 }

@@ -186,3 +186,5 @@ func TestARankKeepsLittleForEachOther(t *testing.T) {
 	t.Logf("a rank keeps %d bytes for each other rank", perRank)
 	require.Less(t, perRank, 200)
 }
+
+func (*echo) Share() backend.Comm { return new(echo) }

@@ -25,6 +25,8 @@ static void fail(const char *why, const char *what) {
 #define WORLD MPI_COMM_WORLD
 static void allreduce(void) { MPI_Allreduce(MPI_IN_PLACE, dst, count, MPI_FLOAT, MPI_SUM, WORLD); }
 static void separate(void) { MPI_Allreduce(src, dst, count, MPI_FLOAT, MPI_SUM, WORLD); }
+static void scan(void) { MPI_Scan(MPI_IN_PLACE, dst, count, MPI_FLOAT, MPI_SUM, WORLD); }
+static void scan_separate(void) { MPI_Scan(src, dst, count, MPI_FLOAT, MPI_SUM, WORLD); }
 static void allgather(void) { MPI_Allgather(src, count, MPI_FLOAT, dst, count, MPI_FLOAT, WORLD); }
 static void reducescatter(void) { MPI_Reduce_scatter_block(src, dst, count, MPI_FLOAT, MPI_SUM, WORLD); }
 static void alltoall(void) { MPI_Alltoall(src, count, MPI_FLOAT, dst, count, MPI_FLOAT, WORLD); }
@@ -41,9 +43,9 @@ static void latency(void) {
 	if (rank == 1) MPI_Send(src, count, MPI_FLOAT, 0, 0, WORLD);
 }
 
-// Where block b of dst comes from: the sum of all ranks' inputs, or the input of rank b,
-// of the root, of this rank, or of the other one of ranks 0 and 1.
-enum origin { SUM, RANK_B, ROOT, SELF, PARTNER };
+// Where block b of dst comes from: the sum of all ranks' inputs, the sum up to this rank's, or the input
+// of rank b, of the root, of this rank, or of the other one of ranks 0 and 1.
+enum origin { SUM, PREFIX, RANK_B, ROOT, SELF, PARTNER };
 
 // A buffer's length is in blocks of count elements. Without a src, the call is in place.
 enum { PER_RANK = -1 };
@@ -55,12 +57,15 @@ static const struct benchmark {
 } benchmarks[] = {
 	{"allreduce", allreduce, 1, 0, SUM},
 	{"allreduce/separate", separate, 1, 1, SUM},
+	{"scan", scan, 1, 0, PREFIX},
+	{"scan/separate", scan_separate, 1, 1, PREFIX},
 	{"broadcast", broadcast, 1, 0, ROOT},
 	{"allgather", allgather, PER_RANK, 1, RANK_B},
 	{"reducescatter", reducescatter, 1, PER_RANK, SUM},
 	{"alltoall", alltoall, PER_RANK, PER_RANK, RANK_B},
 	{"barrier", barrier, 0, 0, SELF},
 	{"latency", latency, 1, 1, PARTNER},
+	{"tagged", latency, 1, 1, PARTNER},
 	{"copy", copy, 1, 1, SELF},
 };
 
@@ -98,7 +103,7 @@ static void verify(const struct benchmark *b) {
 		int from = b->origin == RANK_B ? block : b->origin == ROOT ? root : b->origin == PARTNER ? 1 - rank : rank;
 		memset(pattern, 0, sizeof pattern);
 		for (int r = 0; r < ranks; r++)
-			for (int i = 0; i < PERIOD && (b->origin == SUM || r == from); i++) pattern[i] += value(r, first + i);
+			for (int i = 0; i < PERIOD && (b->origin == SUM || r == from || (b->origin == PREFIX && r < rank)); i++) pattern[i] += value(r, first + i);
 		for (long i = 0; i < count; i += PERIOD)
 			if (memcmp(dst + (long)block * count + i, pattern, bytes_up_to_a_period(count - i))) fail("a result is wrong", b->name);
 	}

@@ -27,6 +27,8 @@ type messenger struct {
 	mu      sync.Mutex
 	mesh    *C.lockstep_gloo_mesh // nil once closed
 	pending map[*message]bool
+
+	releaseShared func() // of the Comm that Share returned, if that was abandoned
 }
 
 // A message that fails stays pending, and its memory pinned, until the mesh is closed.
@@ -110,5 +112,24 @@ func (c *messenger) Close() error {
 	}
 	clear(c.pending)
 	unclosed.Delete(c)
+	if release := c.releaseShared; release != nil {
+		c.releaseShared = nil
+		release()
+	}
+	return nil
+}
+
+// A shared is a second handle on a messenger, which leaves the closing to the first.
+type shared struct{ *messenger }
+
+// Share implements backend.Comm.
+func (c *messenger) Share() backend.Comm { return shared{c} }
+
+func (shared) Close() error { return nil }
+
+func (s shared) Abandon(release func()) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.releaseShared = release
 	return nil
 }

@@ -24,10 +24,14 @@ type comm struct {
 	oneByOne backend.Exchanger
 	requests map[*request]struct{} // unfinished
 	balance  int64                 // of all requests: sends that were started, less messages received
+
+	releaseShared func() // of the comm that Share returned, once that is closed
 }
 
-func (b *Backend) newComm(mpiComm *mpi.Comm) *comm {
-	c := &comm{c: mpiComm, releases: &b.releases, blank: b.blank, requests: map[*request]struct{}{}}
+func (b *Backend) newComm(mpiComm *mpi.Comm) *comm { return newComm(mpiComm, &b.releases, b.blank) }
+
+func newComm(mpiComm *mpi.Comm, all *releases, blank *exchange) *comm {
+	c := &comm{c: mpiComm, releases: all, blank: blank, requests: map[*request]struct{}{}}
 	c.oneByOne = backend.ExchangerOf(struct{ backend.Messenger }{c}) // the struct hides c's own Exchange
 	if c.blank != nil {
 		c.exchange = c.newExchange()
@@ -185,6 +189,9 @@ func (c *comm) Abandon(release func()) error {
 	return c.releases.begin(c, func() {
 		for _, e := range c.exchanges {
 			e.close()
+		}
+		if c.releaseShared != nil {
+			c.releaseShared()
 		}
 		release()
 	})

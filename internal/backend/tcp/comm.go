@@ -106,6 +106,9 @@ func (c *comm) link(member int) *link {
 	return c.links[member]
 }
 
+// Share implements backend.Comm. The second comm is the next generation of the same group.
+func (c *comm) Share() backend.Comm { return c.backend.connect(c.ranks, uint32(c.key.id)) }
+
 // Probe implements backend.Prober.
 func (c *comm) Probe(ch backend.Channel) (source int, found bool) {
 	for _, p := range c.backend.allPeers() {

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/backend/oob"
 	"github.com/lockstep/lockstep/internal/control"
 )
@@ -122,6 +123,14 @@ func (t *team) advanceForming() (done bool, err error) {
 	}
 	return status == C.ABI_OK, nil
 }
+
+// A shared is a second handle on a team, which leaves the closing to the first.
+type shared struct{ *team }
+
+// Share implements backend.Comm.
+func (t *team) Share() backend.Comm { return shared{t} }
+
+func (shared) Close() error { return nil }
 
 func (t *team) Close() error {
 	process.Lock()

@@ -25,8 +25,9 @@ Run nothing else meanwhile.
 
   -p ROUNDS       default 5
   -c LIST         what to time (default all that suit the ranks):
-                    allreduce broadcast allgather reducescatter alltoall barrier
-                    latency (ping-pong), late (all-reduce after a rank was 30 ms late),
+                    allreduce broadcast allgather reducescatter alltoall barrier scan
+                    latency (ping-pong), tagged (ping-pong with StartSend and StartRecv),
+                    late (all-reduce after a rank was 30 ms late),
                     shared (buffers), types (16-bit floats), pieces (1,000 of 1 KiB),
                     growth (64 to 640 MiB), nocgo (built with CGO_ENABLED=0)
   -peers LIST     openmpi4 openmpi5 mpich4 mpich5 (or c for all four), han mpi4py gloo limit
@@ -51,7 +52,7 @@ prefix with PyTorch.
 `
 
 var (
-	collectives = []string{"allreduce", "broadcast", "allgather", "reducescatter", "alltoall", "barrier", "latency"}
+	collectives = []string{"allreduce", "broadcast", "allgather", "reducescatter", "alltoall", "barrier", "scan", "latency", "tagged"}
 	extras      = []string{"shared", "types", "pieces", "growth", "nocgo"}
 	cPeers      = []string{"openmpi4", "openmpi5", "mpich4", "mpich5"}
 	statistics  = []string{"mean", "median", "p99"}
@@ -136,7 +137,7 @@ func (o *options) fillDefaults() {
 	case o.rate > 0:
 		work, sizes, shapes = []string{"allreduce", "broadcast"}, []int{8 << 20}, []string{"8x1"}
 	case !o.hosts && o.api == "mpi":
-		work, shapes = collectives, []string{"2", "16"}
+		work, shapes = without(collectives, "tagged"), []string{"2", "16"}
 	case !o.hosts:
 		work, shapes = slices.Concat(without(collectives, "latency"), extras), []string{"2", "16"}
 	}

@@ -34,19 +34,19 @@ const (
 var titles = map[string]string{
 	"allreduce": "All-reduce", "broadcast": "Broadcast", "allgather": "All-gather",
 	"reducescatter": "Reduce-scatter", "alltoall": "All-to-all", "barrier": "Barrier", "latency": "Ping-pong",
+	"scan": "Scan", "tagged": "Tagged ping-pong",
 }
 
 // series returns all that a layout compares. One without rows is not reported.
 func (c *comparison) series(l *layout) (all []series) {
 	for _, name := range collectives {
-		if !l.wants(name) || name == "latency" && l.ranks == 1 {
+		if !l.wants(name) || (name == "latency" || name == "tagged") && l.ranks == 1 {
 			continue
 		}
 		for _, backend := range c.ourBackends() {
 			all = append(all, c.backendSeries(l, name, backend)...)
 		}
-		// The Python peers are slow, so they time other calls only on request.
-		if name == "allreduce" || c.chosen {
+		if c.asksPython(name) {
 			all = append(all, c.glooSeries(l, name))
 		}
 	}
@@ -54,6 +54,12 @@ func (c *comparison) series(l *layout) (all []series) {
 		all = append(all, c.lateSeries(l)...)
 	}
 	return append(all, c.extraSeries(l)...)
+}
+
+// asksPython reports whether the Python peers time a call. They are slow, so they time other
+// calls than all-reduce only on request, and they lack two.
+func (c *comparison) asksPython(name string) bool {
+	return name == "allreduce" || c.chosen && name != "scan" && name != "tagged"
 }
 
 // backendSeries returns those of one collective on one of our backends.
@@ -75,7 +81,7 @@ func (c *comparison) backendSeries(l *layout, name, backend string) []series {
 	if name == "allreduce" || name == "broadcast" {
 		all = append(all, series{title + " against the wire", against(ours, workloads, c.peer("wire"))})
 	}
-	if name == "allreduce" || c.chosen {
+	if c.asksPython(name) {
 		all = append(all, series{title + " against mpi4py", against(ours, workloads, c.peer("mpi4py"))})
 	}
 	if memcpy := c.peer("limit"); name == "allreduce" && memcpy != nil {
@@ -154,7 +160,7 @@ func against(ours *peer, workloads []workload, peers ...*peer) (rows []row) {
 			if p != nil {
 				r.baselines = append(r.baselines, entry{p, at})
 			}
-			if p != nil && p.library != nil && at.collective == "allreduce" {
+			if p != nil && p.library != nil && (at.collective == "allreduce" || at.collective == "scan") {
 				r.baselines = append(r.baselines, entry{p, at.as(separate)})
 			}
 		}

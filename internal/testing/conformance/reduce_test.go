@@ -183,6 +183,8 @@ func (m model[T]) everyOp(t *testing.T) {
 		for _, n := range []int{1, 67, 40_000/size + 1, shm.Tune(g.Size(), true, shm.ThisMachine()).LargeFrom/size + 3} {
 			m.allReduce(t, g, op, n)
 		}
+		m.scan(t, g, op, 67)
+		m.scan(t, g, op, 40_000/size+1)
 		m.reduce(t, g, op, 67, i%g.Size())
 		m.reduceScatter(t, g, op, 67, i%2 == 0)
 

@@ -1,0 +1,115 @@
+package dist
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"sync"
+
+	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/elem"
+	"github.com/lockstep/lockstep/internal/engine/tagged"
+)
+
+// StartSend starts to send buf to dest, which may be this rank or [NoPeer]. The message
+// matches a [Group.StartRecv] with the same tag, which is from 0 to 2³¹-1. It never matches
+// Recv or Exchange. Wait returns when buf may be used again, which may be only once dest has
+// received it.
+//
+// Tagged messages move on their own: they wait for no other call, and hold none up. Any
+// goroutine may start one at any time. Those from one rank to another with one tag keep
+// their order. The group's timeout runs from the first Wait.
+func (g *Group) StartSend(ctx context.Context, buf Buffer, dest, tag int) (*Work, error) {
+	return g.startTagged(ctx, control.StartSend, buf, dest, tag, g.checkPeer("dest", dest))
+}
+
+// StartRecv starts to receive a message of [Group.StartSend] into the start of buf. The source
+// may be [AnySource] or [NoPeer]. The message must have buf's type, and may be shorter;
+// [Work.Received] tells its source and length.
+//
+// Canceling ctx before a message has matched withdraws the receive, and the group goes on.
+func (g *Group) StartRecv(ctx context.Context, buf Buffer, source, tag int) (*Work, error) {
+	if source == AnySource {
+		return g.startTagged(ctx, control.StartRecv, buf, tagged.AnySource, tag, nil)
+	}
+	return g.startTagged(ctx, control.StartRecv, buf, source, tag, g.checkPeer("source", source))
+}
+
+// Received returns the source of the message that a StartRecv has received, and its number
+// of elements. It returns NoPeer and 0 for any other Work, and unless Wait has returned nil.
+func (w *Work) Received() (source, n int) {
+	if w == nil || w.message == nil {
+		return NoPeer, 0
+	}
+	if source, n, ok := w.message.Received(); ok {
+		return source, n
+	}
+	return NoPeer, 0
+}
+
+// A message is a tagged message and its Work, in one allocation.
+type message struct {
+	tagged.Message
+	work   Work
+	upload func() error // nil unless it is received into device memory
+}
+
+// finished is the Work of every tagged message that ended as it was started. Nothing writes to it.
+var finished = new(Work)
+
+func (g *Group) startTagged(ctx context.Context, c control.Call, buf Buffer, peer, tag int, invalid error) (*Work, error) {
+	core, send := g.inner(), c == control.StartSend
+	invalid = firstError(invalid, elem.Fault(buf), control.ContextError(ctx))
+	if tag < 0 || tag > math.MaxInt32 {
+		invalid = fmt.Errorf("tag %d is out of range: tags run from 0 to %d, and there is no wildcard", tag, math.MaxInt32)
+	}
+	if invalid != nil || core.Tagged == nil {
+		return nil, core.TaggedError(c, invalid)
+	}
+	if peer == NoPeer {
+		return finished, nil
+	}
+	data, err := g.hostBytes(buf, send)
+	if err != nil {
+		return nil, core.TaggedError(c, err)
+	}
+	if send && core.Tagged.TrySend(data, control.ShapeOf(buf), peer, tag) {
+		return finished, nil
+	}
+	m := new(message)
+	m.work.message = m
+	if !send && elem.OnDevice(buf) {
+		m.upload = sync.OnceValue(func() error {
+			_, n, _ := m.Received()
+			return core.GPU().Unstage(buf.Sub(0, n), data)
+		})
+	}
+	if err := core.Tagged.Start(ctx, &m.Message, send, data, control.ShapeOf(buf), peer, tag); err != nil {
+		return nil, core.TaggedError(c, err)
+	}
+	return &m.work, nil
+}
+
+// hostBytes returns buf's memory, or if that is on a device, host memory that stands for it.
+func (g *Group) hostBytes(buf Buffer, read bool) ([]byte, error) {
+	if !elem.NeedsCUDA(buf) {
+		return elem.Bytes(buf), nil
+	}
+	if err := g.core.CheckOnDevice(nil, buf); err != nil {
+		return nil, err
+	}
+	return g.core.GPU().Stage(buf, read)
+}
+
+func (m *message) wait(ctx context.Context) error {
+	if err := m.Wait(ctx); err != nil {
+		return fmt.Errorf("dist: Wait gave up on %v, which goes on: %w", m.Call(), err)
+	}
+	if err := m.Err(); err != nil || m.upload == nil {
+		return err
+	}
+	if err := m.upload(); err != nil {
+		return fmt.Errorf("dist: StartRecv cannot copy its message to the device: %w", err)
+	}
+	return nil
+}
