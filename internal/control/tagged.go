@@ -92,6 +92,15 @@ func (m *Monitor) TaggedLost(t Tagged, member int, s *Status) error {
 	return m.post(m.lostIn(m.taggedCall(t), member, s))
 }
 
+// TaggedSilence returns nil unless the host of a member that a message needs has been silent for HostTimeout.
+func (m *Monitor) TaggedSilence(t Tagged, member int, s *Status) error {
+	limit := max(m.cfg.HostTimeout, leastSilence)
+	if m.cfg.HostTimeout == 0 || s.Presence != Present || s.HostSilence < limit {
+		return nil
+	}
+	return m.post(&Failure{Kind: Lost, Ranks: m.cfg.world(member), Text: fmt.Sprintf("dist: %s cannot complete: %s", m.taggedCall(t), m.silentHost(member, limit))})
+}
+
 // TaggedBroken is for an error of the transport that no departure explains.
 func (m *Monitor) TaggedBroken(t Tagged, cause error) error {
 	return m.post(&Failure{Kind: Broken, cause: cause, Text: fmt.Sprintf("dist: %s failed on %s: %v", m.taggedCall(t), m.self(), cause)})

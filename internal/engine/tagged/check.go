@@ -114,6 +114,11 @@ func (c *checker) checkPeers() error {
 	monitor.Table().Watch(c.checked, silent)
 	for _, member := range silent {
 		p, status := c.peers[member], monitor.Table().Status(member)
+		if status.HostSilence > 0 {
+			if err := monitor.TaggedSilence(c.needing(p).describe(), member, &status); err != nil {
+				return err
+			}
+		}
 		if status.Presence >= control.Left {
 			p.departed += checkEvery
 		} else {
