@@ -44,6 +44,7 @@ const (
 )
 
 func once(float64) float64              { return 1 }
+func bothWays(float64) float64          { return 2 }
 func others(n float64) float64          { return (n - 1) / n }
 func twice(n float64) float64           { return 2 * others(n) }
 func ownBlock(_ position, b int) origin { return origin{b, 0} }
@@ -85,6 +86,7 @@ var benchmarks = []*benchmark{
 	{name: "tagged", dst: oneBlock, src: oneBlock, pair: true, roundTrip: true, bus: once, from: fromPartner},
 	{name: "bandwidth", dst: oneBlock, src: oneBlock, pair: true, bus: once,
 		from: func(at position, _ int) origin { return only(at.rank == 1, origin{0, 0}) }},
+	{name: "bibw", dst: oneBlock, src: oneBlock, pair: true, bus: bothWays, from: fromPartner},
 }
 
 func (at position) next() int     { return (at.rank + 1) % at.ranks }

@@ -13,6 +13,11 @@ func (m *measurement[T]) distCall(ctx context.Context, g *dist.Group) call[T] {
 	if m.pieces > 1 {
 		return func(s *bufferSet[T], _ int) error { return g.AllReduceMany(ctx, s.pieces, op) }
 	}
+	if m.name == "bibw" && m.rank < 2 {
+		return func(s *bufferSet[T], _ int) error {
+			return g.Exchange(ctx, dist.To(1-m.rank, s.src.Buffer), dist.From(1-m.rank, s.dst.Buffer))
+		}
+	}
 	if m.name == "tagged" {
 		wait := func(w *dist.Work, err error) error {
 			if err != nil {
@@ -52,6 +57,12 @@ func (m *measurement[T]) distCall(ctx context.Context, g *dist.Group) call[T] {
 
 func (m *measurement[T]) mpiCall() call[T] {
 	c, op, layout := mpi.World(), m.op.mpi, mpi.Layout{Counts: slices.Repeat([]int{m.count}, m.ranks)}
+	if m.name == "bibw" && m.rank < 2 {
+		return func(s *bufferSet[T], _ int) error {
+			_, err := mpi.Sendrecv(c, s.dst.host, 1-m.rank, 0, s.src.host, 1-m.rank, 0)
+			return err
+		}
+	}
 	if m.pair {
 		return m.pairCall(
 			func(s *bufferSet[T], _ int) error { return mpi.Send(c, s.src.host, 1-m.rank, 0) },

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -11,7 +12,7 @@ import (
 	"github.com/lockstep/lockstep/internal/bench/results"
 )
 
-// compare prints the times of two saved runs side by side.
+// compare prints the median times of two saved runs side by side.
 func compare(out io.Writer, args []string) error {
 	flags := newFlagSet()
 	if err := flags.Parse(args); err != nil {
@@ -26,7 +27,7 @@ func compare(out io.Writer, args []string) error {
 	}
 	a, b := runs[0], runs[1]
 	var text strings.Builder
-	fmt.Fprintf(&text, "# A: %s: %v\n# B: %s: %v\n# A ratio above 1 means that B is faster.\n", flags.Arg(0), a, flags.Arg(1), b)
+	fmt.Fprintf(&text, "# A: %s: %v\n# B: %s: %v\n# Times are medians. A ratio above 1 means that B is faster.\n", flags.Arg(0), a, flags.Arg(1), b)
 	paired := map[*results.Row]bool{}
 	for _, series := range seriesOf(a) {
 		var ratios []float64
@@ -44,8 +45,9 @@ func compare(out io.Writer, args []string) error {
 				fmt.Fprintf(&text, "#\n# %s\n# %10s %12s %12s %7s\n", title, "size (B)", "A (us)", "B (us)", "A/B")
 			}
 			paired[row], paired[other] = true, true
-			ratios = append(ratios, row.Time/other.Time)
-			fmt.Fprintf(&text, "%12d %12.3f %12.3f %7.2f\n", row.Size, row.Time, other.Time, row.Time/other.Time)
+			timeA, timeB := cmp.Or(row.Median, row.Time), cmp.Or(other.Median, other.Time)
+			ratios = append(ratios, timeA/timeB)
+			fmt.Fprintf(&text, "%12d %12.3f %12.3f %7.2f\n", row.Size, timeA, timeB, timeA/timeB)
 		}
 		if len(ratios) > 1 {
 			var logs float64

@@ -20,7 +20,8 @@ const usage = `Usage: mpibench BENCHMARK[,BENCHMARK...] [flags]
 Times calls and checks their results. Start it with -np, or under any launcher.
 
 Benchmarks: allreduce broadcast reduce scan allgather allgatherv reducescatter gather
-  scatter alltoall alltoallv sendrecv barrier latency tagged bandwidth, or all
+  scatter alltoall alltoallv sendrecv barrier latency tagged bandwidth bibw,
+  or all
 
   -np RANKS      start this many ranks on this machine
   -b SIZE        first size in bytes, such as 8, 4k, 64M or 1GiB (default 8)
@@ -44,7 +45,7 @@ Benchmarks: allreduce broadcast reduce scan allgather allgatherv reducescatter g
   -pieces LIST   allreduce each size as this many buffers, with AllReduceMany
   -json FILE     save the run, for compare and plot
   -csv FILE      save the rows, for a spreadsheet
-`
+` + osuUsage
 
 // The values of -api.
 const (
@@ -65,6 +66,7 @@ type config struct {
 	api, backend      string
 	memory            string
 	cold              bool
+	sizesPerRank      bool // as OSU has them
 	jsonPath, csvPath string
 }
 
@@ -88,6 +90,13 @@ func parseArgs(args []string) (cfg config, err error) {
 	}
 	if cfg.benchmarks, err = parseList(args[0], benchmarks, findBenchmark); err != nil {
 		return cfg, err
+	}
+
+	rest := args[1:]
+	if isOSU(args[0]) {
+		if rest, cfg.sizesPerRank, err = translateOSU(cfg.benchmarks, rest); err != nil {
+			return cfg, err
+		}
 	}
 
 	first, last, step := 8, 64<<20, 0
@@ -117,7 +126,7 @@ func parseArgs(args []string) (cfg config, err error) {
 	for short, long := range longNames {
 		flags.Func(long, "", func(text string) error { return flags.Set(short, text) })
 	}
-	if err := flags.Parse(args[1:]); err != nil {
+	if err := flags.Parse(rest); err != nil {
 		return cfg, err
 	}
 	given := map[string]bool{}

@@ -25,7 +25,7 @@ import (
 var tools = map[string]func(out io.Writer, args []string) error{"compare": compare, "plot": plot}
 
 func main() {
-	args := os.Args[1:]
+	args := withOwnName(os.Args[0], os.Args[1:])
 	if len(args) > 0 && tools[args[0]] != nil {
 		os.Exit(explain(tools[args[0]](os.Stdout, args[1:])))
 	}

@@ -76,7 +76,7 @@ func TestResultsFitEveryType(t *testing.T) {
 	for _, ranks := range []int{1, 2, 6, 7, 16, 1000} {
 		for i := range period {
 			for _, op := range operations[:4] {
-				require.InDelta(t, 64, reduced(op.dist, ranks, i), 63, "%s of %d ranks", op.name, ranks)
+				require.InDelta(t, 64, reduced(op.dist, ranks, ranks, i), 63, "%s of %d ranks", op.name, ranks)
 			}
 		}
 	}
@@ -183,7 +183,7 @@ func TestJobs(t *testing.T) {
 	testjob.Each(t, func(t *testing.T, l testjob.Launcher) {
 		out := l.MustRun(t, job(2, "all -b 8 -e 32k -f 64 -time 1ms -api mpi"))
 		require.Regexp(t, `api mpi, backend mpi, ranks 2, nodes 1\n# library: (Open MPI|MPICH)`, out)
-		require.Len(t, regexp.MustCompile(`(?m)^ +\d+ +\d+ +float +sum +-1( +\d+\.\d+){3} +0( +\d+\.\d+){2}$`).FindAllString(out, -1), 6, out)
+		require.Len(t, regexp.MustCompile(`(?m)^ +\d+ +\d+ +float +sum +-1( +\d+\.\d+){3} +0( +\d+\.\d+){2}$`).FindAllString(out, -1), 9, out)
 		refused(t, l, job(2, "allreduce -n 0"), "time at least 1 call")
 	})
 	t.Run("beyond memory", func(t *testing.T) {
@@ -194,8 +194,8 @@ func TestJobs(t *testing.T) {
 		table := filepath.Join(t.TempDir(), "run.csv")
 		run := saved(t, testjob.Launcher{}, job(1, "all -np 3 -d all -o all -sizes 1,2,3000 -csv "+table))
 		require.Len(t, run.Ranks, 3)
-		// 3 reductions with 44 pairs of type and operation, 10 other calls with 10 types, and a barrier.
-		require.Len(t, seriesOf(run), 3*44+10*10+1)
+		// 4 reductions with 44 pairs of type and operation, 12 other calls with 10 types, and a barrier.
+		require.Len(t, seriesOf(run), 4*44+12*10+1)
 		for _, row := range run.Rows {
 			want, known := map[string]float64{"allreduce": 4. / 3, "broadcast": 1, "allgather": 2. / 3, "alltoall": 2. / 3}[row.Benchmark]
 			if known && row.Size == 3000 {
@@ -217,7 +217,7 @@ func TestJobs(t *testing.T) {
 	})
 	t.Run("device buffers, on the test double", func(t *testing.T) {
 		gpus := gpudouble.Build(t)
-		for args, rows := range map[string]int{"all -d float,bfloat16 -o sum,avg": 2*2*(3*2+10) + 1, "allreduce -pieces 3": 2} {
+		for args, rows := range map[string]int{"all -d float,bfloat16 -o sum,avg": 2*2*(4*2+12) + 1, "allreduce -pieces 3": 2} {
 			job := job(2, args+" -backend nccl -sizes 16,5k")
 			job.Env = gpus.Env(t, 2)
 			run := saved(t, testjob.Direct, job)

@@ -48,12 +48,12 @@ func plot(out io.Writer, args []string) error {
 			if !slices.Contains(drawn, series.Benchmark) {
 				drawn = append(drawn, series.Benchmark)
 				panels = append(panels, []chart.Panel{
-					{Title: series.Benchmark + ": latency", Unit: "µs", Log: true},
+					{Title: series.Benchmark + ": time", Unit: "µs", Log: true},
 					{Title: series.Benchmark + ": bus bandwidth", Unit: "GB/s"},
 				})
 			}
 			label := name + ":" + strings.TrimPrefix(series.String(), series.Benchmark)
-			times, rates := chart.Curve{Name: label}, chart.Curve{Name: label}
+			times, rates := chart.Curve{Name: label, Family: i + 1}, chart.Curve{Name: label, Family: i + 1}
 			for _, row := range run.Rows {
 				if row.Series == series {
 					times.Points = append(times.Points, chart.Point{Size: row.Size, Value: row.Time})

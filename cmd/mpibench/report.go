@@ -31,6 +31,14 @@ func (s *session) describe(ctx context.Context) error {
 		names = append(names, b.name)
 	}
 	printf("# %s, %v", strings.Join(names, ","), &s.run)
+	if s.api == mpiAPI {
+		printf("# timing the MPI library's own calls, through package mpi")
+	} else {
+		printf("# timing package dist, and not an MPI library's calls; for those, add -api mpi")
+	}
+	if s.sizesPerRank {
+		printf("# the sizes of -m are those of a rank's part, as in the column count; the column size has all parts")
+	}
 	if s.run.Library != "" {
 		printf("# library: %s", s.run.Library)
 	}
@@ -87,6 +95,9 @@ func (s *session) conclude() error {
 		wrong, bandwidth = wrong+row.Wrong, bandwidth+row.BusBW/float64(len(s.run.Rows))
 	}
 	printf("#\n# wrong elements: %d\n# average bus bandwidth: %.2f GB/s", wrong, bandwidth)
+	if s.world.Size() == 1 {
+		printf("# a bus bandwidth is 0 where it counts the data between ranks, since with one rank no data crosses; add -np 2, or use a launcher")
+	}
 	err := errors.Join(save(s.jsonPath, s.run.JSON), save(s.csvPath, s.run.CSV))
 	if wrong > 0 {
 		err = errors.Join(fmt.Errorf("%d elements were wrong", wrong), err)

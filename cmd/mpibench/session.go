@@ -117,16 +117,24 @@ func (s *session) lengths(d *datatype) (dst, src int) {
 		return count*e.blocks(ranks) + s.coldSpan/d.Size()
 	}
 	for _, b := range s.benchmarks {
-		count := b.count(slices.Max(s.sizes), d.Size(), ranks)
+		count := s.count(b, slices.Max(s.sizes), d)
 		dst, src = max(dst, length(b.dst, count)), max(src, length(b.src, count))
 	}
 	return dst, src
 }
 
+// count returns the length of a block. OSU's size is that of a block, except in a reduce-scatter.
+func (s *session) count(b *benchmark, size int, d *datatype) int {
+	if s.sizesPerRank && !b.reduces {
+		return b.count(size, d.Size(), 1)
+	}
+	return b.count(size, d.Size(), s.world.Size())
+}
+
 // counts returns the lengths of a block, without the repeats that rounding makes.
 func (s *session) counts(b *benchmark, d *datatype) (counts []int) {
 	for _, size := range s.sizes {
-		counts = append(counts, b.count(size, d.Size(), s.world.Size()))
+		counts = append(counts, s.count(b, size, d))
 	}
 	return slices.Compact(counts)
 }

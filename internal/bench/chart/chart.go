@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/font"
@@ -29,7 +30,10 @@ type Point struct {
 
 // A Curve has the same look as those of its name in the panels above it.
 type Curve struct {
-	Name   string
+	Name string
+	// Family, unless it is 0, decides the look instead. A family's curves have one colour in all
+	// panels, and those in one panel differ in their dashes and marks.
+	Family int
 	Points []Point
 }
 
@@ -67,6 +71,7 @@ func Save(path, caption string, rows [][]Panel) error {
 	if err := CheckName(path); err != nil {
 		return err
 	}
+	caption = printable(caption)
 	plot.DefaultFont = font.Font{Typeface: "Liberation", Variant: "Sans"}
 	names := make([][]string, len(rows[0])) // by column
 	plots := make([][]*plot.Plot, len(rows))
@@ -108,7 +113,7 @@ func Save(path, caption string, rows [][]Panel) error {
 // plot adds its curves' names to those seen so far, whose order decides their look.
 func (panel Panel) plot(names *[]string) (*plot.Plot, error) {
 	p := plot.New()
-	p.Title.Text, p.Y.Label.Text = panel.Title, panel.Unit
+	p.Title.Text, p.Y.Label.Text = printable(panel.Title), printable(panel.Unit)
 	p.Legend.Top, p.Legend.Left, p.Legend.TextStyle.Font.Size = true, true, 8
 	p.Legend.XOffs, p.Legend.YOffs, p.Legend.Padding = vg.Millimeter, -2*vg.Millimeter, 1
 	grid := plotter.NewGrid()
@@ -119,6 +124,7 @@ func (panel Panel) plot(names *[]string) (*plot.Plot, error) {
 		mark.Dashes = plotutil.Dashes(1)
 		p.Add(mark)
 	}
+	drawn := map[int]int{} // curves, by family
 	for _, curve := range panel.Curves {
 		var xys plotter.XYs
 		for _, point := range curve.Points {
@@ -137,10 +143,15 @@ func (panel Panel) plot(names *[]string) (*plot.Plot, error) {
 			return nil, err
 		}
 		look := slices.Index(*names, curve.Name)
-		line.Color, line.Width, line.Dashes = palette[look%len(palette)], 1.5, plotutil.Dashes(look/len(palette))
-		marks.Color, marks.Shape = line.Color, plotutil.Shape(look)
+		var sibling int
+		if curve.Family > 0 {
+			look, sibling = curve.Family-1, drawn[curve.Family]
+			drawn[curve.Family]++
+		}
+		line.Color, line.Width, line.Dashes = palette[look%len(palette)], 1.5, plotutil.Dashes(look/len(palette)+sibling)
+		marks.Color, marks.Shape = line.Color, plotutil.Shape(look+sibling)
 		p.Add(line, marks)
-		p.Legend.Add(curve.Name, line, marks)
+		p.Legend.Add(printable(curve.Name), line, marks)
 	}
 	p.X.Tick.Marker = plot.TickerFunc(sizeTicks)
 	switch {
@@ -154,6 +165,16 @@ func (panel Panel) plot(names *[]string) (*plot.Plot, error) {
 		p.Y.Tick.Marker = plot.TickerFunc(evenTicks)
 	}
 	return p, nil
+}
+
+// printable replaces what XML does not allow even as an entity. Map replaces invalid UTF-8 too.
+func printable(label string) string {
+	return strings.Map(func(r rune) rune {
+		if r != '\n' && !unicode.IsGraphic(r) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, label)
 }
 
 // sizeTicks marks an axis of binary logarithms.
