@@ -14,4 +14,6 @@
 // binary again. Under a launcher, as in "go test -exec 'mpirun -np 4'", it uses the
 // launcher's ranks. Either way the code of a test before Run runs in every rank, and
 // what a body leaves in memory is lost to the test: use [SharedDir].
+//
+// [RunMPI] does the same for code that is written on package mpi.
 package disttest

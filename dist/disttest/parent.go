@@ -50,7 +50,7 @@ func (p *parent) run(t *testing.T, r request) {
 		t.Skip("disttest:", skip)
 	}
 	command := append([]string{p.program}, os.Args[1:]...)
-	underMPI := r.Backend == "mpi" && ranks > 1
+	underMPI := r.Backend == "mpi" && (ranks > 1 || r.mpiBody != nil)
 	if underMPI {
 		mpirun, err := exec.LookPath("mpirun")
 		if err != nil {
@@ -110,7 +110,7 @@ func runRanks(t *testing.T, r request, ranks int, command []string, underMPI boo
 		crash.Log = ""
 		if underMPI {
 			said, _ := os.ReadFile(launcher.LogPath(job.LogDir, 0)) // the code alone is a report
-			ended = fmt.Errorf("mpirun exited with code %d:\n%s", crash.ExitCode, said)
+			ended = mpirunError{fmt.Errorf("mpirun exited with code %d:\n%s", crash.ExitCode, said)}
 		}
 	}
 	return readReport(o, ended)

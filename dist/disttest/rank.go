@@ -148,7 +148,7 @@ func (p *rankRun) runBody() {
 
 	opts := p.opts
 	setenv(libraryDefaults(p.Backend)...)
-	if p.world != nil && p.InitMethod == "" {
+	if p.world != nil && (p.InitMethod == "" || p.mpiBody != nil) {
 		var err error
 		if comm, err = p.world.Split(p.color(), p.rank); err != nil {
 			t.Fatal("disttest:", err)
@@ -160,7 +160,12 @@ func (p *rankRun) runBody() {
 			opts = append(opts, dist.WithRank(0, 1))
 		}
 	}
-	if p.rank < p.ranks {
+	switch {
+	case p.rank >= p.ranks:
+	case p.mpiBody != nil:
+		go p.watch(left)
+		p.mpiBody(t, comm)
+	default:
 		world, err := dist.Init(context.Background(), opts...)
 		if err != nil {
 			_ = dist.Finalize() // it can only repeat the failure
@@ -262,7 +267,7 @@ func (p *rankRun) awaitOutcomes(mine outcome) ([]*outcome, error) {
 		return nil, err
 	}
 	limit := p.Timeout + 2*slack // a rank that hangs gets to say where first
-	if p.lastRun && mine.Failed {
+	if mine.Failed && (p.lastRun || p.mpiBody != nil) {
 		limit = slack
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), limit)

@@ -98,10 +98,12 @@ func (a *report) blame() (suspects []int, failure string) {
 		}
 	}
 	crash, _ := errors.AsType[*launcher.RankError](a.ended)
+	_, endedByMPIRun := errors.AsType[mpirunError](a.ended)
 	switch {
 	case crash != nil && a.results[crash.Rank] == nil:
 		return append([]int{crash.Rank}, suspects...), crash.Error()
 	case crash != nil && (slices.Contains(suspects, crash.Rank) || slices.Contains(late, crash.Rank)): // its exit adds nothing
+	case endedByMPIRun && suspects != nil: // nor does mpirun's account of it
 	case a.ended != nil:
 		lines = append(lines, a.ended.Error())
 	}

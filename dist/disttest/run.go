@@ -10,6 +10,7 @@ import (
 
 	"github.com/lockstep/lockstep/dist"
 	"github.com/lockstep/lockstep/internal/settings"
+	"github.com/lockstep/lockstep/mpi"
 	"github.com/lockstep/lockstep/ncclbind"
 )
 
@@ -36,20 +37,28 @@ const (
 // do not call t.Parallel in body or its subtests. The test that calls Run may be parallel.
 func Run(t *testing.T, ranks int, body func(t *testing.T, world *dist.Group), opts ...dist.Option) {
 	t.Helper()
-	requireMain(t, "Run")
+	r := newRequest(t, "Run", ranks, body != nil, opts)
+	r.body = body
+	current.run(t, r)
+}
+
+// newRequest checks the arguments of Run or RunMPI, and leaves the body to it.
+func newRequest(t *testing.T, caller string, ranks int, hasBody bool, opts []dist.Option) request {
+	t.Helper()
+	requireMain(t, caller)
 	chosen, err := settings.Read(opts, defaultTimeout)
 	switch {
 	case err != nil:
 		t.Fatal("disttest:", err)
 	case ranks < 0:
-		t.Fatalf("disttest: Run was given %d ranks; give 1 or more, or 0 for the default", ranks)
+		t.Fatalf("disttest: %s was given %d ranks; give 1 or more, or 0 for the default", caller, ranks)
 	case chosen.Placed():
 		t.Fatal("disttest: Run places the ranks itself; leave out WithRank and WithComm")
-	case body == nil:
-		t.Fatal("disttest: Run was given no body")
+	case !hasBody:
+		t.Fatalf("disttest: %s was given no body", caller)
 	}
 	opts = append(slices.Clip(opts), dist.WithTimeout(chosen.Timeout), dist.WithInitTimeout(chosen.InitTimeout))
-	current.run(t, request{Settings: chosen, ranks: ranks, body: body, opts: opts, call: countCall(t)})
+	return request{Settings: chosen, ranks: ranks, opts: opts, call: countCall(t)}
 }
 
 func requireMain(t *testing.T, caller string) {
@@ -60,13 +69,14 @@ func requireMain(t *testing.T, caller string) {
 	}
 }
 
-// A request is one call of Run.
+// A request is one call of Run or RunMPI.
 type request struct {
 	settings.Settings
-	ranks int
-	body  func(t *testing.T, world *dist.Group)
-	opts  []dist.Option
-	call  int // how many calls this test has made before
+	ranks   int
+	body    func(t *testing.T, world *dist.Group)
+	mpiBody func(t *testing.T, comm *mpi.Comm) // in place of body
+	opts    []dist.Option
+	call    int // how many calls this test has made before
 }
 
 var backends = sync.OnceValue(dist.AvailableBackends)
