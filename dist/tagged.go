@@ -69,7 +69,7 @@ func (g *Group) startTagged(ctx context.Context, c control.Call, buf Buffer, pee
 	if peer == NoPeer {
 		return finished, nil
 	}
-	data, err := g.hostBytes(buf, send)
+	data, err := g.hostBytes(ctx, buf, send)
 	if err != nil {
 		return nil, core.TaggedError(c, err)
 	}
@@ -91,11 +91,11 @@ func (g *Group) startTagged(ctx context.Context, c control.Call, buf Buffer, pee
 }
 
 // hostBytes returns buf's memory, or if that is on a device, host memory that stands for it.
-func (g *Group) hostBytes(buf Buffer, read bool) ([]byte, error) {
+func (g *Group) hostBytes(ctx context.Context, buf Buffer, read bool) ([]byte, error) {
 	if !elem.NeedsCUDA(buf) {
 		return elem.Bytes(buf), nil
 	}
-	if err := g.core.CheckOnDevice(nil, buf); err != nil {
+	if err := g.core.CheckOnDevice(ctx, nil, buf); err != nil {
 		return nil, err
 	}
 	return g.core.GPU().Stage(buf, read)

@@ -59,7 +59,7 @@ func (g *Group) Staged(ctx context.Context, h *control.Header, invalid error, ds
 	if !elem.NeedsCUDA(dst) && !elem.NeedsCUDA(src) || g.Monitor == nil {
 		return g.Call(ctx, h, invalid, func() error { return host(dst, src) })
 	}
-	return g.Call(ctx, h, g.CheckOnDevice(invalid, dst, src), func() error {
+	return g.Call(ctx, h, g.CheckOnDevice(ctx, invalid, dst, src), func() error {
 		return g.Device.RunAgreed(gpu.Call{Dst: dst, Src: src}, false, host)
 	})
 }
