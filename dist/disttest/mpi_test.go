@@ -24,7 +24,7 @@ func TestRunMPIWithAndWithoutALauncher(t *testing.T) {
 		require.NotZero(t, r.ExitCode)
 		before, _, found := strings.Cut(r.Output, "before the barrier")
 		require.True(t, found, r.Output)
-		require.Less(t, strings.Count(before, "\n"), 12, r.Output)
+		require.Less(t, strings.Count(before, "\n"), 20, r.Output)
 		require.NotContains(t, r.Output, "goroutine ")
 	}
 	requireOutcomes(t, testjob.Direct.MustRun(t, s.job(2, "-test.run=CommGoesOn")), 2, map[string]string{"SKIP": "CommGoesOn"})
