@@ -35,6 +35,8 @@ func (k *call) alltoall(dst, src []byte) {
 	count := k.count(src) / k.comm.size
 	k.length("src", src, count*k.comm.size, "or another multiple of the number of ranks")
 	k.length("dst", dst, k.count(src), "as many as src")
+	k.noteSize(count * k.unit.size)
+	k.noteBuffers(dst, src)
 	// A copy, unlike MPI_IN_PLACE, lets the library use its fast algorithms.
 	if same(dst, src) {
 		src = k.copyOf(src)
@@ -91,6 +93,9 @@ func (k *call) copyOf(b []byte) []byte {
 func (k *call) exchange(dst []byte, dstTiling *tiling, src []byte, srcTiling *tiling) {
 	if k.failed() {
 		return
+	}
+	if k.checked != nil {
+		k.noteTilings(dstTiling, srcTiling)
 	}
 	var to, from []byte
 	if k.comm.remote == 0 {

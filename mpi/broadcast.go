@@ -50,6 +50,7 @@ func (k *call) bcast(buf []byte, root int) {
 		k.interBcast(buf, root)
 		return
 	}
+	k.noteBcast(buf, root)
 	for {
 		n := k.nextPiece(buf)
 		k.issue(mpiBcast, out(buf), word(n/k.unit.size), k.datatype(), k.rank("root", root), k.on())
@@ -57,5 +58,15 @@ func (k *call) bcast(buf []byte, root int) {
 		if len(buf) == 0 || k.failed() {
 			return
 		}
+	}
+}
+
+func (k *call) noteBcast(buf []byte, root int) {
+	k.noteSize(len(buf))
+	k.noteRoot(root)
+	if k.comm.rank == root {
+		k.noteBuffers(nil, buf)
+	} else {
+		k.noteBuffers(buf, nil)
 	}
 }

@@ -28,6 +28,7 @@ func bsend[T any](c *Comm, name string, data []T, dest, tag int) error {
 	k.send(mpiSend, memory(data), dest, tag)
 	r, err := k.endStarted()
 	if err == nil {
+		r.checked.excuse()
 		_, _, err = r.Test()
 	}
 	return err

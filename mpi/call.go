@@ -21,7 +21,8 @@ type call struct {
 	unit    *unit
 	request *Request
 	err     error
-	types   []handle // datatypes to free when the operation is complete
+	types   []handle     // datatypes to free when the operation is complete
+	checked *checkedCall // nil unless checking
 }
 
 // placeholder keeps the checks of a call that has already failed harmless.
@@ -33,7 +34,11 @@ func begin[T any](c *Comm, name string) call {
 	if err == nil {
 		u := unitOf(reflect.TypeFor[T]())
 		if err = u.err; err == nil {
-			return call{name: name, comm: c, unit: u}
+			k := call{name: name, comm: c, unit: u}
+			if checking {
+				k.checked = &checkedCall{name: name, comm: c, element: reflect.TypeFor[T]()}
+			}
+			return k
 		}
 	}
 	return call{name: name, comm: placeholder, unit: &scalars[reflect.Uint8], err: err}
@@ -45,6 +50,9 @@ func beginStarted[T any](c *Comm, name string, dst, src []T) call {
 	k.request = &Request{name: name, dst: memory(dst)}
 	k.request.pin(memory(dst))
 	k.request.pin(memory(src))
+	if k.checked != nil {
+		k.checked.buffers.src = memory(src)
+	}
 	return k
 }
 
@@ -64,9 +72,7 @@ func (k *call) failf(format string, a ...any) {
 
 // do calls f, unless the call has failed.
 func (k *call) do(f *function, args ...arg) {
-	if k.err == nil {
-		k.err = f.call(args...)
-	}
+	k.doStatus(f, nil, args...)
 }
 
 // create calls f, whose last argument receives the handle of a new object.
@@ -117,8 +123,11 @@ func (k *call) issue(f forms, args ...arg) {
 
 // end finishes a blocking call.
 func (k *call) end() error {
-	if k.err == nil && k.types == nil {
+	if k.err == nil && k.types == nil && k.checked == nil {
 		return nil
+	}
+	if k.checked != nil {
+		k.agree() // if the call had nothing for the library
 	}
 	k.check(freeTypes(k.types))
 	return named(k.name, k.err)
@@ -128,16 +137,23 @@ func (k *call) end() error {
 func (k *call) endStarted() (*Request, error) {
 	r := k.request
 	r.types = k.types
+	if k.checked != nil {
+		k.agree()
+		r.checked = k.checked
+	}
 	if len(r.handles) > 0 && !k.comm.borrowed {
 		r.comm = k.comm
 		r.comm.requests.Add(1)
 	}
 	if k.err == nil {
+		if r.checked != nil {
+			r.checked.track()
+		}
 		pending.add(r)
 		return r, nil
 	}
 	r.finish = nil
-	if len(r.handles) > 0 {
+	if len(r.handles) > 0 || r.checked != nil && r.checked.agreement != nil {
 		pending.add(r) // the library has the buffers for the parts that did start
 	} else {
 		r.release()

@@ -23,6 +23,7 @@ type Comm struct {
 	remote      int  // the size of the other group, in an intercommunicator
 	directRanks int  // size, or 0 if no call may take the direct path
 	borrowed    bool // not this package's to free
+	checked     checkedComm
 	freed       atomic.Bool
 	requests    atomic.Int64 // those that are not complete, less 1 after Free
 	reserved    atomic.Bool  // a goroutine is in a collective call
@@ -83,7 +84,7 @@ func adopt(h handle, invoke func(*function, ...arg) error) (*Comm, error) {
 		return nil, err
 	}
 	c := &Comm{handle: h, rank: int(rank), size: int(size), remote: int(remote)}
-	if inter == 0 {
+	if inter == 0 && !checking {
 		c.directRanks = c.size
 	}
 	return c, nil
@@ -95,6 +96,10 @@ func (k *call) endComm(h handle) (*Comm, error) {
 		return nil, k.end()
 	}
 	c, err := adopt(h, (*function).call)
+	if err == nil && k.checked != nil {
+		k.identify(c)
+		err = k.err
+	}
 	return c, named(k.name, err)
 }
 
@@ -148,6 +153,9 @@ func (c *Comm) Idup() (*Comm, *Request, error) {
 	k := beginStarted(c, "Idup", h, nil)
 	defer k.reserve().release()
 	k.issue(forms{started: mpiCommIdup}, k.on(), out(h))
+	if k.checked != nil && !k.failed() {
+		k.identifyDup(dup)
+	}
 	r := k.request
 	r.finish = func() {
 		dup.handle, dup.rank, dup.size, dup.remote, dup.directRanks = h[0], c.rank, c.size, c.remote, c.directRanks

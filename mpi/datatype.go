@@ -151,21 +151,28 @@ func (d *Datatype[T]) into(k *call, length int) arg {
 // Send is [Send] for the elements of data that d picks.
 func (d *Datatype[T]) Send(c *Comm, data []T, dest, tag int) error {
 	k := begin[T](c, "Datatype.Send")
-	k.issue(mpiSend, in(data), word(1), d.over(&k, len(data)), k.dest(dest), k.tag(tag), k.on())
+	d.send(&k, data, dest, tag)
 	return k.end()
 }
 
 // Isend starts a [Datatype.Send].
 func (d *Datatype[T]) Isend(c *Comm, data []T, dest, tag int) (*Request, error) {
 	k := beginStarted(c, "Datatype.Isend", nil, data)
-	k.issue(mpiSend, in(data), word(1), d.over(&k, len(data)), k.dest(dest), k.tag(tag), k.on())
+	d.send(&k, data, dest, tag)
 	return k.endStarted()
+}
+
+func (d *Datatype[T]) send(k *call, data []T, dest, tag int) {
+	datatype := d.over(k, len(data))
+	k.noteSend(d.Len()*k.unit.size, dest, tag)
+	k.issue(mpiSend, in(data), word(1), datatype, k.dest(dest), k.tag(tag), k.on())
 }
 
 // Recv is [Recv] into the elements of buf that d picks.
 func (d *Datatype[T]) Recv(c *Comm, buf []T, source, tag int) (Status, error) {
 	k := begin[T](c, "Datatype.Recv")
 	datatype := d.into(&k, len(buf))
+	k.noteReceive(nil, source, tag)
 	if d.Len() == 0 {
 		return k.recv(out(buf), word(0), typeByte.arg(), source, tag)
 	}
@@ -176,6 +183,7 @@ func (d *Datatype[T]) Recv(c *Comm, buf []T, source, tag int) (Status, error) {
 func (d *Datatype[T]) Irecv(c *Comm, buf []T, source, tag int) (*Request, error) {
 	k := beginStarted(c, "Datatype.Irecv", buf, nil)
 	datatype := d.into(&k, len(buf))
+	k.noteReceive(nil, source, tag)
 	if !k.failed() && d.count == 0 {
 		k.request.dst = nil
 		return k.irecvInto(nil, source, tag)
@@ -192,6 +200,8 @@ func (d *Datatype[T]) Irecv(c *Comm, buf []T, source, tag int) (*Request, error)
 func (d *Datatype[T]) Sendrecv(c *Comm, dst []T, source, recvTag int, src []T, dest, sendTag int) (Status, error) {
 	k := begin[T](c, "Datatype.Sendrecv")
 	datatype := d.into(&k, min(len(dst), len(src)))
+	k.noteReceive(nil, source, recvTag)
+	k.noteSend(d.Len()*k.unit.size, dest, sendTag)
 	var raw rawStatus
 	if distance(memory(dst), memory(src)) == 0 {
 		k.doStatus(mpiSendrecvReplace, &raw, out(dst), word(1), datatype, k.dest(dest), k.tag(sendTag),
@@ -200,7 +210,7 @@ func (d *Datatype[T]) Sendrecv(c *Comm, dst []T, source, recvTag int, src []T, d
 		k.doStatus(mpiSendrecv, &raw, in(src), word(1), datatype, k.dest(dest), k.tag(sendTag),
 			out(dst), word(1), datatype, k.source(source), k.tagOrAny(recvTag), k.on(), ref(&raw))
 	}
-	return k.endStatus(&raw)
+	return k.endReceive(&raw)
 }
 
 // SendrecvTyped is [Sendrecv] with a datatype for each side. A nil datatype picks the whole slice.
@@ -215,10 +225,12 @@ func SendrecvTyped[T any](c *Comm, dst []T, dstType *Datatype[T], source, recvTa
 	if overlap(into.buf, from.buf) {
 		from = k.whole(k.packed(from))
 	}
+	k.noteReceive(nil, source, recvTag)
+	k.noteSend(from.size, dest, sendTag)
 	var raw rawStatus
 	k.doStatus(mpiSendrecv, &raw, in(from.buf), from.count, from.datatype, k.dest(dest), k.tag(sendTag),
 		out(into.buf), into.count, into.datatype, k.source(source), k.tagOrAny(recvTag), k.on(), ref(&raw))
-	return k.endStatus(&raw)
+	return k.endReceive(&raw)
 }
 
 // Free releases d, which [Finalize] would otherwise do. Requests and file views

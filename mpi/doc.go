@@ -21,4 +21,8 @@
 // Arguments are checked before the library sees them, on each rank by itself. A
 // rank whose collective call fails has left the others waiting, so it should end
 // the job, as [Main] does.
+//
+// With LOCKSTEP_MPI_CHECK=1 on all ranks, calls also find ranks that disagree, messages
+// of another type, buffers that overlap, requests and messages that are left, and
+// deadlocks. Each report has ranks and source lines.
 package mpi

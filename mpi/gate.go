@@ -47,11 +47,17 @@ func stateError(state int64) error {
 // running returns an error unless MPI is between Init and Finalize.
 func running() error { return stateError(mpigate.State.Load()) }
 
+const closingTime = 2 * time.Second
+
+var errStillInside = errors.New("another goroutine is still inside an MPI call; wait for it first")
+
+func quiet() bool { return mpigate.State.Load()&mpigate.Callers == 0 && !directBusy() }
+
 // closeGate gives calls that are about to return a moment to do so. It runs last
 // once all is quiet, while calls are still let in.
 func closeGate(last func()) error {
 	shut := func() bool {
-		if mpigate.State.Load()&mpigate.Callers != 0 || directBusy() {
+		if !quiet() {
 			return false
 		}
 		last()
@@ -64,8 +70,8 @@ func closeGate(last func()) error {
 		}
 		return true
 	}
-	if !poll.For(2*time.Second, shut) {
-		return errors.New("another goroutine is still inside an MPI call; wait for it first")
+	if !poll.For(closingTime, shut) {
+		return errStillInside
 	}
 	return nil
 }

@@ -43,6 +43,9 @@ func (k *call) gather(dst, src []byte, root int) {
 	} else {
 		dst = nil
 	}
+	k.noteSize(len(src))
+	k.noteRoot(root)
+	k.noteBuffers(dst, src)
 	count := k.count(src)
 	if len(src)*k.comm.size > pieceBytes {
 		k.exchange(dst, &t, src, &tiling{count: count, only: root + 1})
@@ -91,6 +94,7 @@ func (k *call) gatherv(dst []byte, layout Layout, src []byte, root int) {
 	} else {
 		dst = nil
 	}
+	k.noteRoot(root)
 	k.exchange(dst, &t, src, &tiling{count: k.count(src), only: root + 1})
 }
 
@@ -122,6 +126,8 @@ func (k *call) allgather(dst, src []byte) {
 	}
 	t := k.equalBlocks("dst", dst, src)
 	src = k.ownBlock("src", src, dst, &t)
+	k.noteSize(len(src))
+	k.noteBuffers(dst, src)
 	if len(dst) > pieceBytes {
 		k.exchange(dst, &t, src, &tiling{count: t.count})
 		return
@@ -157,6 +163,7 @@ func (k *call) allgatherv(dst []byte, layout Layout, src []byte) {
 	total := k.fitsApart(dst, layout) * k.unit.size
 	t := tiling{Layout: layout}
 	src = k.ownBlock("src", src, dst, &t)
+	k.noteList(layout.Counts)
 	switch {
 	case k.failed():
 	case total > pieceBytes:

@@ -160,6 +160,7 @@ func convert[To, From int | int32](list []From) (converted []To) {
 func (k *call) endAdjacent(sources, dests Neighbors, reorder bool) (*Graph, error) {
 	from, fromWeights := k.adjacent("source", sources)
 	to, toWeights := k.adjacent("destination", dests)
+	k.noteEdges(sources.Ranks, dests.Ranks)
 	h := k.create(mpiDistGraphCreateAdjacent, k.on(), word(len(from)), in(from), in(fromWeights),
 		word(len(to)), in(to), in(toWeights), infoNull.arg(), word(truth(reorder)))
 	if reorder {

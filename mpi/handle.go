@@ -37,11 +37,11 @@ func CommFromHandle(raw uintptr) (*Comm, error) {
 	case commSelf.handle():
 		return Self(), nil
 	default:
-		c, err := k.endComm(h)
+		c, err := adopt(h, (*function).call)
 		if c != nil {
 			c.borrowed = true
 		}
-		return c, err
+		return c, named(k.name, err)
 	}
 	return nil, k.end()
 }

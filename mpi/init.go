@@ -73,6 +73,7 @@ var session struct {
 	world, self  *Comm
 	maxTag       int
 	unguarded    bool                     // see WithUnguardedIrecv
+	checkTimeout time.Duration            // how long a call may wait, while checking
 	cachesOff    bool                     // no registration cache can be on
 	attached     bool                     // the host program started MPI, and will end it
 	hostHandlers [2]handle                // its error handlers for world and self
@@ -150,6 +151,11 @@ func start(o options) (err error) {
 	if ended != 0 {
 		return ErrFinalized
 	}
+	if checking = env.MPICheck.On(); checking {
+		if session.checkTimeout, err = checkTimeout(); err != nil {
+			return err
+		}
+	}
 	session.attached = started != 0
 	session.unguarded = o.unguarded || env.MPIIrecvGuard.Off()
 	if session.attached {
@@ -157,12 +163,19 @@ func start(o options) (err error) {
 			warnOfCaches()
 		}
 		session.cachesOff = cachesAreOff()
-		return attach(o)
+		if err := attach(o); err != nil || !checking {
+			return err
+		}
+		return startChecking()
 	}
 	if err := cmp.Or(launched.CheckAlone(session.job), checkLauncher(session.job)); err != nil {
 		return err
 	}
-	prepareVendor(session.job, o.level)
+	asked := o.level
+	if checking {
+		asked = ThreadMultiple // for the watchdog; the program is still held to its own level
+	}
+	prepareVendor(session.job, asked)
 	disableCaches()
 	session.cachesOff = cachesAreOff()
 
@@ -170,7 +183,7 @@ func start(o options) (err error) {
 	err = session.onMainThread(func() error {
 		var granted int32
 		err := signals.Keep(func() error {
-			return mpiInitThread.ungated(word(0), word(0), o.level.constant().arg(), ref(&granted))
+			return mpiInitThread.ungated(word(0), word(0), asked.constant().arg(), ref(&granted))
 		})
 		if err != nil {
 			return err
@@ -181,7 +194,10 @@ func start(o options) (err error) {
 		if err := adoptWorld(o.level); err != nil {
 			return err
 		}
-		return checkWorld(session.job, session.world.size)
+		if err := checkWorld(session.job, session.world.size); err != nil || !checking {
+			return err
+		}
+		return startChecking()
 	})
 	if err != nil {
 		mpigate.State.Add(mpigate.Closed) // MPI_Init cannot be tried twice
@@ -280,6 +296,8 @@ func Finalized() bool { return mpigate.State.Load()&mpigate.Closed != 0 }
 // When it is deferred and the goroutine panics, it does not wait for the other
 // ranks: it returns an error, so that the panic prints its trace and ends the job.
 //
+// With LOCKSTEP_MPI_CHECK=1 it also returns an error for requests and messages that are left.
+//
 // It is MPI_Finalize.
 func Finalize() error {
 	lifecycle.Lock()
@@ -297,14 +315,21 @@ func Finalize() error {
 			return named("Finalize", err)
 		}
 	}
+	var left error
+	if checking && !side.closed {
+		var err error
+		if left, err = checkEnd(); err != nil {
+			return named("Finalize", err)
+		}
+	}
 	if err := closeGate(func() { withdrawReceives(); freeLeftoverPersistent() }); err != nil {
 		return named("Finalize", err)
 	}
 	if session.attached {
-		return named("Finalize", detach())
+		return named("Finalize", errors.Join(detach(), left))
 	}
 	defer session.release()
-	return named("Finalize", session.onMainThread(stop))
+	return named("Finalize", errors.Join(session.onMainThread(stop), left))
 }
 
 func detach() error {

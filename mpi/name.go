@@ -1,6 +1,9 @@
 package mpi
 
-import "strings"
+import (
+	"strconv"
+	"strings"
+)
 
 var (
 	mpiCommGetName = declare("MPI_Comm_get_name")
@@ -33,11 +36,14 @@ func (c *Comm) Name() (string, error) {
 	return k.endName(mpiCommGetName, k.on())
 }
 
-// SetName names c on this rank, for debuggers and profilers.
+// SetName names c on this rank, for debuggers, profilers and the reports of LOCKSTEP_MPI_CHECK.
 //
 // It is MPI_Comm_set_name.
 func (c *Comm) SetName(name string) error {
 	k := begin[byte](c, "SetName")
+	if k.checked != nil {
+		c.checked.name.Store(new(strconv.Quote(name)))
+	}
 	return k.endSetName(mpiCommSetName, k.on(), name)
 }
 

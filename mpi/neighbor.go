@@ -63,6 +63,7 @@ func (k *call) neighbors(c *Cart, dst, src []byte, blockEach bool) {
 	if k.failed() || sides == 0 {
 		return
 	}
+	k.noteSize(count * k.unit.size)
 	k.comm = c.private
 	size, on := count*k.unit.size, k.on()
 	n, datatype := k.extent(src[:size])

@@ -168,6 +168,7 @@ func startNeighbors[T any](name string, t Topology, dst, src []T, cut func(*call
 	if k.failed() {
 		return k.endStarted()
 	}
+	k.noteParts(into, n.sources, from, n.dests)
 	k.comm = n.private
 	for i, p := range into {
 		if source := n.sources[i]; source != ProcNull {

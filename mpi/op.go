@@ -74,6 +74,9 @@ type reducer struct {
 // reducer checks that t has op, and decides who does the arithmetic. That depends
 // on nothing but the two, so all ranks decide alike.
 func (k *call) reducer(t elem.Type, op Op) reducer {
+	if c := k.checked; c != nil {
+		c.op, c.operand = op, t
+	}
 	switch {
 	case op < Sum || op > LogicalXor:
 		k.failf("%v is no reduction; use Sum, Prod, Min, Max, or a bitwise or logical operation", op)

@@ -62,7 +62,7 @@ func BsendInit[T any](c *Comm, data []T, dest, tag int) (*Persistent, error) {
 func sendInit[T any](c *Comm, name string, f forms, isend func(*Comm, []T, int, int) (*Request, error),
 	data []T, dest, tag int,
 ) (*Persistent, error) {
-	if f.started == nil || dest == ProcNull {
+	if f.started == nil || dest == ProcNull || checking {
 		k := begin[T](c, name)
 		k.dest(dest)
 		k.tag(tag)
@@ -77,8 +77,9 @@ func sendInit[T any](c *Comm, name string, f forms, isend func(*Comm, []T, int, 
 //
 // It is MPI_Recv_init.
 func RecvInit[T any](c *Comm, buf []T, source, tag int) (*Persistent, error) {
-	if source == ProcNull {
+	if source == ProcNull || checking {
 		k := begin[T](c, "RecvInit")
+		k.source(source)
 		k.tagOrAny(tag)
 		return k.endPersist(func() (*Request, error) { return Irecv(c, buf, source, tag) })
 	}

@@ -78,6 +78,7 @@ func Irsend[T any](c *Comm, data []T, dest, tag int) (*Request, error) {
 }
 
 func (k *call) send(f forms, data []byte, dest, tag int) {
+	k.noteMessage(nil, data, dest, tag)
 	count, datatype := k.extent(data)
 	k.issue(f, in(data), count, datatype, k.dest(dest), k.tag(tag), k.on())
 }
@@ -104,6 +105,7 @@ func Recv[T any](c *Comm, buf []T, source, tag int) (Status, error) {
 		}
 	}
 	k := begin[T](c, "Recv")
+	k.noteReceive(memory(buf), source, tag)
 	count, datatype := k.extent(memory(buf))
 	return k.recv(out(buf), count, datatype, source, tag)
 }
@@ -111,7 +113,7 @@ func Recv[T any](c *Comm, buf []T, source, tag int) (Status, error) {
 func (k *call) recv(buf, count, datatype arg, source, tag int) (Status, error) {
 	var raw rawStatus
 	k.doStatus(mpiRecv.blocking, &raw, buf, count, datatype, k.source(source), k.tagOrAny(tag), k.on(), ref(&raw))
-	return k.endStatus(&raw)
+	return k.endReceive(&raw)
 }
 
 // Irecv starts a [Recv].
@@ -126,6 +128,7 @@ func Irecv[T any](c *Comm, buf []T, source, tag int) (*Request, error) {
 }
 
 func (k *call) irecvInto(buf []byte, source, tag int) (*Request, error) {
+	k.noteReceive(buf, source, tag)
 	into, count, datatype := k.irecvExtent(buf)
 	return k.irecv(into, count, datatype, source, tag)
 }
@@ -162,17 +165,20 @@ func Sendrecv[T any](c *Comm, dst []T, source, recvTag int, src []T, dest, sendT
 	if same(into, from) && len(from) > pieceBytes && !k.failed() {
 		from = append([]byte(nil), from...) // libraries size their own copy with an int
 	}
+	k.noteReceive(nil, source, recvTag)
 	count, datatype := k.extent(from)
 	if same(into, from) {
+		k.noteMessage(into, from, dest, sendTag)
 		k.doStatus(mpiSendrecvReplace, &raw, out(into), count, datatype, k.dest(dest), k.tag(sendTag),
 			k.source(source), k.tagOrAny(recvTag), k.on(), ref(&raw))
-		return k.endStatus(&raw)
+		return k.endReceive(&raw)
 	}
 	k.apart(into, from, "pass the same slice twice, or separate ones")
+	k.noteMessage(into, from, dest, sendTag)
 	dstCount, dstType := k.extent(into)
 	k.doStatus(mpiSendrecv, &raw, in(from), count, datatype, k.dest(dest), k.tag(sendTag),
 		out(into), dstCount, dstType, k.source(source), k.tagOrAny(recvTag), k.on(), ref(&raw))
-	return k.endStatus(&raw)
+	return k.endReceive(&raw)
 }
 
 // Isendrecv starts a [Sendrecv]. Its status is that of the receive.
@@ -196,12 +202,15 @@ func Isendrecv[T any](c *Comm, dst []T, source, recvTag int, src []T, dest, send
 	if err != nil {
 		return nil, err
 	}
-	return composite("Isendrecv", func() (Status, bool, error) {
+	send.checked.excuse()
+	r := composite("Isendrecv", func() (Status, bool, error) {
 		status, received, recvErr := recv.Test()
 		_, sent, sendErr := send.Test()
 		if !received || !sent {
 			return Status{}, false, running()
 		}
 		return status, true, errors.Join(errors.Unwrap(recvErr), errors.Unwrap(sendErr))
-	}), nil
+	})
+	r.checked = recv.checked
+	return r, nil
 }

@@ -19,6 +19,7 @@ var (
 // It is MPI_Probe.
 func Probe[T any](c *Comm, source, tag int) (Status, error) {
 	k := begin[T](c, "Probe")
+	k.noteReceive(nil, source, tag)
 	var raw rawStatus
 	k.doStatus(mpiProbe, &raw, k.source(source), k.tagOrAny(tag), k.on(), ref(&raw))
 	return k.endStatus(&raw)
@@ -57,6 +58,7 @@ func Mprobe[T any](c *Comm, source, tag int) (*Message[T], error) {
 
 func mprobe[T any](c *Comm, name string, source, tag int) (*Message[T], error) {
 	k := begin[T](c, name)
+	k.noteReceive(nil, source, tag)
 	var raw rawStatus
 	var h handle
 	k.doStatus(mpiMprobe, &raw, k.source(source), k.tagOrAny(tag), k.on(), ref(&h), ref(&raw))
@@ -68,6 +70,7 @@ func mprobe[T any](c *Comm, name string, source, tag int) (*Message[T], error) {
 // It is MPI_Improbe.
 func Improbe[T any](c *Comm, source, tag int) (*Message[T], error) {
 	k := begin[T](c, "Improbe")
+	k.noteReceive(nil, source, tag)
 	var raw rawStatus
 	var h handle
 	var found int32
@@ -82,7 +85,7 @@ func endMessage[T any](k *call, h handle, raw *rawStatus) (*Message[T], error) {
 	if k.failed() {
 		return nil, k.end()
 	}
-	status, err := k.endStatus(raw)
+	status, err := k.endReceive(raw)
 	m := &Message[T]{Status: status, handle: h, count: status.Count}
 	if err != nil {
 		// It has the wrong type, but is claimed: its sender must not wait for ever.

@@ -104,7 +104,12 @@ func ireduce[T Number](c *Comm, name string, how reach, dst, src []T, op Op, roo
 // operands checks the buffers of a reduction, and returns dst, or nil if it is unused.
 func (k *call) operands(how reach, dst, src []byte, root int) []byte {
 	k.rank("root", root)
+	k.noteSize(len(src))
+	if how == reachRoot {
+		k.noteRoot(root)
+	}
 	if how == reachRoot && k.comm.rank != root {
+		k.noteBuffers(nil, src)
 		return nil
 	}
 	if len(dst) != len(src) {
@@ -113,6 +118,7 @@ func (k *call) operands(how reach, dst, src []byte, root int) []byte {
 	if !same(dst, src) {
 		k.apart(dst, src, "pass the same slice twice, or separate ones")
 	}
+	k.noteBuffers(dst, src)
 	return dst
 }
 

@@ -64,6 +64,11 @@ func (k *call) reduceScatter(dst, src []byte, t *tiling, by reducer) {
 		k.interReduceScatter(dst, src, t, by)
 		return
 	}
+	if t.Counts == nil {
+		k.noteSize(len(src))
+	} else {
+		k.noteList(t.Counts)
+	}
 	given := dst
 	dst = k.ownBlock("dst", dst, src, t)
 	if k.failed() || len(src) == 0 {

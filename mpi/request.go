@@ -1,6 +1,7 @@
 package mpi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
@@ -20,8 +21,9 @@ import (
 // status has [AnySource] and [AnyTag].
 type Request struct {
 	name     string
-	receives int // for a receive that can be cancelled, the size of an element
-	slot     int // in pending, under its lock
+	checked  *checkedCall // nil unless checking
+	receives int          // for a receive that can be cancelled, the size of an element
+	slot     int          // in pending, under its lock
 	waiting  atomic.Bool
 	reported atomic.Bool // the caller has been given the result
 
@@ -106,6 +108,9 @@ func (r *Request) advance(block bool) error {
 		case err == nil && r.file != nil:
 			r.unmoved -= raw.size()
 		}
+		if r.checked != nil && r.receives > 0 && !r.status.Cancelled {
+			err = cmp.Or(r.checked.received(&raw, onlyLoss(err)), err)
+		}
 		r.err = errors.Join(r.err, err)
 		r.handles = r.handles[1:]
 	}
@@ -142,6 +147,11 @@ func (r *Request) settle(block bool) error {
 	if r.test != nil {
 		return r.settleComposite(block)
 	}
+	if r.checked != nil {
+		if agreed, err := r.checked.settleAgreement(block); !agreed {
+			return err
+		}
+	}
 	if err := r.advance(block); err != nil || len(r.handles) > 0 {
 		return err
 	}
@@ -149,6 +159,9 @@ func (r *Request) settle(block bool) error {
 	if r.kept != nil {
 		pending.remove(r)
 		return nil
+	}
+	if r.checked != nil {
+		r.err = errors.Join(r.err, r.checked.completed())
 	}
 	finish := r.finish
 	r.release()
@@ -162,6 +175,9 @@ func (r *Request) settle(block bool) error {
 
 func (r *Request) result() (Status, error) {
 	r.reported.Store(true)
+	if r.checked != nil {
+		r.checked.excuse()
+	}
 	return r.status, named(r.name, r.err)
 }
 
@@ -176,6 +192,9 @@ func (r *Request) Wait() (Status, error) {
 	defer r.mu.Unlock()
 	r.waiting.Store(true)
 	defer r.waiting.Store(false)
+	if r.checked != nil {
+		defer waits.remove(waits.addRequest(r))
+	}
 	if err := r.settle(true); err != nil {
 		return Status{}, named("Wait", err)
 	}
@@ -292,6 +311,9 @@ func TestAll(requests ...*Request) ([]Status, bool, error) {
 //
 // It is MPI_Waitany.
 func WaitAny(requests ...*Request) (int, Status, error) {
+	if checking {
+		defer waits.remove(waits.addRequest(requests...))
+	}
 	for polls := 0; ; polls++ {
 		if index, status, done, err := TestAny(requests...); done || err != nil {
 			return index, status, err
@@ -324,6 +346,9 @@ func TestAny(requests ...*Request) (index int, status Status, done bool, err err
 //
 // It is MPI_Waitsome.
 func WaitSome(requests ...*Request) ([]int, []Status, error) {
+	if checking {
+		defer waits.remove(waits.addRequest(requests...))
+	}
 	for polls := 0; ; polls++ {
 		if indices, statuses, done, err := TestSome(requests...); done || err != nil {
 			return indices, statuses, err

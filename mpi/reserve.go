@@ -21,6 +21,9 @@ func (c *Comm) release() {
 // call has failed. Defer the release, since the caller's functions and encoders may panic.
 func (k *call) reserve() *Comm {
 	if !k.failed() && k.comm.tryReserve() {
+		if k.checked != nil {
+			k.checked.collective = true
+		}
 		return k.comm
 	}
 	k.check(errReserved)

@@ -37,6 +37,9 @@ func (k *call) scatter(dst, src []byte, root int) {
 	} else {
 		src = nil
 	}
+	k.noteSize(len(dst))
+	k.noteRoot(root)
+	k.noteBuffers(dst, src)
 	count := k.count(dst)
 	if len(dst)*k.comm.size > pieceBytes {
 		k.exchange(dst, &tiling{count: count, only: root + 1}, src, &t)
@@ -82,5 +85,6 @@ func (k *call) scatterv(dst, src []byte, layout Layout, root int) {
 	} else {
 		src = nil
 	}
+	k.noteRoot(root)
 	k.exchange(dst, &tiling{count: k.count(dst), only: root + 1}, src, &t)
 }

@@ -57,9 +57,21 @@ func (k *call) endStatus(raw *rawStatus) (status Status, err error) {
 
 // doStatus is do for a function that fills in raw, which is among args.
 func (k *call) doStatus(f *function, raw *rawStatus, args ...arg) {
-	if k.err == nil {
+	switch {
+	case k.err != nil:
+	case k.checked != nil:
+		k.doChecked(f, raw, args)
+	default:
 		k.err = f.receive(raw, args...)
 	}
+}
+
+// endReceive is endStatus for a call that took the message.
+func (k *call) endReceive(raw *rawStatus) (Status, error) {
+	if k.checked != nil {
+		k.err = k.checked.received(raw, k.err)
+	}
+	return k.endStatus(raw)
 }
 
 func (k *call) dest(rank int) arg {

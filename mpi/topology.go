@@ -99,6 +99,7 @@ func (c *Comm) CartCreate(dims []int, periodic []bool, reorder bool) (*Cart, err
 	if periodic == nil {
 		periodic = make([]bool, len(dims))
 	}
+	k.noteGrid(dims)
 	raw, _ := k.grid(dims, 1, k.comm.size)
 	if len(periodic) != len(dims) {
 		k.failf("dims has %d entries and periodic %d; they need the same number", len(dims), len(periodic))

@@ -31,6 +31,8 @@ func (d *Datatype[T]) bcast(k *call, buf []T, root int) {
 	if p.size > pieceBytes {
 		k.failf("the datatype picks %d bytes, and this call takes %d; use several smaller ones", p.size, pieceBytes)
 	}
+	k.noteSize(p.size)
+	k.noteRoot(root)
 	k.issue(mpiBcast, out(p.buf), p.count, p.datatype, k.rank("root", root), k.on())
 }
 
@@ -58,6 +60,7 @@ func (d *Datatype[T]) gather(k *call, dst, src []T, root int) {
 		return
 	}
 	k.rank("root", root)
+	k.noteRoot(root)
 	if d.tiles(k, "dst", dst, "src", src, 1) {
 		k.issue(mpiGather, in(src), word(d.count), k.datatype(), out(dst), d.once(), d.arg(k), word(root), k.on())
 	} else if !k.failed() {
@@ -89,6 +92,7 @@ func (d *Datatype[T]) scatter(k *call, dst, src []T, root int) {
 		return
 	}
 	k.rank("root", root)
+	k.noteRoot(root)
 	if d.tiles(k, "src", src, "dst", dst, 1) {
 		k.issue(mpiScatter, in(src), d.once(), d.arg(k), out(dst), word(d.count), k.datatype(), word(root), k.on())
 	} else if !k.failed() {
@@ -154,6 +158,7 @@ func (d *Datatype[T]) tiles(k *call, role string, whole []T, plainRole string, p
 	all := Block[T]{Type: d, Count: k.comm.size}.part(k, role, whole)
 	k.length(plainRole, memory(plain), copies*d.Len(), "as many as the datatype picks for it")
 	k.apart(memory(whole), memory(plain), "pass separate slices")
+	k.noteSize(d.Len() * k.unit.size)
 	return !k.failed() && all.size <= pieceBytes
 }
 
@@ -217,6 +222,7 @@ func alltoallw[T any](k *call, dst []T, dstBlocks []Block[T], src []T, srcBlocks
 	if k.failed() {
 		return
 	}
+	k.noteParts(into, nil, from, nil)
 	side := 16 * peers
 	arrays := k.scratch(forArrays, 2*side)
 	srcCounts, srcOffsets, srcTypes := k.describeParts(arrays[:side], memory(src), from)

@@ -39,6 +39,7 @@ var (
 	HostTimeout   = define("LOCKSTEP_HOST_TIMEOUT")
 	InitMethod    = define("LOCKSTEP_INIT_METHOD")
 	InitTimeout   = define("LOCKSTEP_INIT_TIMEOUT")
+	MPICheck      = define("LOCKSTEP_MPI_CHECK")
 	MPIIrecvGuard = define("LOCKSTEP_MPI_IRECV_GUARD")
 	MPILibrary    = define("LOCKSTEP_MPI_LIBRARY")
 	NCCLLibrary   = define("LOCKSTEP_NCCL_LIBRARY")
@@ -98,6 +99,12 @@ func (v Variable) Off() bool {
 	return err == nil && !on
 }
 
+// On reports whether a switch is turned on. A value that cannot be read leaves it off.
+func (v Variable) On() bool {
+	on, err := ParseBool(v.Get())
+	return err == nil && on
+}
+
 // ParseDuration reads a duration as Go writes it, or a number of seconds.
 func ParseDuration(text string) (time.Duration, error) {
 	if seconds, err := strconv.ParseFloat(text, 64); err == nil && math.Abs(seconds) < 1e9 {
@@ -138,7 +145,7 @@ func Warnings(environ []string) (warnings []string) {
 		nearest := slices.MinFunc(documented, func(a, b Variable) int { return distance(a) - distance(b) })
 		warnings = append(warnings, fmt.Sprintf("%s is not a variable of Lockstep, and has no effect; the nearest is %s", name, nearest))
 	}
-	for _, v := range []Variable{MPIIrecvGuard, SingleCopy} {
+	for _, v := range []Variable{MPICheck, MPIIrecvGuard, SingleCopy} {
 		value := v.In(environ)
 		if _, err := ParseBool(value); value != "" && err != nil {
 			warnings = append(warnings, fmt.Sprintf("%s is ignored; %v", v.Entry(value), err))
