@@ -17,6 +17,15 @@ func ShrinkPieces(t *testing.T, size int) {
 // Pending returns the number of requests that are not complete.
 func Pending() int { return int(pending.count.Load()) }
 
+// Drain completes the requests that nobody will wait for, such as those of Bsend.
+func Drain() {
+	for Pending() > 0 {
+		for _, r := range pending.snapshot() {
+			r.sweep()
+		}
+	}
+}
+
 // Constants returns C expressions that must be true with the mpi.h of the
 // family that is named "openmpi", "mpich" or "standard".
 func Constants(name string) (claims []string) {

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/lockstep/lockstep/dist/cluster"
+	"github.com/lockstep/lockstep/internal/settings/env"
 	"github.com/lockstep/lockstep/internal/testing/testjob"
 	"github.com/lockstep/lockstep/mpi"
 )
@@ -26,7 +27,11 @@ func TestMain(m *testing.M) {
 	if job, _ := cluster.Detect(os.Environ()); job.PMI {
 		// A rank that has failed must abort before the others wait for it.
 		must(flag.Set("test.failfast", "true"))
-		must(flag.Set("test.skip", "^TestJob"))
+		skip := "^TestJob"
+		if env.MPICheck.On() {
+			skip += "|DoNotAllocate|^TestDroppedRequest" // checks allocate, and rightly report a request with no wait
+		}
+		must(flag.Set("test.skip", skip))
 	}
 	if _, err := mpi.LibraryVersion(); err != nil && os.Getenv("CI") == "" {
 		fmt.Println("skipping all tests:", err)

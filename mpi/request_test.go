@@ -113,6 +113,7 @@ func TestBuffersOutsideTheGoHeap(t *testing.T) {
 // Rank 0 makes no call but Advance until its peer, which needs it to, makes a file.
 func TestAdvanceMovesRequests(t *testing.T) {
 	world, rank, size, _, _ := place()
+	mpi.Drain()
 	flag := sharedDir(t) + "/sent"
 	buf := make([]byte, 4<<20)
 	var r *mpi.Request
