@@ -61,7 +61,9 @@ func TestAChildOfARankRunsAlone(t *testing.T) {
 		check(t, run(t, nil, append([]string{buildDistrun(t), "-n", "3"}, family("dist", "dist")...)...))
 	})
 	t.Run("torchrun", func(t *testing.T) {
-		check(t, run(t, nil, append([]string{testjob.Torchrun(t), "--standalone", "--nproc-per-node", "3", "--no-python"}, family("dist", "dist")...)...))
+		torchrun := []string{testjob.Torchrun(t), "--standalone", "--nproc-per-node", "3", "--no-python"}
+		host := testjob.NewHosts(t, 1) // its store listens on every interface
+		check(t, run(t, nil, host.Command(0, append(torchrun, family("dist", "dist")...)...)...))
 	})
 	t.Run("srun", func(t *testing.T) {
 		hosts := testjob.NewHosts(t, 2)
