@@ -3,9 +3,12 @@ package control
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/lockstep/lockstep/internal/proc/poll"
@@ -165,6 +168,11 @@ func (m *Monitor) Fail(cause error) error {
 	return m.fail(f)
 }
 
+// hungUp reports whether a peer has closed the connection that err is about.
+func hungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+}
+
 // findCulprit takes one more look for the peer behind an error of the transport.
 func (m *Monitor) findCulprit(cause error, looked time.Duration) (culprit *Failure, settled bool) {
 	if len(m.others) == 0 {
@@ -179,6 +187,7 @@ func (m *Monitor) findCulprit(cause error, looked time.Duration) (culprit *Failu
 	case looked < leastLag: // a dying process drops its connections one by one
 	case loss != nil && loss.unsure && !over:
 		m.table.AskDirectly([]int{slices.Index(m.cfg.Ranks, loss.Ranks[0])})
+	case loss == nil && hungUp(cause) && !over: // on a busy host the rest of its connections can take long
 	case loss != nil, found.silent == nil:
 		return loss, true
 	case over:
