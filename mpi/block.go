@@ -11,7 +11,7 @@ type Block[T any] struct {
 
 // shape checks b, and returns what it picks from the start of the slice.
 func (b Block[T]) shape(k *call) shape {
-	one := shape{count: 1, span: 1, extent: 1}
+	one := shape{count: 1, span: 1, extent: 1, end: 1}
 	if b.Type != nil {
 		b.Type.arg(k)
 		one = b.Type.shape
@@ -28,6 +28,10 @@ func (b Block[T]) shape(k *call) shape {
 		span:    b.Offset + (b.Count-1)*one.extent + one.span,
 		extent:  b.Offset + b.Count*one.extent,
 		repeats: one.repeats || b.Count > 1 && one.extent == 0,
+
+		first:     b.Offset + one.first,
+		end:       b.Offset + (b.Count-1)*one.extent + one.end,
+		unordered: one.unordered || b.Count > 1 && one.interleaves(),
 	}
 }
 

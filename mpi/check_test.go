@@ -123,9 +123,10 @@ func TestJobCheckReturnsErrors(t *testing.T) {
 		world, rank, _, _, _ := place()
 		for _, m := range mistakesInMessages {
 			c := get(world.Split(rank/2, 0))
-			if rank == 0 {
+			switch rank {
+			case 0:
 				require.NoError(t, m.run(c, rank), m.name)
-			} else if rank == 1 {
+			case 1:
 				require.Regexp(t, m.pattern(), m.run(c, rank), m.name)
 			}
 			must(c.Free())
@@ -166,9 +167,10 @@ var fatalMistakes = []mistake{
 		return received(mpi.Recv(c, floats(1), (rank+1)%3, 0))
 	}, "more than 1s (LOCKSTEP_TIMEOUT); the ranks are:\n\trank 0: in Recv(float64, from 1, tag 0) at @\n\trank 1: in Recv(float64, from 2, tag 0) at @\n\trank 2: in Recv("},
 	{"tags differ", func(c *mpi.Comm, rank int) error {
-		if rank == 0 {
+		switch rank {
+		case 0:
 			return mpi.Ssend(c, floats(1), 1, 7)
-		} else if rank == 2 {
+		case 2:
 			time.Sleep(time.Minute)
 		}
 		_, _, err := mpi.WaitAny(get(mpi.Irecv(c, floats(1), 0, 8)))

@@ -25,7 +25,25 @@ type shape struct {
 	span    int  // how long a slice it needs
 	extent  int  // from one copy to the next
 	repeats bool // it is known to pick some element twice
+
+	first, end int  // the least that it picks, and 1 more than the greatest
+	unordered  bool // some element is not after the one picked before it
 }
+
+// then returns the shape that picks s and then next, which is not empty.
+func (s shape) then(next shape) shape {
+	if s.count == 0 {
+		return next
+	}
+	return shape{
+		count: s.count + next.count, span: max(s.span, next.span), extent: max(s.extent, next.extent),
+		first: min(s.first, next.first), end: max(s.end, next.end),
+		repeats: s.repeats || next.repeats, unordered: s.unordered || next.unordered || next.first < s.end,
+	}
+}
+
+// interleaves reports whether a copy starts before the one before it ends.
+func (s shape) interleaves() bool { return s.first+s.extent < s.end }
 
 var errRepeats = errors.New("the datatype picks an element twice, so it cannot be written to")
 
@@ -50,7 +68,7 @@ func Vector[T any](count, length, stride int) (*Datatype[T], error) {
 	}
 	h := k.create(mpiTypeCreateHvector, word(count), word(length), word(stride*k.unit.size), k.datatype())
 	span := (count-1)*stride + length
-	return endDatatype[T](&k, h, shape{count: count * length, span: span, extent: span})
+	return endDatatype[T](&k, h, shape{count: count * length, span: span, extent: span, end: span})
 }
 
 // Subarray picks a box, of the given subsizes from the given starts, out of a
@@ -66,6 +84,7 @@ func Subarray[T any](sizes, subsizes, starts []int) (*Datatype[T], error) {
 		return nil, k.end()
 	}
 	raw, count, span := make([]int32, 3*n), 1, 1
+	first, last := 0, 0
 	for i, size := range sizes {
 		if subsizes[i] < 1 || starts[i] < 0 || size < 1 || subsizes[i] > size-starts[i] {
 			k.failf("a box of %v at %v is empty or not inside an array of %v", slices.Clone(subsizes), slices.Clone(starts), slices.Clone(sizes))
@@ -77,9 +96,10 @@ func Subarray[T any](sizes, subsizes, starts []int) (*Datatype[T], error) {
 		}
 		raw[i], raw[n+i], raw[2*n+i] = int32(size), int32(subsizes[i]), int32(starts[i])
 		count, span = count*subsizes[i], span*size
+		first, last = first*size+starts[i], last*size+starts[i]+subsizes[i]-1
 	}
 	h := k.create(mpiTypeCreateSubarray, word(n), in(raw), in(raw[n:]), in(raw[2*n:]), orderC.arg(), k.datatype())
-	return endDatatype[T](&k, h, shape{count: count, span: span, extent: span})
+	return endDatatype[T](&k, h, shape{count: count, span: span, extent: span, first: first, end: last + 1})
 }
 
 func endDatatype[T any](k *call, h handle, s shape) (*Datatype[T], error) {

@@ -51,7 +51,7 @@ func indexed[T any](k *call, lengths, offsets []int) (*Datatype[T], error) {
 		if length > 0 {
 			counts, starts = append(counts, int32(length)), append(starts, offset*k.unit.size)
 			runs = append(runs, [2]int{offset, offset + length})
-			s.count, s.span = s.count+length, max(s.span, offset+length)
+			s = s.then(shape{count: length, span: offset + length, first: offset, end: offset + length})
 		}
 	}
 	slices.SortFunc(runs, func(a, b [2]int) int { return cmp.Compare(a[0], b[0]) })
@@ -103,7 +103,7 @@ func structOf[T any](k *call, blocks []Block[T]) (*Datatype[T], error) {
 		}
 		putHandle(types, len(counts), h)
 		counts, starts = append(counts, int32(b.Count)), append(starts, b.Offset*k.unit.size)
-		s = shape{s.count + picked.count, max(s.span, picked.span), max(s.extent, picked.extent), s.repeats || picked.repeats}
+		s = s.then(picked)
 	}
 	h := k.create(mpiTypeCreateStruct, word(len(counts)), in(counts), in(starts), in(types))
 	return endResized[T](k, h, s)

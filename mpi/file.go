@@ -22,9 +22,10 @@ type File struct {
 	flag   int
 	closed atomic.Bool
 
-	emptyView atomic.Bool  // the view has no elements, which the library is not told
-	position  atomic.Int64 // this rank's file pointer
-	requests  atomic.Int64 // those that are not complete
+	gappedView atomic.Bool
+	emptyView  atomic.Bool  // the view has no elements, which the library is not told
+	position   atomic.Int64 // this rank's file pointer
+	requests   atomic.Int64 // those that are not complete
 
 	viewElement atomic.Int64 // its size; 0 with no view, or once an offset has been warned of
 }
@@ -283,7 +284,8 @@ func (k *call) transfer(file arg, how *function, buf []byte, offset int64) {
 
 // SetView makes this rank see only the elements that d picks from an array that
 // starts offset bytes into the file, as if they followed one another. Further
-// arrays follow the first. A nil d picks everything. Both file pointers go back to 0.
+// arrays follow the first. The elements must be in rising order.
+// A nil d picks everything. Both file pointers go back to 0.
 // It is collective.
 //
 // Offsets into the view count bytes, where those of MPI count its elements. The first
@@ -300,6 +302,9 @@ func SetView[T any](f *File, offset int64, d *Datatype[T]) error {
 	if d != nil {
 		picked = d.arg(&k)
 	}
+	if d != nil && (d.unordered || d.interleaves()) {
+		k.failf("a view must pick elements in rising order, also from one array to the next; sort its offsets, and reorder on the side of memory")
+	}
 	if d != nil && d.count == 0 && !k.failed() {
 		picked = typeByte.arg() // libraries divide by its size
 	}
@@ -308,6 +313,7 @@ func SetView[T any](f *File, offset int64, d *Datatype[T]) error {
 	if !k.failed() {
 		f.viewElement.Store(int64(k.unit.size))
 		f.emptyView.Store(d != nil && d.count == 0)
+		f.gappedView.Store(d != nil && d.count != d.extent)
 		f.position.Store(0)
 	}
 	return k.end()

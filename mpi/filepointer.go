@@ -141,6 +141,14 @@ func ReadShared[T any](f *File, buf []T) (int, error) {
 	k, file := beginFile[T](f, "ReadShared")
 	k.permitted(f, os.O_WRONLY, "reading", len(memory(buf)), 0)
 	n := k.transferShared(file, mpiFileReadShared, memory(buf)) / k.unit.size
+	if !k.failed() && n > 0 && f.gappedView.Load() && !isOpenMPI() {
+		// MPICH 4 and 5 count what they were asked for, and this read's offset is not known.
+		var at int64
+		k.do(mpiFileGetPositionShared, file, ref(&at))
+		if at > k.endOfView(f, file) {
+			k.failf("the shared pointer has passed the end of a view with gaps, where %s cannot tell how much it read; use ReadOrdered", libraryName())
+		}
+	}
 	if k.failed() {
 		return 0, k.end()
 	}

@@ -128,3 +128,36 @@ func TestFileSettings(t *testing.T) {
 	require.NotZero(t, get(f.FortranHandle()))
 	require.NoError(t, f.Close())
 }
+
+func TestSharedReadAtTheEndOfAView(t *testing.T) {
+	f, _ := newFile(t)
+	require.NoError(t, mpi.WriteAt(f, indices(5), 0))
+	require.NoError(t, f.Sync())
+	require.NoError(t, mpi.SetView(f, 0, get(get(mpi.Contiguous[int32](1)).Resized(2))))
+	if mpi.World().Rank() == 0 {
+		got := make([]int32, 6)
+		require.Equal(t, 1, get(mpi.ReadShared(f, got[:1])))
+		n, err := mpi.ReadShared(f, got)
+		if get(mpi.Library()).ABI == "Open MPI" {
+			require.ErrorIs(t, err, io.EOF)
+			require.Equal(t, []int32{2, 4}, got[:n])
+		} else {
+			require.ErrorContains(t, err, "use ReadOrdered")
+		}
+	}
+	require.NoError(t, f.Close())
+}
+
+func TestViewMustRise(t *testing.T) {
+	f, _ := newFile(t)
+	row := func(i int) mpi.Block[int32] {
+		return mpi.Block[int32]{Type: get(mpi.Subarray[int32]([]int{3, 3}, []int{1, 2}, []int{i, 1})), Count: 1}
+	}
+	for _, d := range []*datatype{
+		get(mpi.Indexed[int32](nil, []int{1, 0})), get(get(mpi.Vector[int32](2, 1, 3)).Resized(1)), get(mpi.Struct(row(1), row(0))),
+	} {
+		require.ErrorContains(t, mpi.SetView(f, 0, d), "rising order")
+	}
+	require.NoError(t, mpi.SetView(f, 0, get(mpi.Struct(row(0), row(1)))))
+	require.NoError(t, f.Close())
+}

@@ -1,10 +1,12 @@
 package mpi_test
 
 import (
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 	"github.com/lockstep/lockstep/mpi"
 )
 
@@ -110,4 +112,19 @@ func TestDynamicWindow(t *testing.T) {
 	require.NoError(t, w.Detach(buf))
 	require.ErrorContains(t, w.Detach(buf), "does not start")
 	require.NoError(t, w.Free())
+}
+
+func TestJobFinalizeEndsOpenEpochsAndPersistentRequests(t *testing.T) {
+	testjob.OnRanksOfEach(t, testjob.Self(t, 2), func() {
+		must(mpi.Init())
+		world, _, _, left, right := place()
+		w := get(mpi.WinCreateDynamic[int32](world, nil))
+		get(w.Attach(make([]int32, 4)))
+		must(w.Post([]int{left}))
+		must(w.Start([]int{right}))
+		get(get(mpi.RecvInit(world, make([]int32, 5000), left, 0)).Start())
+		get(mpi.SendInit(get(world.Dup()), []int{1}, right, 0))
+		must(mpi.Finalize())
+		runtime.GC() // which would find a pin that was lost
+	})
 }
