@@ -20,35 +20,38 @@ import (
 
 const usage = `Usage: distrun [flags] program [arguments]
        distrun doctor
+       distrun serve HOST[:PORT]
        distrun status [-json] [PID]
 
 Starts program as the ranks of one job. On several nodes, run distrun on each.
 doctor reports what this machine has, and what to do about what it lacks.
+serve runs the store for jobs with a range of nodes, so that any node may be lost.
 status shows where the ranks of a running job are, under any launcher.
 
   -n, --nproc-per-node N  ranks on this node: a number, cpu, gpu or auto (default 1)
-  --nnodes N              nodes in the job (default 1)
+  --nnodes N, MIN:MAX     nodes in the job (default 1); in a range they may come and go
   --node-rank N           this node's number, from 0
   --master-addr HOST      node 0's address (default 127.0.0.1)
   --master-port PORT      its port (default 2222; on one node a free one)
   --init-method URL       tcp://host:port or file:///path, in place of those two
   --standalone            one node, on a free port
-  --max-restarts N        start all ranks again after a failure, up to N times
+  --max-restarts N        start all ranks again after a failure, up to N times;
+                          in elastic.Run, replace up to N lost ranks on this node
   --grace DURATION        from SIGTERM to SIGKILL after a failure (default 5s)
   --tag-output            start each line with its rank
   --log-dir DIR           write each rank's output to DIR/rank-N.log
 
 A torchrun line works too. Its other flags are accepted, and these have an effect:
 
-  --rdzv-backend NAME     static, or c10d for the same line on every node
-  --rdzv-endpoint H:PORT  where the nodes meet; for c10d, any one of them
+  --rdzv-backend NAME     static, c10d for the same line on every node, or etcd
+  --rdzv-endpoint H:PORT  where the nodes meet; for c10d, any one of them; for etcd, its members
   --rdzv-id ID            the job's name
   --rdzv-conf K=V,...     is_host, join_timeout, timeout, store_type
   -r, --redirects N       to files: 1 stdout, 2 stderr, 3 both; or by local rank, as 0:1,1:3
   -t, --tee N             to files and the console
   --local-ranks-filter L  the local ranks that the console shows, as 0,1
   --log-line-prefix-template, --duplicate-stdout-filters, --duplicate-stderr-filters,
-  --role, --shutdown-timeout, --signals-to-handle, --virtual-local-rank, -m, --run-path
+  --local-addr, --role, --shutdown-timeout, --signals-to-handle, --virtual-local-rank, -m, --run-path
 
   --version               print the version
 
@@ -64,7 +67,10 @@ func parseArgs(args, environ []string) (cfg nodelauncher.Config, command []strin
 	flags := flag.NewFlagSet("distrun", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	flags.Func("nproc-per-node", "", into(&cfg.ProcsPerNode, parseProcs))
-	flags.Func("nnodes", "", into(&cfg.Nodes, parseNodes))
+	flags.Func("nnodes", "", func(text string) (err error) {
+		cfg.Nodes, cfg.Range, err = parseNodes(strings.TrimSpace(text))
+		return err
+	})
 	cfg.NodeRank = -1
 	flags.Func("node-rank", "", into(&cfg.NodeRank, between(0, math.MaxInt32)))
 	flags.StringVar(&cfg.MasterAddr, "master-addr", "", "")
@@ -181,13 +187,20 @@ func parseProcs(text string) (int, error) {
 	return n, nil
 }
 
-// parseNodes also takes torchrun's range, if that is one number.
-func parseNodes(text string) (int, error) {
+// parseNodes reads N or MIN:MAX. A range of one number is none.
+func parseNodes(text string) (most int, nodeRange *nodelauncher.Range, err error) {
 	low, high, isRange := strings.Cut(text, ":")
-	if isRange && low != high {
-		return 0, errors.New("a job cannot grow or shrink; give one number")
+	least, err := between(1, math.MaxInt32)(low)
+	if err != nil || !isRange {
+		return least, nil, err
 	}
-	return between(1, math.MaxInt32)(low)
+	if most, err = between(least, math.MaxInt32)(high); err != nil {
+		return 0, nil, fmt.Errorf("for MAX in MIN:MAX, %w", err)
+	}
+	if least < most {
+		nodeRange = &nodelauncher.Range{MinNodes: least}
+	}
+	return most, nodeRange, nil
 }
 
 func parseGrace(text string) (time.Duration, error) {

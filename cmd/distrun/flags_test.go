@@ -39,7 +39,7 @@ func TestBadFlags(t *testing.T) {
 		"-n 0 app":                    "1 or more, or cpu, gpu or auto",
 		"-n 99999999999 app":          "from 1 to 2147483647",
 		"-n app":                      `"app" for flag -n`,
-		"--nnodes 1:4 app":            "cannot grow or shrink",
+		"--nnodes 4:2 app":            "for MAX in MIN:MAX",
 		"--node-rank -1 app":          "0 or more",
 		"--master-port 65536 app":     "from 1 to 65535",
 		"--max-restarts x app":        "whole number",

@@ -3,6 +3,7 @@
 //	distrun -n 4 ./app
 //	distrun --nnodes 2 --node-rank 0 --master-addr node1 --nproc-per-node gpu ./app
 //	distrun doctor
+//	distrun serve node1
 //	distrun status
 //
 // It takes torchrun's flags and sets torchrun's variables. Its exit code is that of
@@ -33,6 +34,9 @@ func main() {
 	}
 	if len(os.Args) > 1 && os.Args[1] == "status" {
 		os.Exit(showStatus(os.Args[2:]))
+	}
+	if len(os.Args) > 1 && os.Args[1] == "serve" {
+		os.Exit(serve(os.Args[2:]))
 	}
 	cfg, command, err := parseArgs(os.Args[1:], os.Environ())
 	switch {

@@ -33,7 +33,6 @@ func defineRankFlags(flags *flag.FlagSet, cfg *nodelauncher.Config) {
 	})
 	flags.Func("start-method", "", oneOf("spawn", "fork", "forkserver"))
 	flags.String("event-log-handler", "", "")
-	flags.String("local-addr", "", "") // a node is reached at the address from which it reached node 0
 	flags.Func("numa-binding", "", func(mode string) error {
 		cfg.Notes = append(cfg.Notes, "--numa-binding has no effect; to bind the ranks, start the program through numactl")
 		return oneOf("node", "socket", "exclusive", "core-complex")(mode)

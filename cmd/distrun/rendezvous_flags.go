@@ -25,6 +25,7 @@ func (r *rendezvousFlags) define(flags *flag.FlagSet, cfg *nodelauncher.Config) 
 	flags.StringVar(&r.backend, "rdzv-backend", "static", "")
 	flags.StringVar(&r.endpoint, "rdzv-endpoint", "", "")
 	flags.StringVar(&r.conf, "rdzv-conf", "", "")
+	flags.StringVar(&cfg.LocalAddr, "local-addr", "", "")
 	flags.StringVar(&cfg.RunID, "rdzv-id", "", "")
 }
 
@@ -38,10 +39,10 @@ func (r *rendezvousFlags) apply(cfg *nodelauncher.Config, environ []string) erro
 	endpoint := strings.TrimSpace(r.endpoint)
 	elected := r.backend == "c10d"
 	switch {
-	case strings.HasPrefix(r.backend, "etcd"):
-		return fmt.Errorf("--rdzv-backend %s is not supported; use c10d with one of the nodes as the endpoint, which needs no server", r.backend)
+	case r.backend == "etcd" || r.backend == "etcd-v2":
+		return r.useEtcd(cfg)
 	case !elected && r.backend != "static":
-		return fmt.Errorf("--rdzv-backend %s is unknown; use c10d or static", r.backend)
+		return fmt.Errorf("--rdzv-backend %s is unknown; use c10d, static or etcd", r.backend)
 	case endpoint != "" && namesPlace(cfg.InitMethod, environ):
 		return errors.New("the init method already says where to meet; leave out either it or --rdzv-endpoint")
 	case elected && cfg.Nodes <= 1: // there is nobody to meet, so a free port serves

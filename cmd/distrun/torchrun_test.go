@@ -104,7 +104,7 @@ func TestSignalsToHandle(t *testing.T) {
 func TestBadTorchrunFlags(t *testing.T) {
 	const c10d = "--nnodes 2 --rdzv-backend c10d "
 	for line, want := range map[string]string{
-		"--rdzv-backend etcd-v2":                      "use c10d",
+		"--rdzv-backend etcd-v2":                      "needs --rdzv-endpoint",
 		"--rdzv-backend other":                        "use c10d or static",
 		c10d + "--rdzv-endpoint head:0":               "cannot know a free port",
 		c10d + "--rdzv-endpoint head:65536":           "for the port",

@@ -36,7 +36,7 @@ func matches(key string, patterns []string) bool {
 }
 
 // ofOneJob are those of our own variables that belong to one job.
-var ofOneJob = []env.Variable{env.Exported, env.Held, env.StoreToken, env.InitMethod, env.ExitReport}
+var ofOneJob = []env.Variable{env.Exported, env.Held, env.StoreToken, env.InitMethod, env.ExitReport, env.Membership}
 
 var placing = strings.Fields(`
 	RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE GROUP_RANK GROUP_WORLD_SIZE

@@ -45,9 +45,11 @@ type Job struct {
 	// the last step, and with 0 only then.
 	Every int64
 
-	// MinRanks is the fewest ranks with which the job takes a step. The default is 1.
+	// MinRanks is the fewest ranks with which the job takes a step. With fewer it waits for more,
+	// or fails if none can come. The default is 1.
 	MinRanks int
-	// Patience has no effect under a launcher that cannot drop a rank. The default is 10 s.
+	// Patience is how long a process may be silent before distrun drops it. One that computes
+	// is not silent. The default is 10 s.
 	Patience time.Duration
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/lockstep/lockstep/dist"
 	"github.com/lockstep/lockstep/internal/control"
 	"github.com/lockstep/lockstep/internal/launcher/exitreport"
+	"github.com/lockstep/lockstep/internal/launcher/membership"
 	"github.com/lockstep/lockstep/internal/settings"
 )
 
@@ -34,7 +35,11 @@ func Run(ctx context.Context, job Job, opts ...dist.Option) error {
 	job.MinRanks, job.Patience = max(job.MinRanks, 1), cmp.Or(job.Patience, defaultPatience)
 	m := &member{Job: job, opts: opts, files: files{dir: job.Dir, previous: -1}}
 	defer m.catchSignals()()
-	err = m.runOnce(ctx)
+	if membership.Offered() {
+		err = m.runGenerations(ctx)
+	} else {
+		err = m.runOnce(ctx)
+	}
 	if err != nil && !errors.Is(err, ErrStopped) {
 		exitreport.Write(err.Error())
 	}

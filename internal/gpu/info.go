@@ -15,7 +15,7 @@ func Index(localRank int) int {
 	if err != nil {
 		return -1
 	}
-	return localRank % n
+	return slotOf(localRank) % n
 }
 
 // Probe says which NCCL and GPUs this process has, or what it lacks.
@@ -63,6 +63,7 @@ func Describe(localRank int) (Info, error) {
 	if _, err := ncclbind.Version(); err != nil {
 		return Info{}, err
 	}
+	localRank = slotOf(localRank)
 	device, err := ncclbind.DescribeDevice(localRank % n)
 	hostID := crc64.Checksum([]byte(os.Getenv("NCCL_HOSTID")), crc64.MakeTable(crc64.ISO))
 	return Info{int32(localRank), int32(n), Key{device.UUID, hostID}}, err

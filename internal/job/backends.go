@@ -110,6 +110,8 @@ func (j *Job) library(name string) (backend.Backend, error) {
 	switch {
 	case j.bootstrap != nil && name == j.bootstrap.Name():
 		return j.bootstrap, nil
+	case name == settings.UCC && j.settings.Regroups:
+		return nil, errors.New("UCC cannot close without a rank that is lost; under distrun's --max-restarts or a range of nodes, use gloo, tcp or auto")
 	case b.open == nil && (j.placement.PMI || j.placement.Size == 1):
 		return nil, errors.New(`this job has not started MPI; give WithBackend("mpi") to Init`)
 	case b.open == nil:

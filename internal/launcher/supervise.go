@@ -43,6 +43,9 @@ type Job struct {
 	Grace    time.Duration    // between TERM and KILL
 	Signals  <-chan os.Signal // are passed on; may be nil
 	Stopping func()           // is called when the job begins to stop; may be nil
+
+	// Exited, unless nil, decides what follows from each exit. f is nil for a rank that succeeded.
+	Exited func(rank int, f *RankError) Verdict
 }
 
 // ErrKilled is the result of a job that a second SIGINT ended.
@@ -128,7 +131,10 @@ func (s *supervisor) wait(ctx context.Context) (canceled bool) {
 				groups--
 				break
 			}
-			s.exited(e.process)
+			if s.judge(e.process) {
+				groups++
+				break
+			}
 			running--
 			if running == 0 && !s.stopping && s.terminated.IsZero() && len(s.failures) == 0 {
 				leaveAt, done = time.After(linger), nil
@@ -154,9 +160,7 @@ func (s *supervisor) wait(ctx context.Context) (canceled bool) {
 // patient reports whether a rank that was lost, perhaps on another node, still has time.
 func (s *supervisor) patient() bool { return s.stopAt != nil && !s.stopping }
 
-func (s *supervisor) exited(p *process) {
-	p.exited = true
-	f := s.failure(p)
+func (s *supervisor) exited(f *RankError) {
 	if f != nil && s.counts(f) {
 		s.failures = append(s.failures, f)
 	}
@@ -205,10 +209,7 @@ func (s *supervisor) finish() error {
 	s.signal(syscall.SIGKILL)
 	s.stopWatching()
 	for _, p := range s.processes {
-		_ = p.deathSignal.close() // closing a pipe does not fail
-		for _, r := range p.relays {
-			r.finish()
-		}
+		p.release()
 	}
 	flushed := make(chan error, 1)
 	go func() {

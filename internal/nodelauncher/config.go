@@ -38,6 +38,8 @@ type Config struct {
 
 	// These are for torchrun's flags.
 	Election         *Election // if set, NodeRank is ignored
+	Range            *Range    // likewise
+	LocalAddr        string    // where the other nodes reach this one, if its members may change
 	RunID            string    // random by default
 	Role             string
 	Logs             *launcher.Logs

@@ -60,6 +60,9 @@ func (l *nodeLauncher) run(ctx context.Context) error {
 	}
 	ctx, cancel := accept.UntilStarved(ctx)
 	defer cancel()
+	if l.Range != nil {
+		return l.runRange(ctx)
+	}
 	waiting := new(wait)
 	met := l.notice(waiting.get)
 	n, err := meet(ctx, l.Config, waiting)
@@ -71,6 +74,20 @@ func (l *nodeLauncher) run(ctx context.Context) error {
 	defer n.close()
 	defer l.catchSignals()()
 
+	l.prepareRanks()
+
+	for place := n.place; ; place.Restarts++ {
+		final, err := l.attempt(ctx, n, place)
+		if _, failed := errors.AsType[*launcher.RankError](err); !failed || final {
+			return err
+		}
+		l.say("%v", err)
+		l.say("restart %d of %d", place.Restarts+1, l.MaxRestarts)
+	}
+}
+
+// prepareRanks completes the environment that all ranks get.
+func (l *nodeLauncher) prepareRanks() {
 	// Clean also drops the init method: the ranks meet at the store that node 0 now hosts.
 	l.Env = slices.Concat(cluster.Clean(os.Environ()), l.Env)
 	if token := env.StoreToken.Get(); token != "" {
@@ -88,15 +105,6 @@ func (l *nodeLauncher) run(ctx context.Context) error {
 			l.say("%s", note)
 		}
 	}
-
-	for place := n.place; ; place.Restarts++ {
-		final, err := l.attempt(ctx, n, place)
-		if _, failed := errors.AsType[*launcher.RankError](err); !failed || final {
-			return err
-		}
-		l.say("%v", err)
-		l.say("restart %d of %d", place.Restarts+1, l.MaxRestarts)
-	}
 }
 
 // attempt runs the ranks once, and returns the outcome on which all nodes agree.
@@ -104,8 +112,21 @@ func (l *nodeLauncher) run(ctx context.Context) error {
 func (l *nodeLauncher) attempt(ctx context.Context, n *nodes, place launcher.Place) (final bool, err error) {
 	running, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
+	var a *agent // once ranks are in elastic.Run, it decides, and the nodes' reports do not
+	if l.MaxRestarts > 0 {
+		if a, err = l.newRestartAgent(place); err != nil {
+			return true, err
+		}
+		defer a.close()
+	}
 	outcomes := make(chan outcome, 1)
-	go func() { outcomes <- n.awaitOutcome(func() { stop(errElsewhere) }) }()
+	go func() {
+		outcomes <- n.awaitOutcome(func() {
+			if !a.started() {
+				stop(errElsewhere)
+			}
+		})
+	}()
 
 	job := l.job(place)
 	stopped := func() {}
@@ -115,8 +136,14 @@ func (l *nodeLauncher) attempt(ctx context.Context, n *nodes, place launcher.Pla
 			return fmt.Sprintf("ranks that have not ended on SIGTERM; they are killed after the grace period of %v", l.Grace)
 		})
 	}
+	if a != nil {
+		job = a.supervise(place, job, stop)
+	}
 	own := launcher.Run(running, job)
 	stopped()
+	if a != nil && a.decides() {
+		return true, a.conclude(ctx, own)
+	}
 	if errors.Is(own, errElsewhere) {
 		own = nil
 	}

@@ -53,6 +53,9 @@ type Job struct {
 	MasterPort int
 	Comm       *mpi.Comm
 
+	// Regroups says that the job may lose a rank and go on, so it must close without the others.
+	Regroups bool
+
 	NCCLAttempts int
 	NCCLDebug    bool
 }

@@ -24,7 +24,7 @@ const (
 
 // prefixes are those of each family but torch, which has all other names.
 var prefixes = [families][]string{
-	agent:     {"TORCHELASTIC_", "GROUP_", "ROLE_", "LOCAL_WORLD_SIZE", string(env.ExitReport)},
+	agent:     {"TORCHELASTIC_", "GROUP_", "ROLE_", "LOCAL_WORLD_SIZE", string(env.ExitReport), string(env.Membership)},
 	pmix:      {"OMPI_", "PMIX_", "PRTE_", "JSM_"},
 	pmi:       {"PMI_", "MPI_", "MPIR_", "MV2_", "HYDI_", "PALS_", "ALPS_", "MP_", "FLUX_"},
 	slurm:     {"SLURM_"},

@@ -60,6 +60,7 @@ const (
 	ExitReport Variable = "LOCKSTEP_EPITAPH" // the name that installed copies of distrun set
 	Exported   Variable = "LOCKSTEP_EXPORTED"
 	Held       Variable = "LOCKSTEP_HELD"
+	Membership Variable = "LOCKSTEP_MEMBERSHIP"
 	Spawn      Variable = "LOCKSTEP_SPAWN"
 )
 
@@ -137,7 +138,7 @@ func Warnings(environ []string) (warnings []string) {
 	for _, entry := range environ {
 		name, _, _ := strings.Cut(entry, "=")
 		v := Variable(name)
-		known := slices.Contains(documented, v) || v == Disttest || v == ExitReport || v == Exported || v == Held || v == Spawn
+		known := slices.Contains(documented, v) || v == Disttest || v == ExitReport || v == Exported || v == Held || v == Membership || v == Spawn
 		if known || !strings.HasPrefix(strings.ToUpper(name), prefix) || strings.HasPrefix(name, testPrefix) {
 			continue
 		}
