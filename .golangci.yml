@@ -69,11 +69,16 @@ linters:
           allow: [$gostd, *sys, *elem, *mem, *native, *proc, *env, *exitreport, *cluster, *mpi, *net]
         job:
           list-mode: strict
-          files: ["${config-path}/internal/{job,nodelauncher}/**", "!$test"]
+          files: ["${config-path}/internal/{job,nodelauncher}/**", &not-etcd "!${config-path}/internal/nodelauncher/etcd/**", "!$test"]
           allow: [$gostd, *sys, *float16, *elem, *mem, *native, *proc, *env, *cluster, *mpi, *ncclbind,
             *backend, *control, *net, *launcher, *engine, *gpu,
             &settings github.com/lockstep/lockstep/internal/settings$,
             &job github.com/lockstep/lockstep/internal/job]
+        # No library code may import this package, so only distrun links etcd's client.
+        etcd:
+          list-mode: strict
+          files: ["${config-path}/internal/nodelauncher/etcd/**", "!$test"]
+          allow: [$gostd, go.etcd.io/etcd/client/v3, go.uber.org/zap]
         # The public packages, and all other code that a user's program can link. So it
         # links no test rig, benchmark or plot code.
         library:
@@ -83,6 +88,7 @@ linters:
             - "!${config-path}/{cmd,examples,scripts,internal/testing,internal/bench}/**"
             - "!${config-path}/internal/settings/env/**"
             - *not-tcptest
+            - *not-etcd
             - "!$test"
           allow: [$gostd, *sys, *float16, *elem, *mem, *native, *proc, *env, *cluster, *mpi, *ncclbind,
             *backend, *control, *net, *launcher, *engine, *gpu, *settings, *job,

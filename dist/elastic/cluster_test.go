@@ -1,6 +1,7 @@
 package elastic
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -38,7 +39,7 @@ func (c *cluster) on(host int, command []string) *testjob.Process {
 	if c.hosts != nil {
 		command = c.hosts.Command(host, command...)
 	}
-	return testjob.Launcher{}.Start(c.t, testjob.Job{Command: command, Env: c.env, Timeout: c.timeout})
+	return testjob.Launcher{}.Start(c.t, testjob.Job{Command: command, Env: c.env, Timeout: cmp.Or(c.timeout, 5*time.Minute)})
 }
 
 // start starts a launcher on each of the hosts. NODE in its flags stands for the host's number.

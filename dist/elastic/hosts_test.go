@@ -22,20 +22,18 @@ func TestFixedNodesOutliveAHost(t *testing.T) {
 }
 
 func TestHostsComeAndGo(t *testing.T) {
+	testjob.OnlyInCI(t)
 	for _, store := range []string{"serve", "etcd"} {
 		t.Run(store, func(t *testing.T) {
 			t.Parallel()
 			c := newCluster(t, testjob.NewHosts(t, 4), "--nnodes 1:3 -n 2", "-patience 2s")
 			if store == "serve" {
 				c.serve(3)
+				c.start(0).awaitWorld(2, always)
 			} else {
 				_, members := c.etcd(3, 3, 3)
-				defer func() { require.NoError(t, members[0].Signal(syscall.SIGCONT)) }()
 				c.start(0).awaitWorld(2, always)
 				require.NoError(t, members[0].Signal(syscall.SIGSTOP))
-			}
-			if store == "serve" {
-				c.start(0).awaitWorld(2, always)
 			}
 			c.after(4, func() { c.start(1) })
 			all := c.after(6, func() { c.start(2) })

@@ -3,6 +3,7 @@ package elastic
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"syscall"
 	"testing"
@@ -10,13 +11,14 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/lockstep/lockstep/internal/testing/gpudouble"
 	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
 var always time.Time
 
 func TestSurvivorsGoOnInTheirOwnProcesses(t *testing.T) {
-	for _, backend := range []string{"shm", "tcp", "gloo"} {
+	for _, backend := range []string{"shm", "tcp", "gloo", "nccl"} {
 		t.Run(backend, func(t *testing.T) {
 			t.Parallel()
 			c := newCluster(t, nil, "-n 4 --max-restarts 1", "")
@@ -26,6 +28,9 @@ func TestSurvivorsGoOnInTheirOwnProcesses(t *testing.T) {
 			if backend == "gloo" {
 				c.program = testjob.Build(t, "../../internal/testing/elasticjob", testjob.GlooTag(t))
 			}
+			if backend == "nccl" {
+				c.env = gpudouble.Build(t).LeakyEnv(t, 4)
+			}
 			first := c.start(0).awaitWorld(4, always)
 			replaced := c.after(4, func() { c.signalRank(first[0].pid, syscall.SIGKILL) })
 			require.Equal(t, pids(first[1:]), pids(replaced[1:]))
@@ -33,6 +38,7 @@ func TestSurvivorsGoOnInTheirOwnProcesses(t *testing.T) {
 			shrunk := c.after(3, func() { c.signalRank(first[2].pid, syscall.SIGKILL) })
 			require.Equal(t, slices.Delete(pids(replaced), 2, 3), pids(shrunk))
 			require.Equal(t, backend, shrunk[0].backend)
+			require.Equal(t, first[3].device, shrunk[2].device)
 			require.Len(t, matches(c.finish(3), `elastic: rank (\d) \(.*\) was ended by signal 9.*going on`), 2, c.output())
 		})
 	}
@@ -114,6 +120,17 @@ func TestLosingEveryHolderNeedsACheckpoint(t *testing.T) {
 	r := newCluster(t, nil, "--max-restarts 1", "-fault kill:compute:0:250").start(0).launchers[0].Wait(t)
 	require.NotZero(t, r.ExitCode)
 	require.Contains(t, r.Output, "every rank that held the state was lost")
+}
+
+func TestARankThatNeverCallsRunIsNotAwaitedForEver(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, nil, "-n 2 --max-restarts 1", "")
+	c.env, c.program = []string{"LOCKSTEP_INIT_TIMEOUT=2s"}, filepath.Join(t.TempDir(), "script")
+	script := fmt.Sprintf("#!/bin/sh\n[ $RANK = 1 ] && exec sleep 300\nexec %s\n", built(t, "elasticjob", "")[0])
+	require.NoError(t, os.WriteFile(c.program, []byte(script), 0o700))
+	r := c.start(0).launchers[0].Wait(t)
+	require.NotZero(t, r.ExitCode)
+	require.Contains(t, r.Output, "some have not called elastic.Run")
 }
 
 func TestRanksThatCannotMeetEndTheJob(t *testing.T) {

@@ -57,7 +57,7 @@ type meetingPlace struct {
 
 // progress is what an agent knows beyond the roster.
 type progress struct {
-	entered    bool      // it has been in the roster
+	entered    bool      // it has seen the job before its end
 	cutOff     bool      // the store has been silent for Patience
 	quitting   bool      // it wants its node out of the roster
 	lack       string    // what the job waits for
@@ -200,6 +200,9 @@ func (a *agent) amend(ctx context.Context, r *roster) (lack string, err error) {
 	case r.Min != a.min || r.Max != a.max:
 		return "", fmt.Errorf("the job there has --nnodes %d:%d; give all nodes the same, and each job its own --rdzv-id", r.Min, r.Max)
 	}
+	if a.cutOff && a.entered {
+		r.note("%s could not reach the store", a.self.Host)
+	}
 	hasRoom := r.enter(a.describe(r))
 	if hasRoom && r.Outcome == "" {
 		lack = a.settle(ctx, r)
@@ -224,7 +227,9 @@ func (a *agent) settle(ctx context.Context, r *roster) (lack string) {
 	if a.ranged && r.Generation.Number == 0 {
 		lack = r.settleRound(a.MaxRestarts, len(r.Nodes) == len(a.view.Nodes) && time.Since(a.nodesSince) > lastCall, master)
 	}
-	lack = cmp.Or(r.settleGeneration(a.ranged, master), lack)
+	if lack == "" {
+		lack = r.settleGeneration(a.ranged, master)
+	}
 	if lack != "" && a.lack != "" && time.Since(a.lackSince) > a.InitTimeout {
 		r.fail("still too few %s; if more take over %v to come, raise %s", lack, a.InitTimeout, env.InitTimeout)
 	}
@@ -277,13 +282,13 @@ func (a *agent) adopt(r *roster, lack string) {
 	if a.lack == "" {
 		a.lackSince = time.Now()
 	}
-	if lack != a.lack && lack != "" && (r.Round.Number > 0 || r.Generation.Number > 0) {
+	if lack != a.lack && lack != "" && (r.Round.Over || r.Generation.Number > 0) {
 		a.say("waiting for %s", lack)
 	}
 	if a.cutOff {
 		a.say("the store answers again")
 	}
-	a.entered, a.cutOff, a.lack = a.entered || r.find(a.self.ID) >= 0, false, lack
+	a.entered, a.cutOff, a.lack = a.entered || r.Outcome == "", false, lack
 	a.show(r)
 }
 

@@ -37,6 +37,9 @@ func (r *roster) settleGeneration(mayGrow bool, master masterFunc) (lack string)
 		return ""
 	}
 	if r.Generation.Number == 0 && !r.allHaveCome(mayGrow) {
+		if len(r.candidates(true).ranks) > 0 {
+			return "ranks: some have not called elastic.Run"
+		}
 		return ""
 	}
 	chosen := r.candidates(false)
@@ -156,7 +159,7 @@ func (r *roster) begin(c candidates, master masterFunc) {
 			losses = append(losses, fmt.Sprintf("rank %d: %s", slices.Index(last.Members, k.ID), k.Loss))
 		}
 	}
-	if last.Broken && next.Step == last.Step && slices.Equal(next.Members, last.Members) {
+	if last.Broken && r.Changes == nil && next.Step == last.Step && slices.Equal(next.Members, last.Members) {
 		next.Stalls = last.Stalls + 1
 	}
 	if next.Stalls == maxStalls {

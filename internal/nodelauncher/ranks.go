@@ -88,7 +88,7 @@ func (a *agent) exited(slot int, f *launcher.RankError) launcher.Verdict {
 	switch {
 	case f == nil:
 	case r.Outcome != "" || p.orders.Outcome != "":
-		if p.member && !p.silent {
+		if p.member && !a.stopping {
 			a.lateFailure = cmp.Or(a.lateFailure, f)
 		}
 	case wasKilled(f) && a.replacements < a.MaxRestarts && !a.ending.Load():

@@ -31,6 +31,7 @@ var (
 	patience = flag.Duration("patience", time.Minute, "Job.Patience")
 	pause    = flag.Duration("pause", 2*time.Millisecond, "the time that a step computes")
 	ballast  = flag.Int("ballast", 1000, "further bytes of state")
+	plain    = flag.Bool("plain", false, "take the steps in a plain loop, to compare its speed")
 	fault    = flag.String("fault", "", "`ACTION:PLACE:RANK:STEP`, for a process that was there at the start; see inject")
 )
 
@@ -39,11 +40,12 @@ var batches = sampler.Sampler{Len: 101, Batch: 7, Seed: 3, Shuffle: true}
 // A trainer's state counts the steps and each sample, and chains all batches in their order.
 type trainer struct {
 	checkpoint.Tensors
-	counts, batch []int64
-	totals        []int64 // the steps and the chain
-	ballast       []byte
-	fresh         bool
-	firstRank     int // -1 before the first generation, and -2 in a process that came later
+	counts, batch       []int64
+	totals              []int64 // the steps and the chain
+	ballast             []byte
+	fresh               bool
+	firstStep, lastStep time.Time // when they were applied
+	firstRank           int       // -1 before the first generation, and -2 in a process that came later
 }
 
 func main() {
@@ -53,6 +55,10 @@ func main() {
 		"counts":  {Shape: []int{batches.Len}, Data: dist.Slice(t.counts)},
 		"totals":  {Shape: []int{2}, Data: dist.Slice(t.totals)},
 		"ballast": {Shape: []int{*ballast}, Data: dist.Slice(t.ballast)},
+	}
+	if *plain {
+		dist.Main(t.plainLoop)
+		return
 	}
 	host, _ := os.Hostname()
 	fmt.Printf("pid %d starts on %s\n", os.Getpid(), host)
@@ -67,6 +73,19 @@ func main() {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(3)
 	}
+}
+
+func (t *trainer) plainLoop(ctx context.Context, world *dist.Group) error {
+	err := t.setup(ctx, world)
+	for step := int64(0); step < *steps && err == nil; step++ {
+		if err = t.compute(ctx, world, step); err == nil {
+			err = t.apply(step)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return t.finish(ctx, world)
 }
 
 func (t *trainer) setup(_ context.Context, world *dist.Group) error {
@@ -106,6 +125,10 @@ func (t *trainer) apply(step int64) error {
 		return err
 	}
 	t.add(t.batch[:batches.Len])
+	t.lastStep = time.Now()
+	if step == 0 {
+		t.firstStep = t.lastStep
+	}
 	if t.fresh {
 		fmt.Printf("pid %d is rank %d of %d on %s, device %s, and took step %d at %d\n",
 			os.Getpid(), dist.Rank(), dist.WorldSize(), dist.World().Backend(), dist.Device(), step, time.Now().UnixMicro())
@@ -141,6 +164,9 @@ func (t *trainer) finish(ctx context.Context, world *dist.Group) error {
 	}
 	if !slices.Equal(serial.counts, t.counts) || !slices.Equal(serial.totals, t.totals) || !slices.Equal(serial.ballast, t.ballast) {
 		return errors.New("the state is not that of a serial loop")
+	}
+	if !t.firstStep.IsZero() && t.totals[0] > 1 {
+		fmt.Printf("a step took %d µs\n", t.lastStep.Sub(t.firstStep).Microseconds()/(t.totals[0]-1))
 	}
 	fmt.Printf("pid %d verified %d steps as one of %d\n", os.Getpid(), t.totals[0], world.Size())
 	return nil
