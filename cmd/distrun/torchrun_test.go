@@ -105,7 +105,7 @@ func TestBadTorchrunFlags(t *testing.T) {
 	const c10d = "--nnodes 2 --rdzv-backend c10d "
 	for line, want := range map[string]string{
 		"--rdzv-backend etcd-v2":                      "needs --rdzv-endpoint",
-		"--rdzv-backend other":                        "use c10d or static",
+		"--rdzv-backend other":                        "use c10d, static or etcd",
 		c10d + "--rdzv-endpoint head:0":               "cannot know a free port",
 		c10d + "--rdzv-endpoint head:65536":           "for the port",
 		c10d + "--rdzv-endpoint tcp://head:1":         "give a host and a port",
