@@ -54,13 +54,13 @@ func TestTaggedMessagesFail(t *testing.T) {
 			between(peer, nil, func(g *dist.Group) {
 				err := finish(g.StartRecv(ctx, floats(99_999), dist.AnySource, 3))
 				require.Equal(t, []int{0, peer}, requireErrorOfType[*dist.MismatchError](t, err, "sent float32×100000, but rank 0 has room for float32×99999").Ranks)
-				requireErrorOfType[*dist.MismatchError](t, g.Barrier(ctx), "tag 3")
-				requireErrorOfType[*dist.MismatchError](t, finish(g.StartSend(ctx, floats(1), peer, 0)), "earlier failure")
+				_ = requireErrorOfType[*dist.MismatchError](t, g.Barrier(ctx), "tag 3")
+				_ = requireErrorOfType[*dist.MismatchError](t, finish(g.StartSend(ctx, floats(1), peer, 0)), "earlier failure")
 			}, func(g *dist.Group) {
-				requireErrorOfType[*dist.MismatchError](t, finish(g.StartSend(ctx, floats(100_000), 0, 3)), "has room for")
+				_ = requireErrorOfType[*dist.MismatchError](t, finish(g.StartSend(ctx, floats(100_000), 0, 3)), "has room for")
 			})
 			between(peer, nil, func(g *dist.Group) {
-				requireErrorOfType[*dist.MismatchError](t, finish(g.StartRecv(ctx, floats(9), peer, 0)), "sent 4-byte record×2")
+				_ = requireErrorOfType[*dist.MismatchError](t, finish(g.StartRecv(ctx, floats(9), peer, 0)), "sent 4-byte record×2")
 			}, func(g *dist.Group) { _ = finish(g.StartSend(ctx, dist.Records(make([][4]byte, 2)), 0, 0)) }) // it may be eager
 			between(peer, nil, func(g *dist.Group) {
 				err := finish(g.StartSend(ctx, floats(100_000), peer, 0))
@@ -97,7 +97,7 @@ func TestTaggedMessagesFail(t *testing.T) {
 		}
 		if me == 0 {
 			require.NoError(t, finish(g.StartRecv(ctx, floats(1), dist.AnySource, 0)))
-			requireErrorOfType[*dist.PeerLostError](t, finish(g.StartRecv(ctx, floats(1), dist.AnySource, 0)), "from any rank")
+			_ = requireErrorOfType[*dist.PeerLostError](t, finish(g.StartRecv(ctx, floats(1), dist.AnySource, 0)), "from any rank")
 		}
 		require.NoError(t, g.Close())
 
@@ -182,7 +182,7 @@ func TestRecordsAndPartsThatDiffer(t *testing.T) {
 	onEachTransport(t, func(t *testing.T, world *dist.Group) {
 		differs := func(text string, call func(g *dist.Group) error) {
 			g := copyOf(t, world)
-			requireErrorOfType[*dist.MismatchError](t, call(g), text)
+			_ = requireErrorOfType[*dist.MismatchError](t, call(g), text)
 			require.NoError(t, world.Barrier(ctx))
 			require.NoError(t, g.Close())
 		}

@@ -94,13 +94,13 @@ func translateOSU(list []*benchmark, args []string) (ours []string, perRank bool
 // take reads the first flag of args, and returns how many words that was.
 func (o *osuFlags) take(args []string) (used int, err error) {
 	name, value, used := splitOSUFlag(args)
-	_, notNumber := strconv.Atoi(value)
+	isNumber := value != "" && strings.Trim(value, "0123456789") == ""
 	switch {
 	case args[0] == "H": // buffers on the host
 		return 1, nil
 	case args[0] == "D":
 		return 1, errors.New("for buffers on the device, give -d cuda and leave out the letters")
-	case name == "z", (name == "c" || name == "f") && notNumber != nil:
+	case name == "z", (name == "c" || name == "f") && !isNumber:
 		return 1, nil
 	case name == "m":
 		o.first, o.last, err = parseOSUSizes(value)

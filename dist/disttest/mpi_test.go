@@ -12,7 +12,7 @@ import (
 func TestRunMPIWithAndWithoutALauncher(t *testing.T) {
 	s, mpirun := suite(testjob.BuildTests(t, "./testdata/suite")), testjob.Launchers(t)[0]
 	for processes, l := range map[int]testjob.Launcher{1: alone, 4: mpirun} {
-		requireOutcomes(t, l.MustRun(t, s.job(processes, "-test.run=CommSizes")), processes, map[string]string{"PASS": "CommSizes"})
+		requireOutcomes(t, l.MustRun(t, s.job(processes, "-test.run=CommSizes|CommIsChecked")), processes, map[string]string{"PASS": "CommSizes CommIsChecked"})
 
 		// mpirun may end the other ranks as soon as one has exited with a failure.
 		r := l.Run(t, s.job(processes, "-test.run=CommWrong|CommGoesOn"))

@@ -42,7 +42,7 @@ func newSession(place cluster.Placement) (*session, error) {
 		if _, err := mpi.Library(); err != nil && place.Launcher == cluster.Slurm {
 			return s, nil // the ranks meet without it
 		}
-		if err := mpi.Init(); err != nil {
+		if err := startMPI(); err != nil {
 			return nil, err
 		}
 		s.endsMPI = true

@@ -92,8 +92,8 @@ func TestRecordsInEveryCallThatMovesData(t *testing.T) {
 
 func TestBadRecords(t *testing.T) {
 	g := fresh(t)
-	type named struct{ tags [2]struct{ name string } }
-	require.ErrorContains(t, g.Broadcast(ctx, dist.Records([]named{{}}), 0), "named.tags[0].name is a string")
+	type named struct{ Tags [2]struct{ Name string } }
+	require.ErrorContains(t, g.Broadcast(ctx, dist.Records([]named{{}}), 0), "named.Tags[0].Name is a string")
 	require.ErrorContains(t, dist.AllReduceFunc(ctx, g, []*int{nil}, func(a, _ *int) *int { return a }), "no pointers")
 	require.ErrorContains(t, dist.AllReduceFunc(ctx, g, []int{1}, nil), "combine is nil")
 	require.ErrorContains(t, g.AllReduce(ctx, dist.Records(particles(0, 0, 1)), dist.Sum), "use AllReduceFunc")

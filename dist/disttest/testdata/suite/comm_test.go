@@ -19,6 +19,13 @@ func TestCommSizes(t *testing.T) {
 	}
 }
 
+func TestCommIsChecked(t *testing.T) {
+	disttest.RunMPI(t, 2, func(t *testing.T, comm *mpi.Comm) {
+		x := []int{1}
+		require.ErrorContains(t, mpi.Allreduce(comm, x, x, []mpi.Op{mpi.Sum, mpi.Max}[comm.Rank()]), "differ")
+	})
+}
+
 func TestCommWrongAnswer(t *testing.T) {
 	disttest.RunMPI(t, 3, func(t *testing.T, comm *mpi.Comm) {
 		require.NoError(t, comm.Barrier())
