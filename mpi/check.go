@@ -49,6 +49,7 @@ type checkedCall struct {
 	agreement          *agreement
 
 	dest, source, sendTag, recvTag optional
+	note                           *note // that of its send
 	buffers                        buffers
 }
 

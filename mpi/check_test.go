@@ -241,3 +241,11 @@ func BenchmarkSmallCollectives(b *testing.B) {
 		})
 	}
 }
+
+func TestJobCheckForgetsARefusedSend(t *testing.T) {
+	testjob.OnRanksOfEach(t, testjob.Self(t, 2, checkOn), func() {
+		must(mpi.Init(mpi.WithThreadLevel(mpi.ThreadFunneled)))
+		require.ErrorContains(t, elsewhere(func() error { return mpi.Send(mpi.World(), floats(1), 0, 0) }), "ThreadFunneled")
+		require.NoError(t, mpi.Finalize())
+	})
+}

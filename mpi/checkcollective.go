@@ -158,6 +158,10 @@ func (k *call) doChecked(f *function, raw *rawStatus, args []arg) {
 	waits.add(&k.checked.wait, k.checked)
 	k.err = f.receive(raw, args...)
 	waits.remove(&k.checked.wait)
+	if n := k.checked.note; n != nil && k.failed() && !fromLibrary(k.err) {
+		n.withdrawn = true
+		_ = k.checked.postNote(*n) // at worst Finalize reports the message
+	}
 }
 
 // agree compares a collective call with those of the other ranks, once.

@@ -42,6 +42,7 @@ type note struct {
 	kind      uint64
 	worldRank int
 	summary   summary
+	withdrawn bool // it takes back an earlier note, whose send was not let in
 }
 
 // identify gives a new communicator its id, which is the largest that a member proposes. It is collective.
@@ -107,12 +108,16 @@ func (k *call) sendNote(bytes, dest, tag int) {
 		return
 	}
 	c.locate()
-	to := c.comm.checked.worldRanks[dest]
-	n := note{envelope{c.comm.checked.id, c.comm.rank, tag, bytes}, kindOf(c.element), session.world.rank, c.summary()}
+	c.note = &note{envelope{c.comm.checked.id, c.comm.rank, tag, bytes}, kindOf(c.element), session.world.rank, c.summary(), false}
+	k.check(c.postNote(*c.note))
+}
+
+func (c *checkedCall) postNote(n note) error {
+	to := c.comm.checked.worldRanks[c.dest.value]
 	side.mu.Lock()
 	defer side.mu.Unlock()
 	side.notesSent[to]++
-	k.check(side.send(memory([]note{n}), to, tagNote))
+	return side.send(memory([]note{n}), to, tagNote)
 }
 
 // noteReceive notes where a receive or probe expects its message from, and the buffer if it is whole.
@@ -138,9 +143,12 @@ func (s *sideChannel) collectNotes() {
 			return
 		}
 		s.notesGot++
-		if e := n[0].envelope; s.owed[e] > 0 {
+		switch e := n[0].envelope; {
+		case n[0].withdrawn:
+			s.takeNote(e, n[0].kind)
+		case s.owed[e] > 0:
 			s.owed[e]--
-		} else {
+		default:
 			s.notes[e] = append(s.notes[e], n[0])
 		}
 	}
