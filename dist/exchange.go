@@ -49,6 +49,8 @@ func (g *Group) Recv(ctx context.Context, buf Buffer, source int) error {
 // Exchange makes all the transfers together, so that ranks that send to each other
 // cannot deadlock. Transfers with the same peer and direction keep their order. A
 // rank may send to itself if it receives that message in the same Exchange.
+//
+// On NCCL, device messages both to and from a peer need an Exchange on that peer too.
 func (g *Group) Exchange(ctx context.Context, transfers ...Transfer) error {
 	return g.transfer(ctx, control.Exchange, transfers...)
 }

@@ -46,6 +46,9 @@
 	X(CUDA_ERROR_INVALID_CONTEXT, 201) \
 	X(CUDA_ERROR_INVALID_HANDLE, 400) \
 	X(CUDA_ERROR_NOT_READY, 600) \
+	X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900) \
+	X(CU_STREAM_CAPTURE_STATUS_NONE, 0) \
+	X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1) \
 	X(CU_STREAM_LEGACY, 1) \
 	X(CU_STREAM_PER_THREAD, 2) \
 	X(CU_STREAM_NON_BLOCKING, 1) \
@@ -74,7 +77,7 @@ typedef void *device_target;
 #define ABI_ENUMERATOR(name, value) name = value,
 enum { ABI_CONSTANTS(ABI_ENUMERATOR) };
 
-typedef int ncclResult_t, ncclRedOp_t, ncclDataType_t, CUresult, CUdevice, CUpointer_attribute;
+typedef int ncclResult_t, ncclRedOp_t, ncclDataType_t, CUresult, CUdevice, CUpointer_attribute, CUstreamCaptureStatus;
 // These are pointers in C. They travel in the same registers as integers, and as
 // integers Go's collector never sees them: some are 1, or point to no host memory.
 typedef uintptr_t ncclComm_t, cudaStream_t, CUcontext, CUstream, CUevent, device_source, device_target;
@@ -138,6 +141,7 @@ typedef struct {
 	X(cuDeviceGetName, 1, (char *name, int room, CUdevice device), (name, room, device)) \
 	X(cuDeviceGetUuid, 1, (CUuuid * uuid, CUdevice device), (uuid, device)) \
 	X(cuDeviceGetUuid_v2, 0, (CUuuid * uuid, CUdevice device), (uuid, device)) \
+	X(cuDeviceGetPCIBusId, 1, (char *id, int room, CUdevice device), (id, room, device)) \
 	X(cuDevicePrimaryCtxRetain, 1, (CUcontext * context, CUdevice device), (context, device)) \
 	X(cuDevicePrimaryCtxRelease_v2, 1, (CUdevice device), (device)) \
 	X(cuCtxPushCurrent_v2, 1, (CUcontext context), (context)) \
@@ -151,6 +155,7 @@ typedef struct {
 	X(cuStreamCreate, 1, (CUstream * stream, unsigned flags), (stream, flags)) \
 	X(cuStreamDestroy_v2, 1, (CUstream stream), (stream)) \
 	X(cuStreamQuery, 1, (CUstream stream), (stream)) \
+	X(cuStreamIsCapturing, 1, (CUstream stream, CUstreamCaptureStatus * status), (stream, status)) \
 	X(cuStreamSynchronize, 1, (CUstream stream), (stream)) \
 	X(cuStreamWaitEvent, 1, (CUstream stream, CUevent event, unsigned flags), (stream, event, flags)) \
 	X(cuEventCreate, 1, (CUevent * event, unsigned flags), (event, flags)) \

@@ -73,20 +73,10 @@ outcome launch_group(CUcontext within, ncclComm_t comm, const operation *operati
 
 int init_comm(CUcontext within, ncclComm_t *comm, int size, ncclUniqueId *id, int rank) {
 	ncclConfig_t config = NONBLOCKING_CONFIG;
-	int status = call_ncclCommInitRankConfig(within, comm, size, *id, rank, &config);
-	// NCCL 2.29 and 2.32 return from inside a group of their own when they cannot get
-	// the device, and would then put off this thread's later calls for ever. Where no
-	// group is open, ending one only fails.
-	if (status == ncclUnhandledCudaError && !*comm) ncclGroupEnd()();
-	return status;
+	return call_ncclCommInitRankConfig(within, comm, size, *id, rank, &config);
 }
 
-int destroy_comm(CUcontext within, ncclComm_t comm) {
-	int status = call_ncclCommDestroy(within, comm);
-	// From 2.24 on NCCL does the same here, if the communicator has just got an error.
-	if (status > 0 && failed(status)) ncclGroupEnd()();
-	return status;
-}
+void end_group(void) { ncclGroupEnd()(); }
 
 int comm_state(CUcontext within, ncclComm_t comm) {
 	ncclResult_t state = ncclSuccess;

@@ -33,7 +33,9 @@ const char *nccl_last_error(void);
 
 // init_comm starts to make a nonblocking communicator. comm must outlast the init.
 int init_comm(CUcontext within, ncclComm_t *comm, int size, ncclUniqueId *id, int rank);
-int destroy_comm(CUcontext within, ncclComm_t comm);
+
+// end_group ends a group that NCCL has left open on this thread. Where none is, it only fails.
+void end_group(void);
 
 // An operation is a collective or a message. peer is its root, or the other end.
 enum { ALL_REDUCE, REDUCE, REDUCE_SCATTER, BROADCAST, ALL_GATHER, ALL_TO_ALL, SEND, RECV };

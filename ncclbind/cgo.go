@@ -40,6 +40,7 @@ type (
 
 const (
 	ncclSuccess            = C.ncclSuccess
+	ncclUnhandledCudaError = C.ncclUnhandledCudaError
 	ncclInProgress         = C.ncclInProgress
 	ncclSum                = C.ncclSum
 	ncclProd               = C.ncclProd
@@ -66,6 +67,7 @@ const (
 	cudaErrorNotReady      = C.CUDA_ERROR_NOT_READY
 	cuStreamPerThread      = C.CU_STREAM_PER_THREAD
 	cuStreamNonBlocking    = C.CU_STREAM_NON_BLOCKING
+	cuStreamNotCaptured    = C.CU_STREAM_CAPTURE_STATUS_NONE
 	cuEventDefault         = C.CU_EVENT_DEFAULT
 	cuEventDisableTiming   = C.CU_EVENT_DISABLE_TIMING
 	cuMemHostAllocPortable = C.CU_MEMHOSTALLOC_PORTABLE
@@ -95,6 +97,7 @@ func ncclCommSplit(in cuContext, comm ncclComm, color, key cInt, child *ncclComm
 	return C.call_ncclCommSplit(in, comm, color, key, child, config)
 }
 func ncclCommFinalize(in cuContext, comm ncclComm) cInt { return C.call_ncclCommFinalize(in, comm) }
+func ncclCommDestroy(in cuContext, comm ncclComm) cInt  { return C.call_ncclCommDestroy(in, comm) }
 func ncclCommAbort(in cuContext, comm ncclComm) cInt    { return C.call_ncclCommAbort(in, comm) }
 func ncclCommCount(in cuContext, comm ncclComm, size *cInt) cInt {
 	return C.call_ncclCommCount(in, comm, size)
@@ -122,6 +125,9 @@ func cuDeviceGetUUID(in cuContext, uuid *cuUUID, device cuDevice) cInt {
 func cuDeviceGetUUIDv2(in cuContext, uuid *cuUUID, device cuDevice) cInt {
 	return C.call_cuDeviceGetUuid_v2(in, uuid, device)
 }
+func cuDeviceGetPCIBusID(in cuContext, id *cChar, room cInt, device cuDevice) cInt {
+	return C.call_cuDeviceGetPCIBusId(in, id, room, device)
+}
 func cuDevicePrimaryCtxRetain(in cuContext, context *cuContext, device cuDevice) cInt {
 	return C.call_cuDevicePrimaryCtxRetain(in, context, device)
 }
@@ -146,6 +152,9 @@ func cuStreamDestroy(in cuContext, stream cuStream) cInt {
 	return C.call_cuStreamDestroy_v2(in, stream)
 }
 func cuStreamQuery(in cuContext, stream cuStream) cInt { return C.call_cuStreamQuery(in, stream) }
+func cuStreamIsCapturing(in cuContext, stream cuStream, status *cInt) cInt {
+	return C.call_cuStreamIsCapturing(in, stream, status)
+}
 func cuStreamSynchronize(in cuContext, stream cuStream) cInt {
 	return C.call_cuStreamSynchronize(in, stream)
 }
@@ -173,7 +182,7 @@ func cNCCLLastError() *cChar              { return C.nccl_last_error() }
 func cInitComm(in cuContext, comm *ncclComm, size cInt, id *ncclUniqueID, rank cInt) cInt {
 	return C.init_comm(in, comm, size, id, rank)
 }
-func cDestroyComm(in cuContext, comm ncclComm) cInt { return C.destroy_comm(in, comm) }
+func cEndGroup() { C.end_group() }
 func cLaunchGroup(in cuContext, comm ncclComm, operations *cOperation, n cInt) cOutcome {
 	return C.launch_group(in, comm, operations, n)
 }

@@ -50,7 +50,8 @@ func (id *UniqueID) c() *ncclUniqueID {
 
 // A Comm is one rank's end of an NCCL communicator. One goroutine at a time may use
 // it. It is nonblocking in NCCL's sense, which is what lets a context end any wait.
-// A wait that ends so, or with a failure, aborts the Comm.
+// A wait that ends so, or with a failure, aborts the Comm, and gives that a second:
+// see [Comm.Abort].
 type Comm struct {
 	device     *Device
 	handle     ncclComm // 0 once released
@@ -59,6 +60,7 @@ type Comm struct {
 	grouping   bool
 	unsettled  bool // Start has returned, and Ready has not yet returned true
 	thread     *commThread
+	aborted    chan struct{} // nil unless c has been given up; closed once that abort has returned
 
 	// What the next launch holds, and the C function of each.
 	operations []cOperation
@@ -85,15 +87,23 @@ func NewComm(ctx context.Context, d *Device, id UniqueID, rank, size int) (*Comm
 	}
 	// C memory, since before 2.18 a thread of NCCL's reads it until the init has ended.
 	handle := newCommHandle()
-	defer freeCommHandle(handle)
-	c := &Comm{device: d, rank: rank, size: size, thread: newCommThread()}
+	c := &Comm{device: d, rank: rank, size: size, latest: call, thread: newCommThread()}
+	defer c.afterAbort(func() { freeCommHandle(handle) })
 	if err := keepingSignals(func() error {
-		status := c.thread.do(func() cInt { return cInitComm(in, handle, cInt(size), id.c(), cInt(rank)) })
-		c.handle = *handle
+		var status cInt
+		err := c.thread.doAndEndGroup(call, func() (cInt, bool) {
+			status = cInitComm(in, handle, cInt(size), id.c(), cInt(rank))
+			c.handle = *handle
+			// NCCL 2.29 and 2.32 leave a group open when they cannot get the device.
+			return status, status == ncclUnhandledCudaError && c.handle == 0
+		})
+		if err != nil {
+			return errors.Join(err, c.giveUp())
+		}
 		if status == ncclSuccess && os.Getenv("NCCL_COMM_BLOCKING") == "1" {
 			c.endThread() // a blocking call leaves nothing in its thread
 		}
-		return c.settle(ctx, call, status)
+		return c.await(ctx, c.Ready)
 	}); err != nil {
 		c.endThread()
 		return nil, err
@@ -127,6 +137,17 @@ func (c *Comm) Rank() int { return c.rank }
 
 // Size returns the number of ranks.
 func (c *Comm) Size() int { return c.size }
+
+// Handle returns the ncclComm_t, for calls of NCCL that this package lacks, or 0 once c is
+// released. Make them with the device's primary context current, and never while c is in use.
+// They can return ncclInProgress: then poll [Comm.Ready]. Before NCCL 2.27 they need
+// NCCL_COMM_BLOCKING=1, since a nonblocking communicator belongs to a thread of this package.
+func (c *Comm) Handle() uintptr {
+	if c == nil {
+		return 0
+	}
+	return uintptr(c.handle)
+}
 
 func (c *Comm) current() (cuContext, error) {
 	if c == nil || c.handle == 0 {
@@ -164,24 +185,36 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 		return nil, fmt.Errorf("ncclbind: Split: color %d and key %d must fit in 32 bits", color, key)
 	}
 	// C memory, since a thread of NCCL's writes it after the call has returned. That
-	// thread has ended once settle returns.
+	// thread has ended once settle has succeeded, or its abort has returned.
 	handle := newCommHandle()
-	defer freeCommHandle(handle)
 	// With no configuration the child inherits c's.
 	status := c.thread.do(func() cInt {
 		return ncclCommSplit(in, c.handle, cInt(max(color, ncclSplitNoColor)), cInt(key), handle, nil)
 	})
 	if status == statusMissing {
+		freeCommHandle(handle)
 		return nil, ncclError(call, status)
 	}
 	needsThread := c.thread != nil
-	err = c.settle(ctx, call, status)
-	child := &Comm{device: c.device, handle: *handle}
-	if needsThread && child.handle != 0 {
-		child.thread = newCommThread()
+	adopt := func() *Comm {
+		child := &Comm{device: c.device, handle: *handle}
+		if needsThread && child.handle != 0 {
+			child.thread = newCommThread()
+		}
+		return child
 	}
-	if err != nil || child.handle == 0 {
-		return nil, errors.Join(err, child.Abort()) // NCCL hands out a child that failed, too
+	if err := c.settle(ctx, call, status); err != nil {
+		c.afterAbort(func() { // NCCL hands out a child that failed, too
+			child := adopt()
+			freeCommHandle(handle)
+			_ = child.giveUp() // the call already has its error
+		})
+		return nil, err
+	}
+	child := adopt()
+	freeCommHandle(handle)
+	if child.handle == 0 {
+		return nil, nil
 	}
 	if err := child.settle(ctx, call, ncclInProgress); err != nil {
 		return nil, err
@@ -189,7 +222,7 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 	var rank, size cInt
 	if err := cmp.Or(ncclError("ncclCommUserRank", ncclCommUserRank(in, child.handle, &rank)),
 		ncclError("ncclCommCount", ncclCommCount(in, child.handle, &size))); err != nil {
-		return nil, errors.Join(err, child.Abort())
+		return nil, errors.Join(err, child.giveUp())
 	}
 	child.rank, child.size = int(rank), int(size)
 	return child, nil
@@ -237,13 +270,16 @@ func (c *Comm) Wait(ctx context.Context, s Stream) error {
 func (c *Comm) settle(ctx context.Context, call string, status cInt) error {
 	c.latest = call
 	if err := ncclError(call, status); err != nil {
-		return errors.Join(err, c.Abort())
+		return errors.Join(err, c.giveUp())
 	}
 	return c.await(ctx, c.Ready)
 }
 
 // spinFor covers most kernels, whose callers would notice a sleep.
 const spinFor = 5 * time.Millisecond
+
+// Only tests change yield.
+var yield = poll.Yield
 
 // await waits for ready. If that fails or ctx ends, it aborts c.
 func (c *Comm) await(ctx context.Context, ready func() (bool, error)) error {
@@ -260,9 +296,10 @@ func (c *Comm) await(ctx context.Context, ready func() (bool, error)) error {
 			_ = poll.Until(context.Background(), over) // over watches ctx, which may be nil
 			break
 		}
+		yield() // NCCL's thread may need this core
 	}
 	if err != nil {
-		return errors.Join(err, c.Abort())
+		return errors.Join(err, c.giveUp())
 	}
 	return nil
 }
@@ -293,31 +330,16 @@ func (c *Comm) Finalize(ctx context.Context) error {
 	if err := c.settle(ctx, "ncclCommFinalize", status); err != nil {
 		return err
 	}
-	return c.release("ncclCommDestroy", func() cInt { return cDestroyComm(in, c.handle) })
+	defer c.forget()
+	return c.thread.doAndEndGroup("ncclCommDestroy", func() (cInt, bool) {
+		status := ncclCommDestroy(in, c.handle)
+		// From 2.24 on NCCL leaves a group open if the communicator has just got an error.
+		return status, status > 0 && status != ncclInProgress
+	})
 }
 
-// release makes c's last call.
-func (c *Comm) release(name string, call func() cInt) error {
-	status := c.thread.do(call)
+// forget follows c's last call.
+func (c *Comm) forget() {
 	c.handle = 0
 	c.endThread()
-	return ncclError(name, status)
-}
-
-// Abort ends c's work on the device, finished or not, and releases c. The other ranks
-// have to abort too. On a released Comm it does nothing.
-//
-// It is ncclCommAbort.
-func (c *Comm) Abort() error {
-	if c == nil || c.handle == 0 {
-		return nil
-	}
-	in, err := c.current()
-	if err != nil {
-		return err
-	}
-	if cGrouped() != 0 {
-		return bridgeError("ncclCommAbort", statusInGroup)
-	}
-	return c.release("ncclCommAbort", func() cInt { return ncclCommAbort(in, c.handle) })
 }

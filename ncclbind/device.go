@@ -31,6 +31,20 @@ type DeviceInfo struct {
 	UUID [16]byte
 }
 
+// BusID returns the PCI address of the GPU with the given index, such as "0000:3b:00.0". The
+// MIG instances of a GPU all have the same.
+//
+// It is cuDeviceGetPCIBusId.
+func BusID(index int) (string, error) {
+	device, err := findDevice(index)
+	if err != nil {
+		return "", err
+	}
+	var id [32]cChar
+	err = cudaError("cuDeviceGetPCIBusId", cuDeviceGetPCIBusID(0, &id[0], cInt(len(id)-1), device))
+	return goString(&id[0]), err
+}
+
 // DescribeDevice describes the GPU with the given index, and takes none of its memory.
 func DescribeDevice(index int) (DeviceInfo, error) {
 	var info DeviceInfo

@@ -3,6 +3,7 @@ package ncclbind_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"runtime"
@@ -74,6 +75,21 @@ func TestOnTheDouble(t *testing.T) {
 		t.Setenv("LOCKSTEP_TEST_DOUBLE_FAIL_DESTROY", "1")
 		require.ErrorContains(t, must(connect(ctx, d, 1)).Finalize(ctx), "cannot destroy")
 		require.NoError(t, must(connect(ctx, d, 1)).Abort())
+	})
+	run("a wait for NCCL's thread yields the CPU", func(t *testing.T, d *ncclbind.Device, s ncclbind.Stream, b ncclbind.Buffer[byte]) {
+		c, yields := must(connect(ctx, d, 1)), 0
+		*ncclbind.Yield = func() { yields++ }
+		for range 10 { // a process that is held up may skip the spinning
+			require.NoError(t, ncclbind.AllReduce(ctx, c, b, b, ncclbind.Sum, s))
+		}
+		require.Positive(t, yields)
+		require.NoError(t, errors.Join(c.Wait(ctx, s), c.Finalize(ctx)))
+	})
+	run("the handle is NCCL's", func(t *testing.T, d *ncclbind.Device, _ ncclbind.Stream, _ ncclbind.Buffer[byte]) {
+		c := must(connect(ctx, d, 1))
+		require.FileExists(t, fmt.Sprintf("%s/comm-%#x", os.Getenv("LOCKSTEP_TEST_DOUBLE_FOLDER"), c.Handle()))
+		require.NoError(t, c.Finalize(ctx))
+		require.Zero(t, c.Handle())
 	})
 	run("a group that fails launches nothing", func(t *testing.T, d *ncclbind.Device, s ncclbind.Stream, b ncclbind.Buffer[byte]) {
 		c := must(connect(ctx, d, 1))
@@ -161,7 +177,7 @@ func testEarlierVersion(t *testing.T, double gpudouble.Library) {
 	}
 	run("two Comms and two threads", inTurns)
 	run("the same, blocking", inTurns, "NCCL_COMM_BLOCKING=1")
-	run("an init that fails at once", func(t *testing.T, d *ncclbind.Device) {
+	run("an init that fails at once keeps its cause", func(t *testing.T, d *ncclbind.Device) {
 		_, err := connect(ctx, d, 1)
 		require.ErrorContains(t, err, "cannot get the device")
 	}, "LOCKSTEP_TEST_DOUBLE_FAIL_EARLY=1")

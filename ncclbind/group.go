@@ -25,7 +25,7 @@ func (c *Comm) Group(ctx context.Context, calls func() error) error {
 		return err
 	}
 	if err := c.Start(calls); err != nil {
-		return errors.Join(err, c.Abort())
+		return errors.Join(err, c.giveUp())
 	}
 	return c.await(ctx, c.Ready)
 }

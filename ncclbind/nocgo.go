@@ -52,6 +52,7 @@ const ncclUniqueIDBytes = 128
 // These only have to differ.
 const (
 	ncclSuccess = iota
+	ncclUnhandledCudaError
 	ncclInProgress
 	ncclSum
 	ncclProd
@@ -77,6 +78,7 @@ const (
 	cudaErrorNotReady
 	cuStreamPerThread
 	cuStreamNonBlocking
+	cuStreamNotCaptured
 	cuEventDefault
 	cuEventDisableTiming
 	cuMemHostAllocPortable
@@ -107,7 +109,7 @@ var (
 	ncclCommSplit             func(cuContext, ncclComm, cInt, cInt, *ncclComm, *ncclConfig) cInt
 	ncclCommFinalize          func(cuContext, ncclComm) cInt
 	ncclCommAbort             func(cuContext, ncclComm) cInt
-	cDestroyComm              func(cuContext, ncclComm) cInt
+	ncclCommDestroy           func(cuContext, ncclComm) cInt
 	cCommState                func(cuContext, ncclComm) cInt
 	ncclCommCount             func(cuContext, ncclComm, *cInt) cInt
 	ncclCommUserRank          func(cuContext, ncclComm, *cInt) cInt
@@ -115,6 +117,7 @@ var (
 	cuGetErrorString          func(cuContext, cInt, **cChar) cInt
 	cuDeviceGet               func(cuContext, *cuDevice, cInt) cInt
 	cuDeviceGetName           func(cuContext, *cChar, cInt, cuDevice) cInt
+	cuDeviceGetPCIBusID       func(cuContext, *cChar, cInt, cuDevice) cInt
 	cuDeviceGetUUID           func(cuContext, *cuUUID, cuDevice) cInt
 	cuDeviceGetUUIDv2         func(cuContext, *cuUUID, cuDevice) cInt
 	cuDevicePrimaryCtxRetain  func(cuContext, *cuContext, cuDevice) cInt
@@ -127,6 +130,7 @@ var (
 	cuStreamCreate            func(cuContext, *cuStream, cUint) cInt
 	cuStreamDestroy           func(cuContext, cuStream) cInt
 	cuStreamQuery             func(cuContext, cuStream) cInt
+	cuStreamIsCapturing       func(cuContext, cuStream, *cInt) cInt
 	cuStreamSynchronize       func(cuContext, cuStream) cInt
 	cuStreamWaitEvent         func(cuContext, cuStream, cuEvent, cUint) cInt
 	cuEventCreate             func(cuContext, *cuEvent, cUint) cInt
@@ -141,6 +145,7 @@ var (
 	cNCCLLastError            func() *cChar
 	cInitComm                 func(cuContext, *ncclComm, cInt, *ncclUniqueID, cInt) cInt
 	cLaunchGroup              func(cuContext, ncclComm, *cOperation, cInt) cOutcome
+	cEndGroup                 func()
 	cMarkGroup                func(ncclComm)
 	cFindRegion               func(cuContext, cuAddress) cRegion
 	cCopyNow                  func(cuContext, []byte, cuAddress, cInt, cuStream) cInt

@@ -62,6 +62,19 @@ func (s Stream) Done() (bool, error) {
 	return cudaDone("cuStreamQuery", cuStreamQuery(in, s.handle))
 }
 
+// Capturing reports whether the stream is being captured into a CUDA graph.
+//
+// It is cuStreamIsCapturing.
+func (s Stream) Capturing() (bool, error) {
+	in, err := s.current()
+	if err != nil {
+		return false, err
+	}
+	var status cInt
+	err = cudaError("cuStreamIsCapturing", cuStreamIsCapturing(in, s.handle, &status))
+	return err == nil && status != cuStreamNotCaptured, err
+}
+
 // Synchronize waits for all work on the stream. It cannot be cancelled, so wait for
 // a collective with [Comm.Wait].
 //

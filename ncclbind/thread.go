@@ -43,6 +43,23 @@ func (t *commThread) do(call func() cInt) cInt {
 	return <-t.statuses
 }
 
+// doAndEndGroup is do for a call that can fail inside a group of NCCL's own, which would put off
+// the thread's later calls for ever. The error is made before the group is ended, because where
+// none is open that overwrites NCCL's last message.
+func (t *commThread) doAndEndGroup(name string, call func() (status cInt, inGroup bool)) (err error) {
+	t.do(func() cInt {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		status, inGroup := call()
+		err = ncclError(name, status)
+		if inGroup {
+			cEndGroup()
+		}
+		return status
+	})
+	return err
+}
+
 // endThread ends c's thread, if it has one.
 func (c *Comm) endThread() {
 	if c.thread != nil {

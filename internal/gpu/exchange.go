@@ -2,6 +2,7 @@ package gpu
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/lockstep/lockstep/internal/control"
@@ -14,7 +15,7 @@ import (
 // Two ranks cannot make their group's communicator alone, so until it has one, device
 // messages are staged. After that a device message sends only its shape on the host
 // engine, in its turn among the host's messages, and its data through NCCL. The receiver
-// checks the shape before NCCL sees its half.
+// checks the shape before NCCL sees its half, and hears from the sender again afterwards.
 
 // A Message is memory to send to a member, or to receive from it.
 type Message struct {
@@ -74,32 +75,67 @@ func (q *Queue) exchangeBatch(batch []Message) error {
 	var transfers []engine.Transfer
 	var onDevice []Message
 	var peers []int
+	ways := map[int]byte{} // by peer: 2 if device messages go in both directions
 	for _, m := range batch {
 		if !elem.OnDevice(m.Buffer) || m.Buffer.Len() == 0 {
 			transfers = append(transfers, m.Transfer())
 			continue
 		}
-		shape := m.Shape()
-		shape.Device = true
-		transfers = append(transfers, engine.Transfer{Peer: m.Peer, Send: m.Send, Shape: shape})
 		onDevice, peers = append(onDevice, m), append(peers, m.Peer)
+		ways[m.Peer]++
+	}
+	sendersWays := make([]byte, len(onDevice))
+	for i, m := range onDevice {
+		sendersWays[i] = ways[m.Peer]
+		transfers = append(transfers, m.notice(sendersWays[i:i+1]))
 	}
 	if err := q.host.Exchange(transfers); err != nil || onDevice == nil {
 		return err
 	}
+	for i, m := range onDevice {
+		if sendersWays[i] != ways[m.Peer] {
+			return q.fail(q.errOneWay(m.Peer, ways[m.Peer] == 2))
+		}
+	}
 	slices.Sort(peers)
-	err := q.complete(slices.Compact(peers), func() (err error) {
+	if err := q.complete(slices.Compact(peers), func() (err error) {
 		for i := 0; i < len(onDevice) && err == nil; i++ {
 			err = q.enqueueMessage(onDevice[i])
 		}
 		return err
-	})
-	// An aborted send can end its receive without the data. A member posts its failure
-	// before it aborts.
-	if err == nil && q.monitor.Failed() {
+	}); err != nil {
+		return err
+	}
+	// An aborted receive can end its send too. A member posts its failure before it aborts.
+	if q.monitor.Failed() {
 		return q.fail(errors.New("a member gave up while the messages were under way"))
 	}
-	return err
+	// An aborted send can end its receive without the data, and between hosts ahead of
+	// the news. So a sender says that its kernel is complete. One that aborted never does.
+	transfers = transfers[:0]
+	for _, m := range onDevice {
+		transfers = append(transfers, m.notice(nil))
+	}
+	return q.host.Exchange(transfers)
+}
+
+// notice returns a transfer on the host engine that has the shape of a device message.
+func (m Message) notice(data []byte) engine.Transfer {
+	shape := m.Shape()
+	shape.Device = true
+	return engine.Transfer{Peer: m.Peer, Send: m.Send, Shape: shape, Data: data}
+}
+
+// errOneWay is the error of two ranks of which only one has messages in both directions. NCCL
+// connects all of a launch's paths before it starts any, so each would wait for the other.
+func (q *Queue) errOneWay(peer int, isThisRank bool) error {
+	ranks := q.monitor.Config().Ranks
+	both, one := ranks[peer], ranks[q.host.Rank()]
+	if isThisRank {
+		both, one = one, both
+	}
+	return fmt.Errorf("rank %d sends to and receives from rank %d in one Exchange, but rank %[2]d takes those messages one at a time, "+
+		"on which NCCL can deadlock; use an Exchange on both ranks, or Send and Recv on both", both, one)
 }
 
 func (q *Queue) enqueueMessage(m Message) error {

@@ -91,8 +91,20 @@ func (g *GPU) Check(b elem.Buffer) error {
 	if err != nil {
 		return fmt.Errorf("a buffer is on a device or a stream, but this rank has no GPU: %w", err)
 	}
-	if _, err = d.WrapStream(elem.Stream(b)); err == nil && elem.OnDevice(b) {
+	if err = checkStream(d, elem.Stream(b)); err == nil && elem.OnDevice(b) {
 		_, err = wrap[byte](d, b)
+	}
+	return err
+}
+
+func checkStream(d *ncclbind.Device, handle uintptr) error {
+	s, err := d.WrapStream(handle)
+	if err != nil || handle <= 1 { // the default stream cannot be captured
+		return err
+	}
+	captured, err := s.Capturing()
+	if captured {
+		return fmt.Errorf("stream %#x is being captured into a CUDA graph, which cannot hold this call; end the capture first", handle)
 	}
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"hash/crc64"
 	"os"
 
+	"github.com/lockstep/lockstep/internal/mem/record"
 	"github.com/lockstep/lockstep/ncclbind"
 )
 
@@ -45,7 +46,11 @@ func Probe() (detail string, err error) {
 type Info struct {
 	LocalRank, GPUs int32
 	Key
+	BusID [16]byte // empty unless this NCCL tells GPUs apart by it
 }
+
+// byUUIDFrom is the first NCCL that tells the slices of a GPU apart.
+const byUUIDFrom = 23000
 
 // A Key is equal on ranks that NCCL takes to share a GPU.
 type Key struct {
@@ -60,19 +65,31 @@ func Describe(localRank int) (Info, error) {
 	if err != nil {
 		return Info{}, err
 	}
-	if _, err := ncclbind.Version(); err != nil {
+	version, err := ncclbind.Version()
+	if err != nil {
 		return Info{}, err
 	}
 	localRank = slotOf(localRank)
 	device, err := ncclbind.DescribeDevice(localRank % n)
 	hostID := crc64.Checksum([]byte(os.Getenv("NCCL_HOSTID")), crc64.MakeTable(crc64.ISO))
-	return Info{int32(localRank), int32(n), Key{device.UUID, hostID}}, err
+	info := Info{LocalRank: int32(localRank), GPUs: int32(n), Key: Key{device.UUID, hostID}}
+	if err != nil || version >= byUUIDFrom {
+		return info, err
+	}
+	bus, err := ncclbind.BusID(localRank % n)
+	copy(info.BusID[:], bus)
+	return info, err
 }
 
 // Clash returns an error unless each member has a GPU of its own. ranks
 // are the members' world ranks, and hosts go by world rank.
 func Clash(infos []Info, ranks []int, hosts []string) error {
-	taken := map[Key]int{}
+	type slot struct {
+		host   string
+		hostID uint64
+		bus    [16]byte
+	}
+	taken, slots := map[Key]int{}, map[slot]int{}
 	for i := range infos {
 		c, host := &infos[i], hosts[ranks[i]]
 		remedy := "start at most one rank for each GPU, or use a backend for host memory"
@@ -87,7 +104,12 @@ func Clash(infos []Info, ranks []int, hosts []string) error {
 			return fmt.Errorf("rank %d on %s has local rank %d, but there is no cuda:%[3]d among the %d GPUs that it sees; %s",
 				ranks[i], host, c.LocalRank, c.GPUs, remedy)
 		}
-		taken[c.Key] = i
+		at := slot{host, c.HostID, c.BusID}
+		if first, shared := slots[at]; shared && c.BusID[0] != 0 {
+			return fmt.Errorf("ranks %d and %d on %s have slices of one GPU (bus ID %s), which NCCL before 2.30 takes for the same; "+
+				"give each rank a whole GPU, or use a backend for host memory", ranks[first], ranks[i], host, record.Text(c.BusID[:]))
+		}
+		taken[c.Key], slots[at] = i, i
 	}
 	return nil
 }

@@ -91,7 +91,8 @@ func TestChoiceOfGPU(t *testing.T) {
 		world := join(t)
 		require.Equal(t, "nccl", world.Backend())
 		require.Equal(t, fmt.Sprint("cuda:", rank), dist.Device())
-		require.Equal(t, 1, inits(t, 0), "the node group waits for its first use")
+		require.Zero(t, inits(t, 0), "a group waits for its first use")
+		require.NoError(t, world.Barrier(ctx))
 		requireWorks(t, world)
 		requireWorks(t, dist.NodeGroup())
 		require.Equal(t, 2, inits(t, 0))
@@ -158,6 +159,10 @@ func TestChoiceOfGPU(t *testing.T) {
 		require.NoError(t, world.AllReduce(ctx, dist.Slice([]int{1}), dist.Sum))
 		require.ErrorContains(t, world.Send(ctx, dist.DeviceSlice[int](8, 1), 0), "this rank has no GPU")
 	})
+	run("auto when NCCL cannot start", 2, 2, func(t *testing.T, _ int) {
+		t.Setenv("LOCKSTEP_TEST_DOUBLE_FAIL_INITS", "9")
+		require.NoError(t, join(t, dist.WithNCCLAttempts(1)).AllReduce(ctx, dist.Slice([]int{1}), dist.Sum))
+	})
 	run("nccl when one rank has no library", 2, 2, func(t *testing.T, rank int) {
 		if rank == 1 {
 			t.Setenv("LOCKSTEP_NCCL_LIBRARY", filepath.Join(t.TempDir(), "none.so"))
@@ -167,6 +172,22 @@ func TestChoiceOfGPU(t *testing.T) {
 		require.Equal(t, rank == 1, errors.Is(err, ncclbind.ErrNoLibrary))
 		require.Zero(t, inits(t, 0))
 	})
+}
+
+func TestSlicesOfOneGPU(t *testing.T) {
+	for version, backend := range map[string]string{"22907": "shm", "23004": "nccl"} {
+		t.Run(version, func(t *testing.T) {
+			onDouble(t, gpudouble.Build(t, "-DVERSION="+version), 2, 2, func(int) {
+				t.Setenv("LOCKSTEP_TEST_DOUBLE_SLICES", "1")
+				if backend != "nccl" {
+					require.Regexp(t, `ranks 0 and 1 on \S+ have slices of one GPU \(bus ID 0000:00:00.0\)`, refusal(t, askNCCL))
+				}
+				world := join(t)
+				require.Equal(t, backend, world.Backend())
+				requireWorks(t, world)
+			})
+		})
+	}
 }
 
 func TestTwoHostsOfEightGPUs(t *testing.T) {
@@ -204,7 +225,7 @@ func TestRetries(t *testing.T) {
 	t.Run("too many", func(t *testing.T) {
 		onDouble(t, double, 2, 2, func(rank int) {
 			t.Setenv("LOCKSTEP_TEST_DOUBLE_FAIL_INITS", strconv.Itoa(2*rank))
-			err := refusal(t, dist.WithNCCLAttempts(2+rank)) // the first rank's number counts
+			err := refusal(t, askNCCL, dist.WithNCCLAttempts(2+rank)) // the first rank's number counts
 			require.Regexp(t, `^dist: Init: attempt 2 of 2 .* failed on rank 1 .*the double failed init 2`, err)
 			_, typed := errors.AsType[*ncclbind.Error](err)
 			require.Equal(t, rank == 1, typed)
@@ -213,6 +234,7 @@ func TestRetries(t *testing.T) {
 	t.Run("at first use", func(t *testing.T) {
 		onDouble(t, double, 2, 2, func(rank int) {
 			world := join(t, dist.WithNCCLAttempts(1))
+			requireWorks(t, world)
 			t.Setenv("LOCKSTEP_TEST_DOUBLE_FAIL_INITS", strconv.Itoa(2*rank))
 			buf, _ := one(t)
 			require.ErrorContains(t, dist.NodeGroup().AllReduce(ctx, buf, dist.Sum), `attempt 1 of 1 to start NCCL for group "node"`)
@@ -292,7 +314,6 @@ func TestFailuresOnTheDevice(t *testing.T) {
 		onDouble(t, double, 2, 2, func(rank int) {
 			world := join(t, askNCCL)
 			buf, _ := one(t)
-			t.Setenv("LOCKSTEP_TEST_DOUBLE_STALL", strconv.Itoa(rank))
 			for _, call := range []func(context.Context, *dist.Group) error{
 				func(ctx context.Context, g *dist.Group) error { return g.AllReduce(ctx, buf, dist.Sum) },
 				func(ctx context.Context, g *dist.Group) error { return g.Broadcast(ctx, buf, 1) },
@@ -302,6 +323,9 @@ func TestFailuresOnTheDevice(t *testing.T) {
 			} {
 				g, err := world.NewGroup(ctx, world.Ranks())
 				require.NoError(t, err)
+				t.Setenv("LOCKSTEP_TEST_DOUBLE_STALL", "0")
+				require.NoError(t, call(ctx, g), "it makes the connections")
+				t.Setenv("LOCKSTEP_TEST_DOUBLE_STALL", strconv.Itoa(2*rank))
 				short, cancel := context.WithTimeout(ctx, []time.Duration{time.Minute, 200 * time.Millisecond}[rank])
 				require.ErrorAs(t, call(short, g), new(*dist.TimeoutError))
 				cancel()
@@ -392,8 +416,9 @@ func TestAReceiverWaitsForItsOwnStream(t *testing.T) {
 		receive := func(backend string, busy, limit time.Duration) error {
 			g, err := world.NewGroup(ctx, world.Ranks(), dist.WithBackend(backend))
 			require.NoError(t, err)
+			require.NoError(t, g.Exchange(ctx, []dist.Transfer{dist.From(1, buf), dist.To(0, buf)}[rank]), "it makes the connection")
 			if rank == 1 {
-				require.NoError(t, g.Send(ctx, buf, 0))
+				err = g.Send(ctx, buf, 0) // it may wait for the receiver, and so share its failure
 			} else {
 				t.Setenv("LOCKSTEP_TEST_DOUBLE_STALL", "1")
 				require.NoError(t, ncclbind.AllReduce(ctx, own, memory, memory, ncclbind.Sum, d.DefaultStream()))
@@ -420,19 +445,32 @@ func TestAPeerMayLeaveAnExchangeFirst(t *testing.T) {
 	onDouble(t, gpudouble.Build(t), 3, 3, func(rank int) {
 		world := join(t, askNCCL)
 		buf, _ := one(t)
+		second, _ := one(t)
 		for _, received := range []bool{true, false} {
 			g, err := world.NewGroup(ctx, world.Ranks())
 			require.NoError(t, err)
 			switch {
 			case rank == 0 && received:
-				require.NoError(t, g.Exchange(ctx, dist.To(1, buf), dist.To(2, buf)))
+				require.NoError(t, g.Exchange(ctx, dist.From(1, buf), dist.From(2, second)))
 			case rank == 0:
 				require.ErrorAs(t, g.Exchange(ctx, dist.To(1, buf), dist.To(2, buf)), new(*dist.PeerLostError))
 			case received:
-				time.Sleep(time.Duration(rank-1) * 700 * time.Millisecond)
-				require.NoError(t, g.Recv(ctx, buf, 0))
+				t.Setenv("LOCKSTEP_TEST_DOUBLE_LAUNCH_MS", strconv.Itoa((rank-1)*700))
+				require.NoError(t, g.Send(ctx, buf, 0))
 			}
 			require.NoError(t, errors.Join(g.Close(), world.Barrier(ctx)))
 		}
+	})
+}
+
+func TestACapturedStreamIsRefused(t *testing.T) {
+	onDouble(t, gpudouble.Build(t), 2, 2, func(int) {
+		world := join(t, askNCCL)
+		m := newModel(t)
+		m.set("CAPTURED", int(m.streams[0].Handle()%(1<<30)))
+		require.ErrorContains(t, world.AllReduce(ctx, m.gradient(0, 0), dist.Sum), "is being captured into a CUDA graph")
+		_, err := world.StartAllReduce(ctx, m.gradient(0, 0), dist.Sum)
+		require.ErrorContains(t, err, "is being captured into a CUDA graph")
+		requireWorks(t, world)
 	})
 }

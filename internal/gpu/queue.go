@@ -238,6 +238,7 @@ func (q *Queue) Close() {
 	}
 	q.gpu.start(func() error {
 		// Every call is complete, and a member that has gone already is no failure.
-		return errors.Join(q.comm.Finalize(q.gpu.ctx), q.event.Close(), q.stream.Close())
+		// Abort only waits for the one that a Finalize which gives up leaves behind.
+		return errors.Join(q.comm.Finalize(q.gpu.ctx), q.comm.Abort(), q.event.Close(), q.stream.Close())
 	})
 }

@@ -61,8 +61,8 @@ func (s *Started) Launched() <-chan struct{} { return s.launched }
 // WaitOnStream makes the later work of a stream follow the kernel of a launched call.
 func (s *Started) WaitOnStream(stream uintptr) error {
 	return s.gpu.onStream(stream, func(waiter ncclbind.Stream) error {
-		if s.end == nil { // the call has ended
-			return nil
+		if err := checkStream(s.gpu.device, stream); err != nil || s.end == nil { // nil once the call has ended
+			return err
 		}
 		return waiter.WaitEvent(s.end)
 	})

@@ -37,6 +37,12 @@ func TestSuitesOnTheDouble(t *testing.T) {
 		runSuite(t, testjob.Launcher{}, testjob.Job{Ranks: 1, Command: suite, Env: append(latest.Env(t, 1), "NCCL_COMM_BLOCKING=1")})
 	})
 
+	t.Run("aborts that wait for peers, of kernels that run", func(t *testing.T) {
+		env := append(gpudouble.Build(t, "-DVERSION=21805").Env(t, 3), "LOCKSTEP_TEST_DOUBLE_ABORT_WAITS=1", "LOCKSTEP_TEST_DOUBLE_CONNECTED=1")
+		command := []string{suite[0], "-test.run=TestAContextEndsAWait|TestADeadlineAbortsNCCL", "-test.timeout=1m"}
+		runSuite(t, testjob.Direct, testjob.Job{Ranks: 3, Command: command, Env: env})
+	})
+
 	conformance := []string{testjob.BuildTests(t, "../testing/conformance")}
 	for _, c := range []struct {
 		name        string

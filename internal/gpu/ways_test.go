@@ -14,7 +14,7 @@ import (
 // A staged call gives the right result too, so the suites cannot tell which way it went.
 func TestWhichCallsReachNCCL(t *testing.T) {
 	onDouble(t, gpudouble.Build(t), 2, 2, func(rank int) {
-		g := join(t)
+		g := join(t, askNCCL)
 		d, err := ncclbind.OpenDevice(dist.DeviceIndex())
 		require.NoError(t, err)
 		memory, err := ncclbind.Alloc[int64](d, 8)

@@ -83,10 +83,9 @@ func (g *Group) attachGPU(parent *Group) error {
 		j.gpu.Prepare() // early, while few threads read the environment
 	}
 	// A communicator takes seconds and much device memory. So unless the program asked
-	// for it, or this is a world of several ranks, it waits for its first use.
-	asked, isWorld := g.Settings.Backend == settings.NCCL, parent == j.service && j.World == nil
-	isNode := parent == j.service && !isWorld
-	if isNode || !asked && (!isWorld || len(g.Ranks) == 1) {
+	// for it, it waits for its first use. A program that uses only host memory then never needs NCCL to work.
+	isNode := parent == j.service && j.World != nil
+	if isNode || g.Settings.Backend != settings.NCCL {
 		return nil
 	}
 	// The call is on g, but the parent's deadline and context govern it.

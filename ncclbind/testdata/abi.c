@@ -29,7 +29,7 @@ int main(void) {
 	ABI_CONSTANTS(PRINT)
 	TYPE(ncclResult_t) TYPE(ncclRedOp_t) TYPE(ncclDataType_t) TYPE(ncclComm_t) TYPE(ncclUniqueId) TYPE(cudaStream_t)
 	TYPE(CUresult) TYPE(CUdevice) TYPE(CUpointer_attribute) TYPE(CUcontext) TYPE(CUstream) TYPE(CUevent) TYPE(CUdeviceptr)
-	TYPE(CUuuid) TYPE(device_source) TYPE(device_target)
+	TYPE(CUuuid) TYPE(CUstreamCaptureStatus) TYPE(device_source) TYPE(device_target)
 	FIELD(size) FIELD(magic) FIELD(version) FIELD(blocking) FIELD(cgaClusterSize)
 	PRINT(config.magic) PRINT(config.cgaClusterSize)
 	NCCL_FUNCTIONS(SYMBOL) NCCL_OTHERS(SYMBOL) CUDA_FUNCTIONS(SYMBOL)

@@ -111,6 +111,29 @@ func TestAnExchangeMeetsSingleCalls(t *testing.T) {
 	require.Equal(t, 8, host[0])
 }
 
+func TestAnExchangeBothWaysNeedsAnother(t *testing.T) {
+	needPeers(t)
+	b := put(t, 1, 2)
+	transfers := func(peer int) []dist.Transfer {
+		return []dist.Transfer{dist.To(peer, view(b.Sub(0, 1))), dist.From(peer, view(b.Sub(1, 2)))}
+	}
+	for first, name := range []string{"Send, then Recv", "Recv, then Send"} {
+		t.Run(name, func(t *testing.T) {
+			g := fresh(t, dist.WithTimeout(20*time.Second))
+			var err error
+			switch me {
+			case 0:
+				err = g.Exchange(ctx, transfers(1)...)
+			case 1:
+				err = errors.Join(g.Exchange(ctx, transfers(0)[first]), g.Exchange(ctx, transfers(0)[1-first]))
+			default:
+				return
+			}
+			require.ErrorContains(t, err, "rank 0 sends to and receives from rank 1 in one Exchange")
+		})
+	}
+}
+
 func TestBadDeviceBuffersLeaveTheGroupUsable(t *testing.T) {
 	g, b, host := dist.World(), put[int32](t, 1), make([]int32, 1<<16)
 	for _, c := range []struct {
@@ -173,6 +196,14 @@ func TestADeadlineAbortsNCCL(t *testing.T) {
 	needPeers(t)
 	g, long := fresh(t), must(ncclbind.Alloc[byte](device, 64<<20)) // more than NCCL buffers
 	defer func() { require.NoError(t, long.Free(), "freeing waits for the device, so the kernel has ended") }()
+	// NCCL connects at first use, and launches no kernel until then.
+	switch me {
+	case 0:
+		require.NoError(t, g.Send(ctx, view(long), 1))
+	case 1:
+		require.NoError(t, g.Recv(ctx, view(long), 0))
+	}
+	require.NoError(t, dist.World().Barrier(ctx))
 	if me == 0 {
 		short, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
 		defer cancel()

@@ -90,6 +90,7 @@ static int poll_comm(comm *c) {
 	if (c->state == ncclSuccess && setting("BREAK", 0)) c->state = fail(ncclRemoteError, "the double broke a connection");
 	if (c->state != ncclInProgress || c->polls++ < 2) return c->state;
 	if (c->meeting && (c->stalled || !advance_task(c->meeting))) return c->state;
+	if (!connect_pending(c)) return c->state;
 	c->state = ncclSuccess;
 	if (c->meeting) {
 		free_task(c->meeting);
@@ -106,7 +107,7 @@ int begin_progress(comm *c) {
 	c->state = ncclInProgress;
 	c->polls = 0;
 	while (c->blocking && poll_comm(c) == ncclInProgress)
-		if (c->meeting) nap();
+		if (c->polls > 2) nap();
 	return c->state;
 }
 
@@ -127,10 +128,12 @@ int ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t *state) {
 
 static void conclude_init(comm *c) {
 	c->handle = NULL;
+	c->joined = true;
 	for (int a = 0; a < c->party.size; a++)
 		for (int b = 0; b < a; b++) {
 			if (c->all[a].size != c->all[b].size) die("ranks %d and %d disagree about the size", b, a);
-			if (c->all[a].gpu == c->all[b].gpu && !strcmp(c->all[a].host, c->all[b].host))
+			bool one_gpu = VERSION < 23000 ? c->all[a].bus == c->all[b].bus : c->all[a].gpu == c->all[b].gpu;
+			if (one_gpu && !strcmp(c->all[a].host, c->all[b].host))
 				c->state = fail(ncclInvalidUsage, "ranks %d and %d are on one GPU", b, a);
 		}
 }
@@ -142,7 +145,7 @@ int ncclCommInitRankConfig(ncclComm_t *handle, int size, ncclUniqueId id, int ra
 	load_plugin();
 	if (early_failures < setting("FAIL_EARLY", 0)) {
 		early_failures++;
-		group_depth++; // NCCL forgets to end its own group
+		if (VERSION >= 22900) group_depth++; // NCCL forgets to end its own group
 		return fail(ncclUnhandledCudaError, "the double cannot get the device");
 	}
 	*handle = 0;
@@ -157,11 +160,12 @@ int ncclCommInitRankConfig(ncclComm_t *handle, int size, ncclUniqueId id, int ra
 
 	comm *c = create(COMM, current_device(), sizeof *c);
 	*handle = (ncclComm_t)c;
+	touch(shared_path(path, "comm-%p", (void *)c)); // tells tests the handle
 	const char *blocking = getenv("NCCL_COMM_BLOCKING"), *host = getenv("NCCL_HOSTID");
 	c->blocking = !config || config->blocking || (blocking && atoi(blocking) == 1);
 	c->party = (party){.rank = rank, .size = size};
 	snprintf(c->party.token, TOKEN_SIZE, "%016lx", (unsigned long)seed);
-	c->mine = (struct record){.size = size, .gpu = physical_device(c->object.device)};
+	c->mine = (struct record){.size = size, .gpu = physical_device(c->object.device), .bus = bus_of(c->object.device)};
 	if (host) snprintf(c->mine.host, sizeof c->mine.host, "%s", host);
 	else gethostname(c->mine.host, sizeof c->mine.host - 1);
 	if (inits++ < setting("FAIL_INITS", 0)) {
@@ -214,6 +218,8 @@ int ncclCommUserRank(ncclComm_t handle, int *rank) {
 	return check_ready(find_comm(handle));
 }
 
+static char *departure(char path[PATH_SIZE], const comm *c, int rank) { return shared_path(path, "%s.left-%d", c->party.token, rank); }
+
 // It waits for all ranks, as NCCL's may.
 int ncclCommFinalize(ncclComm_t handle) {
 	LOCKED;
@@ -221,6 +227,8 @@ int ncclCommFinalize(ncclComm_t handle) {
 	int status = check_ready(c);
 	if (status != ncclSuccess) return status;
 	c->finalized = true;
+	char path[PATH_SIZE];
+	touch(departure(path, c, c->party.rank));
 	return meet(c, NULL);
 }
 
@@ -240,10 +248,16 @@ int ncclCommAbort(ncclComm_t handle) {
 	comm *c = find_comm(handle);
 	if (group_depth) die("inside a group, an abort would wait for the group's end");
 	check_thread(c);
+	if (setting("CONNECTED", 0) && !connect_pending(c)) die("an abort finds NCCL connecting, and no kernel");
 	c->aborted = true;
 	abandon_launches(c);
 	submit_pending(c);
 	if (c->meeting) free_task(c->meeting);
+	// NCCL joins its proxy thread, which can stay while peers are connected.
+	char path[PATH_SIZE];
+	touch(departure(path, c, c->party.rank));
+	for (int peer = 0; peer < c->party.size && c->joined && setting("ABORT_WAITS", 0); peer++)
+		while (access(departure(path, c, peer), F_OK)) nap();
 	destroy(&c->object);
 	return ncclSuccess;
 }

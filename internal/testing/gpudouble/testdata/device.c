@@ -8,6 +8,7 @@ static _Thread_local int stack[MAX_DEPTH], depth;
 
 int current_device(void) { return depth && retained[stack[depth - 1]] ? stack[depth - 1] : -1; }
 int physical_device(int device) { return physical[device]; }
+int bus_of(int device) { return setting("SLICES", 0) ? 0 : physical[device]; }
 
 #define VALID(device) \
 	LOCKED; \
@@ -60,6 +61,12 @@ int cuDeviceGetName(char *name, int room, CUdevice device) {
 	return CUDA_SUCCESS;
 }
 
+int cuDeviceGetPCIBusId(char *id, int room, CUdevice device) {
+	VALID(device);
+	snprintf(id, (size_t)room, "0000:%02x:00.0", bus_of(device));
+	return CUDA_SUCCESS;
+}
+
 int cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
 	VALID(device);
 	char host[256] = "";
@@ -82,10 +89,7 @@ static char *witness(char path[PATH_SIZE], int device) { return shared_path(path
 int cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
 	VALID(device);
 	char path[PATH_SIZE];
-	if (!retained[device]++) {
-		FILE *f = fopen(witness(path, device), "w");
-		if (!f || fclose(f)) die("cannot write %s", path);
-	}
+	if (!retained[device]++) touch(witness(path, device));
 	*context = FIRST_CONTEXT + (CUcontext)device;
 	return CUDA_SUCCESS;
 }

@@ -6,6 +6,8 @@
 //   - The current context and NCCL's groups belong to the thread.
 //   - A nonblocking communicator puts nothing on a stream until it has been polled.
 //     Before version 2.27 it needs a thread to itself, for as long as it lives.
+//   - A first message between two ranks is launched only once both have made their call.
+//     From 2.22 on, so is a first collective.
 //   - Aborted work tells its peers that it has sent its data, and sends zeros.
 //   - The first init takes SIGHUP, as a plug-in may. Before 2.22 the first ID does so too.
 //   - What they reject it rejects, and what they would hang or corrupt on ends the process.
@@ -46,6 +48,7 @@ _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2))
 int setting(const char *name, int otherwise); // LOCKSTEP_TEST_DOUBLE_name
 enum { PATH_SIZE = 512 };
 char *shared_path(char path[PATH_SIZE], const char *format, ...) __attribute__((format(printf, 2, 3)));
+void touch(const char *path);
 
 // Everything that has to be released is an object. Its record is never freed, so
 // that a stale handle is recognised.
@@ -64,6 +67,7 @@ void destroy(object *o);
 
 int current_device(void); // -1 if the thread has no context
 int physical_device(int device);
+int bus_of(int device);
 #define IN_CONTEXT \
 	LOCKED; \
 	if (current_device() < 0) return CUDA_ERROR_INVALID_CONTEXT
@@ -130,12 +134,13 @@ typedef struct comm {
 	bool blocking, aborted, finalized, stalled;
 	int state, polls;
 	unsigned long collectives, sent[MAX_RANKS], received[MAX_RANKS];
+	bool joined, connected[3][MAX_RANKS]; // for collectives, sends and receives
 	launch *pending; // not yet on its stream
 	launch *running; // a list of those that are
 	task *meeting;
 	void (*conclude)(struct comm *);
 	struct record {
-		int size, gpu, color, key;
+		int size, gpu, bus, color, key;
 		char host[64];
 	} mine, all[MAX_RANKS];
 	ncclComm_t *child;
@@ -151,6 +156,7 @@ bool holds_work(void); // this thread does, for a communicator that lives
 // launch.c
 
 extern _Thread_local int group_depth;
+bool connect_pending(comm *c); // reports whether the peers have connected too
 void submit_pending(comm *c);
 void abandon_launches(comm *c);
 

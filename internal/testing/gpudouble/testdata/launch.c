@@ -16,6 +16,7 @@ static _Thread_local launch *open_launch;
 static bool advance_launch(step *s) {
 	launch *l = (launch *)s;
 	if (!l->comm->aborted) {
+		if (setting("STALL", 0) == 2) abandon_launches(l->comm);
 		if (setting("STALL", 0) || setting("BREAK", 0)) return false;
 		bool done = true;
 		for (task *t = l->tasks; t; t = t->next) done &= advance_task(t);
@@ -29,6 +30,25 @@ static bool advance_launch(step *s) {
 	while (*link != l) link = &(*link)->earlier;
 	*link = l->earlier;
 	return true;
+}
+
+// connect_to reports whether the peer has posted its end of a connection.
+static bool connect_to(comm *c, int kind, int peer) {
+	char path[PATH_SIZE];
+	const int opposite[] = {0, 2, 1}, me = c->party.rank;
+	if (c->connected[kind][peer] || peer == me) return true;
+	touch(shared_path(path, "%s.end-%d.%d-%d", c->party.token, kind, me, peer));
+	return c->connected[kind][peer] = !access(shared_path(path, "%s.end-%d.%d-%d", c->party.token, opposite[kind], peer, me), F_OK);
+}
+
+bool connect_pending(comm *c) {
+	bool all = true;
+	for (task *t = c->pending ? c->pending->tasks : NULL; t; t = t->next) {
+		if (t->shape.call >= SEND) all &= connect_to(c, 1 + t->shape.call - SEND, t->peer);
+		else if (VERSION >= 22200)
+			for (int peer = 0; peer < c->party.size; peer++) all &= connect_to(c, 0, peer);
+	}
+	return all;
 }
 
 void submit_pending(comm *c) {

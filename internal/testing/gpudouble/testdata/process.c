@@ -46,6 +46,11 @@ char *shared_path(char path[PATH_SIZE], const char *format, ...) {
 	return path;
 }
 
+void touch(const char *path) {
+	FILE *f = fopen(path, "a");
+	if (!f || fclose(f)) die("cannot write %s", path);
+}
+
 object *objects;
 
 void *create(enum kind kind, int device, size_t size) {

@@ -138,10 +138,19 @@ int cuStreamDestroy_v2(CUstream handle) {
 	return CUDA_SUCCESS;
 }
 
+static bool is_captured(CUstream handle) { return handle > CU_STREAM_LEGACY && (int)(handle % (1 << 30)) == setting("CAPTURED", 0); }
+
+int cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status) {
+	IN_CONTEXT;
+	WITH_STREAM(s, handle);
+	*status = is_captured(handle) ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+	return CUDA_SUCCESS;
+}
+
 int cuStreamQuery(CUstream handle) {
 	IN_CONTEXT;
 	WITH_STREAM(s, handle);
-	return query(end_of(s));
+	return is_captured(handle) ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : query(end_of(s));
 }
 
 int cuStreamSynchronize(CUstream handle) {
@@ -195,6 +204,7 @@ int cuEventRecord(CUevent handle, CUstream on) {
 	WITH_STREAM(s, on);
 	WITH_EVENT(e, handle);
 	if (e->object.device != current_device()) return CUDA_ERROR_INVALID_HANDLE;
+	if (is_captured(on)) die("an event is recorded into the program's graph");
 	// An idle device would get there at once, which is what timing counts on.
 	bool idle = !s->first;
 	enqueue_event(s, (event_step){{NULL, advance_record}, {0}, e});
@@ -221,6 +231,6 @@ int cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
 	WITH_EVENT(b, end);
 	if (!a->mark.stream || !b->mark.stream || a->untimed || b->untimed) return CUDA_ERROR_INVALID_HANDLE;
 	if (!reached(a->mark) || !reached(b->mark)) return CUDA_ERROR_NOT_READY;
-	*milliseconds = (float)(b->milliseconds - a->milliseconds);
+	*milliseconds = (float)(b->milliseconds - a->milliseconds + setting("EXTRA_MS", 0));
 	return CUDA_SUCCESS;
 }

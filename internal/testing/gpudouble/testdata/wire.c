@@ -101,6 +101,7 @@ void abandon_task(task *t) {
 	char *zeros = calloc(1, source_size(t) + 1);
 	post(t, zeros);
 	free(zeros);
+	t->posted = true;
 }
 
 void free_task(task *t) {

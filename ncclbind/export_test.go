@@ -1,0 +1,4 @@
+package ncclbind
+
+// Yield is how a waiter offers its CPU.
+var Yield = &yield
