@@ -31,6 +31,9 @@ func (s *session) describe(ctx context.Context) error {
 		names = append(names, b.name)
 	}
 	printf("# %s, %v", strings.Join(names, ","), &s.run)
+	if s.run.Library != "" {
+		printf("# library: %s", s.run.Library)
+	}
 	if s.api == mpiAPI {
 		printf("# timing the MPI library's own calls, through package mpi")
 	} else {
@@ -38,9 +41,6 @@ func (s *session) describe(ctx context.Context) error {
 	}
 	if s.sizesPerRank {
 		printf("# the sizes of -m are those of a rank's part, as in the column count; the column size has all parts")
-	}
-	if s.run.Library != "" {
-		printf("# library: %s", s.run.Library)
 	}
 	if s.run.CPU != "" {
 		printf("# processor: %s", s.run.CPU)
