@@ -56,7 +56,7 @@ type Job struct {
 var (
 	// ErrStopped says that a signal stopped the job between two steps. It was saved, if it has a Dir.
 	ErrStopped = errors.New("elastic: a signal stopped the job")
-	// Done, from Apply on all ranks, says that this step is the last.
+	// Done is what Apply returns, on all ranks, to make its step the last.
 	Done = errors.New("elastic: this step is the last") //nolint:errname,revive,staticcheck // it is no failure, as fs.SkipDir is none
 )
 

@@ -365,7 +365,7 @@ func (a *agent) await(ctx context.Context, ready func() bool) error {
 // leave takes the node out of the roster. A launcher that serves the store first waits for the others.
 func (a *agent) leave(ctx context.Context) {
 	a.update(func() { a.self.Slots, a.self.Running = 0, false })
-	if a.serves && !(a.ending.Load() && a.latest().Outcome == "") {
+	if a.serves && (!a.ending.Load() || a.latest().Outcome != "") {
 		stop := a.notice(func() string { return "the other nodes, whose store this launcher serves" })
 		_ = a.await(ctx, func() bool { return a.cutOff || a.view.Outcome != "" && len(a.view.Nodes) <= 1 }) // a signal ends only the wait
 		stop()

@@ -115,7 +115,7 @@ func (a *agent) describe(r *roster) *node {
 	for _, slot := range slices.Sorted(maps.Keys(a.processes)) {
 		p := a.processes[slot]
 		silent[p.id] = p.silent
-		if p.conn != nil && !p.silent && !(a.stopping && g.Number == 0) {
+		if p.conn != nil && !p.silent && (!a.stopping || g.Number > 0) {
 			n.Ranks = append(n.Ranks, rank{p.id, p.status})
 			r.Patience = max(r.Patience, p.status.Patience)
 		}
@@ -232,7 +232,8 @@ func (a *agent) serve(ctx context.Context, conn *membership.Conn[membership.Orde
 		case <-ctx.Done():
 			return
 		case <-time.After(patience / parts):
-			if silence++; silence == parts && p != nil {
+			silence++
+			if silence == parts && p != nil {
 				a.update(func() { p.silent = true })
 			}
 		case status, open := <-received:

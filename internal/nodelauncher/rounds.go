@@ -59,7 +59,8 @@ func (r *roster) settleRound(maxRestarts int, mayBegin bool, master masterFunc) 
 
 	next := round{Number: current.Number + 1, Reason: current.Changed, Restarts: current.Restarts}
 	if cause := launcher.Cause(failures); cause != nil && current.Changed == "" {
-		if next.Restarts++; next.Restarts > maxRestarts {
+		next.Restarts++
+		if next.Restarts > maxRestarts {
 			r.blame("", cause)
 			return ""
 		}
