@@ -73,7 +73,9 @@ func (tr trial) inBatch(t *testing.T, nodes int, words ...string) (checkpoint []
 
 // failingOnce wraps a rank so that the first attempt of a job trains to the end, which
 // leaves its keys in the store, and then fails. Only the second leaves the checkpoint.
+// distrun restarts no job that it knows to be in elastic.Run, so the rank does not tell it.
 var failingOnce = []string{"sh", "-c", `
+	unset LOCKSTEP_MEMBERSHIP
 	[ "$TORCHELASTIC_RESTART_COUNT" = 1 ] && exec "$@"
 	for path; do :; done
 	"$@" || exit
