@@ -51,7 +51,8 @@ func Init(ctx context.Context, opts ...Option) (*Group, error) {
 //
 // If Init started MPI, Finalize waits for all ranks and then ends it. It waits for a
 // slow rank without limit, and for one that is frozen or cut off for the timeout. After a
-// failure it waits at most 5 s; if ranks are still missing it returns an error,
+// failure it waits at most 5 s for them to call it, and a few more for MPI to end. If
+// ranks are still missing it returns an error,
 // and the program should exit with a non-zero code so that the launcher ends them.
 // Deferred, in a goroutine that panics, it returns an error at once, so that the
 // panic prints its trace and ends the job. Without MPI it waits at most 3 s, and only

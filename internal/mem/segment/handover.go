@@ -27,29 +27,35 @@ const handoverLimit = 30 * time.Second
 var offered struct {
 	sync.Mutex
 	fds      map[[16]byte]int // by token
-	name     [8]byte
 	listener *net.UnixListener
 }
 
-func socketAddress(name [8]byte) *net.UnixAddr {
-	return &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("@lockstep-segments-%x", name)}
+const nameLength = 6
+
+// socketName is this process's.
+var socketName = sync.OnceValue(func() []byte {
+	name := make([]byte, nameLength)
+	_, _ = rand.Read(name) // it never fails
+	return name
+})
+
+func socketAddress(token [16]byte) *net.UnixAddr {
+	return &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("@lockstep-segments-%x", token[:nameLength])}
 }
 
-// offer returns the name of the socket. If there is none, /proc may still serve.
-func offer(token [16]byte, fd int) (name [8]byte) {
+// offer does nothing if it cannot listen, since /proc may still serve.
+func offer(token [16]byte, fd int) {
 	offered.Lock()
 	defer offered.Unlock()
 	if offered.listener == nil {
-		_, _ = rand.Read(offered.name[:]) // it never fails
-		listener, err := net.ListenUnix("unix", socketAddress(offered.name))
+		listener, err := net.ListenUnix("unix", socketAddress(token))
 		if err != nil {
-			return name
+			return
 		}
 		offered.listener, offered.fds = listener, map[[16]byte]int{}
 		go serve(listener)
 	}
 	offered.fds[token] = fd
-	return offered.name
 }
 
 func withdraw(token [16]byte) {
@@ -115,6 +121,9 @@ func receive(t Ticket) (fd int, err error) {
 		return 0, err
 	}
 	defer conn.Close() //nolint:errcheck // the answer has been read
+	if !isOwnUser(conn) {
+		return 0, errors.New("its socket belongs to another user")
+	}
 	if err := conn.SetDeadline(time.Now().Add(handoverLimit)); err != nil {
 		return 0, err
 	}
@@ -139,7 +148,7 @@ func receive(t Ticket) (fd int, err error) {
 // dialCreator tries again while the socket's queue is full.
 func dialCreator(t Ticket) (conn *net.UnixConn, err error) {
 	poll.For(handoverLimit, func() bool {
-		conn, err = net.DialUnix("unix", nil, socketAddress(t.Socket))
+		conn, err = net.DialUnix("unix", nil, socketAddress(t.Token))
 		return !errors.Is(err, unix.EAGAIN)
 	})
 	return conn, err

@@ -23,8 +23,7 @@ import (
 // travel as bytes, and is good while the creator has the segment open.
 type Ticket struct {
 	PID, FD int32
-	Token   [16]byte
-	Socket  [8]byte // where the creator hands it over
+	Token   [16]byte // the name of the creator's socket, and then a secret
 }
 
 func (t Ticket) name() string { return fmt.Sprintf("lockstep-%x", t.Token) }
@@ -40,6 +39,7 @@ type Segment struct {
 func Create(size int) (*Segment, Ticket, error) {
 	t := Ticket{PID: int32(os.Getpid())}
 	_, _ = rand.Read(t.Token[:]) // it never fails
+	copy(t.Token[:], socketName())
 	fd, err := linux.Memfd(t.name())
 	if err != nil {
 		return nil, Ticket{}, err
@@ -50,7 +50,8 @@ func Create(size int) (*Segment, Ticket, error) {
 	t.FD = int32(fd)
 	s, err := mapFile(fd, size)
 	if err == nil {
-		s.token, t.Socket = t.Token, offer(t.Token, fd)
+		s.token = t.Token
+		offer(t.Token, fd)
 	}
 	return s, t, err
 }
