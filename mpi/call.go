@@ -35,7 +35,7 @@ func begin[T any](c *Comm, name string) call {
 		u := unitOf(reflect.TypeFor[T]())
 		if err = u.err; err == nil {
 			k := call{name: name, comm: c, unit: u}
-			if checking {
+			if checking && !c.checked.exempt {
 				k.checked = &checkedCall{name: name, comm: c, element: reflect.TypeFor[T]()}
 			}
 			return k

@@ -22,6 +22,7 @@ type checkedComm struct {
 	worldRanks []int                  // of its peers
 	name       atomic.Pointer[string] // for reports; nil for the world
 	idups      int                    // how many it has started
+	exempt     bool                   // it is dist's, or was made from one that is
 }
 
 const (

@@ -96,6 +96,9 @@ func (k *call) endComm(h handle) (*Comm, error) {
 		return nil, k.end()
 	}
 	c, err := adopt(h, (*function).call)
+	if err == nil {
+		c.checked.exempt = k.comm.checked.exempt
+	}
 	if err == nil && k.checked != nil {
 		k.identify(c)
 		err = k.err

@@ -3,6 +3,8 @@ package mpi
 import (
 	"strconv"
 	"strings"
+
+	"github.com/lockstep/lockstep/internal/native/mpigate"
 )
 
 var (
@@ -43,6 +45,7 @@ func (c *Comm) SetName(name string) error {
 	k := begin[byte](c, "SetName")
 	if k.checked != nil {
 		c.checked.name.Store(new(strconv.Quote(name)))
+		c.checked.exempt = name == mpigate.BackendName
 	}
 	return k.endSetName(mpiCommSetName, k.on(), name)
 }

@@ -206,7 +206,6 @@ func shows(t *testing.T, command []string, code int, lines ...string) (output st
 		r := start(t, nil, command...).Wait(t)
 		took := time.Since(began)
 		if r.ExitCode == code && pattern.MatchString(r.Output) && took < 3*time.Second {
-			t.Logf("after %v:\n%s", took, r.Output)
 			return r.Output
 		}
 		require.True(t, time.Now().Before(giveUp), "exit code %d after %v:\n%s\nwant:\n%s", r.ExitCode, took, r.Output, pattern)

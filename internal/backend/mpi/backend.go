@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/backend"
 	"github.com/lockstep/lockstep/internal/native/dl"
+	"github.com/lockstep/lockstep/internal/native/mpigate"
 	"github.com/lockstep/lockstep/internal/proc/poll"
 	"github.com/lockstep/lockstep/internal/settings/env"
 	"github.com/lockstep/lockstep/mpi"
@@ -61,6 +62,9 @@ func Open(comm *mpi.Comm) (*Backend, error) {
 	}
 	var err error
 	if b.world, err = comm.Dup(); err != nil {
+		return nil, err
+	}
+	if err := b.world.SetName(mpigate.BackendName); err != nil {
 		return nil, err
 	}
 	checkProtocols, err := greet(b.world)

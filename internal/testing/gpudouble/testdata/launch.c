@@ -131,7 +131,7 @@ static int append(comm *c, task t, cudaStream_t handle) {
 	t.number = call == SEND ? c->sent[t.peer]++ : call == RECV ? c->received[t.peer]++ : c->collectives++;
 	check_overlap(&t);
 
-	if (!open_launch) *(open_launch = malloc(sizeof(launch))) = (launch){{NULL, advance_launch}, c, s, NULL, NULL};
+	if (!open_launch) *(open_launch = malloc(sizeof(launch))) = (launch){{.advance = advance_launch}, c, s, NULL, NULL};
 	if (open_launch->comm != c || open_launch->stream != s) die("a group of several communicators or streams is not modelled");
 	t.next = open_launch->tasks;
 	open_launch->tasks = memcpy(malloc(sizeof t), &t, sizeof t);

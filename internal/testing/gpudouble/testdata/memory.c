@@ -103,7 +103,7 @@ int cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream handle
 	IN_CONTEXT;
 	stream *s = find_stream(handle, current_device());
 	if (!s) return CUDA_ERROR_INVALID_HANDLE;
-	copy c = {{NULL, advance_copy}, either_side(dst, size), either_side(src, size), size, setting("GATE", 0)};
+	copy c = {{.advance = advance_copy}, either_side(dst, size), either_side(src, size), size, setting("GATE", 0)};
 	c.step.lasts = setting("COPY_MS", 0);
 	if (!c.dst || !c.src) return CUDA_ERROR_INVALID_VALUE;
 	if (dst - src < size || src - dst < size) die("a copy overlaps itself");

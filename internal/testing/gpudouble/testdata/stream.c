@@ -179,7 +179,7 @@ int cuStreamWaitEvent(CUstream handle, CUevent awaited, unsigned flags) {
 	WITH_STREAM(s, handle);
 	WITH_EVENT(e, awaited);
 	if (flags) return CUDA_ERROR_INVALID_VALUE;
-	enqueue_event(s, (event_step){{NULL, advance_wait}, e->mark, e});
+	enqueue_event(s, (event_step){{.advance = advance_wait}, e->mark, e});
 	return CUDA_SUCCESS;
 }
 
@@ -207,7 +207,7 @@ int cuEventRecord(CUevent handle, CUstream on) {
 	if (is_captured(on)) die("an event is recorded into the program's graph");
 	// An idle device would get there at once, which is what timing counts on.
 	bool idle = !s->first;
-	enqueue_event(s, (event_step){{NULL, advance_record}, {0}, e});
+	enqueue_event(s, (event_step){{.advance = advance_record}, {0}, e});
 	e->mark = end_of(s);
 	if (idle) advance_to(e->mark);
 	return CUDA_SUCCESS;
