@@ -53,11 +53,13 @@ func (j job) complaints() (all string) {
 	return all
 }
 
+func (p *program) inStep(point string) string { return fmt.Sprint(p.step, point) }
+
 // reach says that this rank has come to a point in the current step.
-func (p *program) reach(point string) { p.mark(fmt.Sprint(p.step, point), p.rank) }
+func (p *program) reach(point string) { p.mark(p.inStep(point), p.rank) }
 
 func (p *program) haveReached(point string, ranks ...int) bool {
-	return p.absent(fmt.Sprint(p.step, point), ranks) == nil
+	return p.absent(p.inStep(point), ranks) == nil
 }
 
 func (p *program) await(point string, ranks ...int) {

@@ -106,6 +106,7 @@ func after(delay time.Duration, do func()) {
 // freezeAfter stops the culprit. All ranks must call thaw.
 func (s *scene) freezeAfter(delay time.Duration) {
 	if s.guilty() {
+		thawed := s.inStep("thawed") // now, as only this goroutine may read the step
 		after(delay, func() {
 			_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP) // a process may always signal itself
 			// This thread may run on for a while. Only a SIGCONT that comes from now on is sure to undo the stop.
@@ -113,7 +114,7 @@ func (s *scene) freezeAfter(delay time.Duration) {
 			signal.Notify(continued, syscall.SIGCONT)
 			defer signal.Stop(continued)
 			<-continued
-			s.reach("thawed")
+			s.mark(thawed, s.rank)
 		})
 	}
 }
