@@ -24,10 +24,10 @@ func TestOptions(t *testing.T) {
 	o := parsed(t, "-p11 -a mpi 4 8 -sizes 1M,8")
 	require.Equal(t, []int{11, 8, 1 << 20}, append([]int{o.rounds}, o.sizes...))
 	require.Equal(t, []string{"4", "8"}, o.shapes)
-	require.Equal(t, collectives, o.collectives)
+	require.Equal(t, without(collectives, "tagged"), o.collectives)
 	for args, want := range map[string]string{
 		"0": "no count of ranks", "-p 0": "must be positive", "-hosts 2": "no placement", "-a c": "use dist or mpi",
-		"-c scan": "not one of allreduce", "-peers nccl": "not one of openmpi4", "-by mode": "use mean", "-sizes x": "no size",
+		"-c sort": "not one of allreduce", "-peers nccl": "not one of openmpi4", "-by mode": "use mean", "-sizes x": "no size",
 		"-hosts 1x4": "no placement", "-hosts 255x1": "no placement", "-rate 400": "add -hosts", "-backends tcp": "add -hosts",
 		"-hosts -backends shm": "not one of mpi", "-hosts -a mpi -backends tcp": "no backends", "-hosts -rate -1": "must be positive",
 		"-sweep -sizes 8": "a least and a greatest", "-sweep -c barrier": "calls that have a size",
@@ -127,8 +127,12 @@ func TestRealPeers(t *testing.T) {
 		return string(text)
 	}
 	report := run("-c " + strings.Join(collectives, ",") + ",pieces,nocgo -peers openmpi4,limit,mpi4py,gloo -sizes 8,5k,1M 3")
-	for _, title := range titles {
-		for _, baseline := range []string{"Open MPI", "mpi4py", "PyTorch"} {
+	for name, title := range titles {
+		baselines := []string{"Open MPI", "mpi4py", "PyTorch"}
+		if name == "scan" || name == "tagged" { // these are compared with C alone
+			baselines = baselines[:1]
+		}
+		for _, baseline := range baselines {
 			require.Regexp(t, `\| `+title+`[^|]* \| (5 KiB|–) \|( [\d.,*–]+ \|){4} `+baseline, report)
 		}
 	}
