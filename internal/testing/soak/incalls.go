@@ -121,7 +121,11 @@ func earlyExit(s *scene) error {
 	if s.guilty() {
 		os.Exit(0)
 	}
-	return s.survive(s.check(s.untilFailure(s.ctx), lost))
+	wrong := s.check(s.untilFailure(s.ctx), lost)
+	if s.Setting.Mpirun != "" { // Hydra may not end a job for a rank that exits with 0
+		os.Exit(1)
+	}
+	return s.survive(wrong)
 }
 
 func earlyFinalize(s *scene) error {
