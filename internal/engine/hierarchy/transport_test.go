@@ -155,36 +155,42 @@ func drawCall(t *rapid.T, ranks int) call {
 	}
 }
 
+// The model works on memory of its own, and under the race detector it would take most of the time.
+//
+//go:norace
 func operands(rank, n int) []float32 {
-	rng, s := rand.New(rand.NewPCG(uint64(n), uint64(rank))), make([]float32, n)
+	state, s := rand.NewPCG(uint64(n), uint64(rank)).Uint64(), make([]float32, n)
 	for i := range s {
-		s[i] = 1000 * rng.Float32() // so that the order of a sum shows in its bits
+		state = state*6364136223846793005 + 1442695040888963407 // Knuth's linear congruential generator
+		s[i] = 1000 * float32(state>>40) / (1 << 24)            // so that the order of a sum shows in its bits
 	}
 	return s
 }
 
+//go:norace
+func fold(into, next []float32, op elem.Op) []float32 {
+	if into == nil {
+		return next
+	}
+	for i, x := range next {
+		if op == elem.Max {
+			into[i] = max(into[i], x)
+		} else {
+			into[i] += x
+		}
+	}
+	return into
+}
+
 // folded follows the documented order: the ranks of each node, and then the nodes.
 func folded(nodes []int, n int, op elem.Op) []float32 {
-	fold := func(into, next []float32) []float32 {
-		if into == nil {
-			return next
-		}
-		for i, x := range next {
-			if op == elem.Max {
-				into[i] = max(into[i], x)
-			} else {
-				into[i] += x
-			}
-		}
-		return into
-	}
 	byNode, ranks := make([][]float32, slices.Max(nodes)+1), len(nodes)
 	for rank, node := range nodes {
-		byNode[node] = fold(byNode[node], operands(rank, n))
+		byNode[node] = fold(byNode[node], operands(rank, n), op)
 	}
 	var want []float32
 	for _, sum := range byNode {
-		want = fold(want, sum)
+		want = fold(want, sum, op)
 	}
 	for i := 0; op == elem.Avg && i < n; i++ {
 		want[i] /= float32(ranks)
