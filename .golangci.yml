@@ -79,13 +79,19 @@ linters:
           list-mode: strict
           files: ["${config-path}/internal/nodelauncher/etcd/**", "!$test"]
           allow: [$gostd, go.etcd.io/etcd/client/v3, go.uber.org/zap]
+        # An adapter is a module of its own, and uses only the public packages.
+        adapters:
+          list-mode: strict
+          files: ["${config-path}/adapters/**", "!$test"]
+          allow: [$gostd, *float16, github.com/gomlx/gomlx/, github.com/lockstep/lockstep/dist,
+            github.com/lockstep/lockstep/adapters/]
         # The public packages, and all other code that a user's program can link. So it
         # links no test rig, benchmark or plot code.
         library:
           list-mode: strict
           files:
             - $all
-            - "!${config-path}/{cmd,examples,scripts,internal/testing,internal/bench}/**"
+            - "!${config-path}/{adapters,cmd,examples,scripts,internal/testing,internal/bench}/**"
             - "!${config-path}/internal/settings/env/**"
             - *not-tcptest
             - *not-etcd
