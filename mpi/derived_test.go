@@ -181,3 +181,24 @@ func TestDatatypesInCollectives(t *testing.T) {
 		}
 	})
 }
+
+func TestExternal32(t *testing.T) {
+	type particle struct {
+		ID   int16
+		Mass float32
+	}
+	odd := get(mpi.Indexed[particle](nil, []int{2, 0}))
+	data := get(odd.PackExternal([]particle{{1, 1}, {2, 2}, {0x0304, -2}}))
+	require.Equal(t, []byte{3, 4, 0xc0, 0, 0, 0, 0, 1, 0x3f, 0x80, 0, 0}, data)
+	got := make([]particle, 3)
+	require.NoError(t, odd.UnpackExternal(got, data))
+	require.Equal(t, []particle{{1, 1}, {}, {0x0304, -2}}, got)
+	require.ErrorContains(t, odd.UnpackExternal(got, data[1:]), "there are 11 bytes")
+
+	ints := get(mpi.Contiguous[int](1))
+	_, err := ints.PackExternal([]int{1})
+	require.ErrorContains(t, err, "not fixed-sized")
+	require.ErrorContains(t, ints.UnpackExternal([]int{1}, data[:8]), "such as int64")
+	type hidden struct{ x [2]int32 }
+	require.ErrorContains(t, get(mpi.Contiguous[hidden](1)).UnpackExternal([]hidden{{x: [2]int32{}}}, data[:8]), "export all fields")
+}

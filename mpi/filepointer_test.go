@@ -66,6 +66,25 @@ func TestOwnFilePointer(t *testing.T) {
 	require.NoError(t, f.Close())
 }
 
+func TestNonblockingAccessAtTheFilePointer(t *testing.T) {
+	_, rank, size, _, _ := place()
+	f, _ := newFile(t)
+	require.NoError(t, mpi.SetView(f, int64(4*rank), get(get(mpi.Contiguous[int32](1)).Resized(size))))
+	first := get(mpi.Iwrite(f, series(rank, 3)[:1]))
+	require.EqualValues(t, 4, get(f.Seek(0, io.SeekCurrent)), "before the wait")
+	get(first.Wait())
+	require.NoError(t, wait(mpi.IwriteAll(f, series(rank, 3)[1:])))
+	require.NoError(t, f.Sync())
+	get(f.Seek(0, io.SeekStart))
+	got := make([]int32, 4)
+	require.Equal(t, 1, get(get(mpi.IreadAll(f, got[:1])).Wait()).Count)
+	require.Equal(t, 2, get(get(mpi.Iread(f, got[1:])).Wait()).Count)
+	require.Equal(t, series(rank, 3), got[:3])
+	require.EqualValues(t, 12, get(f.Seek(0, io.SeekCurrent)))
+	require.NoError(t, f.Close())
+	require.Error(t, wait(mpi.Iread(f, got)))
+}
+
 func TestSharedFilePointerAndAppend(t *testing.T) {
 	world, rank, size, _, _ := place()
 	f, path := newFile(t)

@@ -51,6 +51,65 @@ func IwriteAtAll[T any](f *File, data []T, offset int64) (*Request, error) {
 	return k.startWrite(f, file, mpiFileIwriteAtAll, memory(data), offset)
 }
 
+// Iread is an [IreadAt] at this rank's file pointer, which it moves at once.
+//
+// It stands for MPI_File_iread.
+func Iread[T any](f *File, buf []T) (*Request, error) {
+	k, file := beginFileStarted(f, "Iread", buf)
+	return k.startOn(f, memory(buf), func(offset int64) (*Request, error) {
+		return k.startRead(f, file, mpiFileIreadAt, memory(buf), offset)
+	})
+}
+
+// IreadAll is an [IreadAtAll] at this rank's file pointer.
+//
+// It stands for MPI_File_iread_all and MPI_File_read_all_begin.
+func IreadAll[T any](f *File, buf []T) (*Request, error) {
+	k, file := beginFileStarted(f, "IreadAll", buf)
+	defer k.reserve().release()
+	k.onePiece(memory(buf))
+	return k.startOn(f, memory(buf), func(offset int64) (*Request, error) {
+		return k.startRead(f, file, mpiFileIreadAtAll, memory(buf), offset)
+	})
+}
+
+// Iwrite is an [IwriteAt] at this rank's file pointer, which it moves at once.
+//
+// It stands for MPI_File_iwrite.
+func Iwrite[T any](f *File, data []T) (*Request, error) {
+	k, file := beginFileStarted(f, "Iwrite", data)
+	return k.startOn(f, memory(data), func(offset int64) (*Request, error) {
+		return k.startWrite(f, file, mpiFileIwriteAt, memory(data), offset)
+	})
+}
+
+// IwriteAll is an [IwriteAtAll] at this rank's file pointer.
+//
+// It stands for MPI_File_iwrite_all and MPI_File_write_all_begin.
+func IwriteAll[T any](f *File, data []T) (*Request, error) {
+	k, file := beginFileStarted(f, "IwriteAll", data)
+	defer k.reserve().release()
+	k.onePiece(memory(data))
+	return k.startOn(f, memory(data), func(offset int64) (*Request, error) {
+		return k.startWrite(f, file, mpiFileIwriteAtAll, memory(data), offset)
+	})
+}
+
+// startOn starts an access at this rank's file pointer, and moves that past what the access will move.
+func (k *call) startOn(f *File, buf []byte, start func(offset int64) (*Request, error)) (*Request, error) {
+	if k.failed() {
+		return k.endStarted()
+	}
+	size := int64(len(buf))
+	r, err := start(f.position.Add(size) - size)
+	moved := 0
+	if err == nil {
+		moved = r.status.Count * k.unit.size
+	}
+	f.position.Add(int64(moved) - size)
+	return r, err
+}
+
 func beginFileStarted[T any](f *File, name string, buf []T) (call, arg) {
 	k, file := beginFile[T](f, name)
 	k.request = &Request{name: name}

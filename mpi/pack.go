@@ -1,6 +1,10 @@
 package mpi
 
-import "math"
+import (
+	"encoding/binary"
+	"math"
+	"reflect"
+)
 
 var mpiUnpack = declare("MPI_Unpack")
 
@@ -27,6 +31,57 @@ func (d *Datatype[T]) Unpack(dst, src []T) error {
 	k.apart(memory(dst), memory(src), "pass separate slices")
 	k.unpack(d.part(&k, "dst", dst), memory(src))
 	return k.end()
+}
+
+// PackExternal returns the elements of src that d picks in the format external32, which every MPI
+// reads on every machine: big-endian, with no padding. T and its fields must have sizes of their own,
+// so use int64 and not int.
+//
+// It stands for MPI_Pack_external.
+func (d *Datatype[T]) PackExternal(src []T) ([]byte, error) {
+	picked := make([]T, d.Len())
+	if err := d.Pack(picked, src); err != nil {
+		return nil, err
+	}
+	data, err := binary.Append(nil, binary.BigEndian, picked)
+	return data, named("PackExternal", err)
+}
+
+// UnpackExternal is the inverse of [Datatype.PackExternal]. The fields of T must be exported.
+//
+// It stands for MPI_Unpack_external.
+func (d *Datatype[T]) UnpackExternal(dst []T, data []byte) error {
+	k := beginLocal[T]("UnpackExternal")
+	d.arg(&k)
+	picked := make([]T, d.Len())
+	switch size := binary.Size(picked); {
+	case size < 0 || hasUnexportedField(reflect.TypeFor[T]()):
+		k.failf("external32 has no %v; use types of a fixed size, such as int64, and export all fields", reflect.TypeFor[T]())
+	case size != len(data):
+		k.failf("there are %d bytes, and the datatype's elements take %d", len(data), size)
+	default:
+		_, err := binary.Decode(data, binary.BigEndian, picked)
+		k.check(err)
+	}
+	if err := k.end(); err != nil {
+		return err
+	}
+	return d.Unpack(dst, picked)
+}
+
+// hasUnexportedField finds what package binary would panic on.
+func hasUnexportedField(t reflect.Type) bool {
+	switch t.Kind() {
+	case reflect.Array:
+		return hasUnexportedField(t.Elem())
+	case reflect.Struct:
+		for field := range t.Fields() {
+			if field.Name != "_" && (!field.IsExported() || hasUnexportedField(field.Type)) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func (k *call) packable(p part) bool {
