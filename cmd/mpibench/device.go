@@ -11,8 +11,7 @@ import (
 // deviceColdSpan is several times the cache of any current GPU.
 const deviceColdSpan = 512 << 20
 
-// A device is this rank's GPU, and the stream that its calls follow. A call returns
-// when its result is complete, so the host's clock times the work on the stream.
+// A device is this rank's GPU, and the stream that its calls follow.
 type device struct {
 	gpu    *ncclbind.Device
 	stream ncclbind.Stream

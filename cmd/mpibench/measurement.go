@@ -111,7 +111,7 @@ func (m *measurement[T]) measure(ctx context.Context, s *session, call call[T], 
 	if err != nil {
 		return err
 	}
-	took, err := timeCalls(ctx, s.world, s.schedule, func(calls int) (err error) {
+	took, err := timeCalls(ctx, s.world, s.schedule, s.clock, func(calls int) (err error) {
 		for ; calls > 0 && err == nil; calls-- {
 			set, at := m.advance()
 			err = call(set, at.root)

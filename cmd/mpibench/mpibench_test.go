@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/csv"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -105,7 +106,7 @@ func TestAlone(t *testing.T) {
 	})
 
 	t.Run("a wrong result is an error", func(t *testing.T) {
-		s := &session{config: parse("allreduce -n 1"), world: world}
+		s := &session{config: parse("allreduce -n 1"), world: world, clock: hostClock{}}
 		m, err := allocate[float32](ctx, s, 1024)
 		require.NoError(t, err)
 		same := func(x float32) float32 { return x }
@@ -124,7 +125,7 @@ func TestAlone(t *testing.T) {
 		const late = 200 * time.Millisecond
 		var runs []int
 		start := time.Now()
-		took, err := timeCalls(ctx, world, parse("barrier -n 1 -w 2 -late "+late.String()).schedule, func(calls int) error {
+		took, err := timeCalls(ctx, world, parse("barrier -n 1 -w 2 -late "+late.String()).schedule, hostClock{}, func(calls int) error {
 			runs = append(runs, calls)
 			return nil
 		})
@@ -136,7 +137,7 @@ func TestAlone(t *testing.T) {
 
 	t.Run("laps", func(t *testing.T) {
 		var laps []int
-		took, err := timeCalls(ctx, world, schedule{calls: 100_001, warmup: 2}, func(calls int) error {
+		took, err := timeCalls(ctx, world, schedule{calls: 100_001, warmup: 2}, hostClock{}, func(calls int) error {
 			laps = append(laps, calls)
 			return nil
 		})
@@ -150,7 +151,7 @@ func TestAlone(t *testing.T) {
 		}
 		require.Equal(t, took.calls, timed)
 
-		took, err = timeCalls(ctx, world, schedule{budget: time.Nanosecond}, func(calls int) error {
+		took, err = timeCalls(ctx, world, schedule{budget: time.Nanosecond}, hostClock{}, func(calls int) error {
 			time.Sleep(time.Duration(calls) * time.Millisecond)
 			return nil
 		})
@@ -226,6 +227,12 @@ func TestJobs(t *testing.T) {
 			require.Contains(t, run.Library, "NCCL")
 			require.Len(t, run.Rows, rows)
 		}
+
+		const skew = 1e9 // µs that only the device's clock sees, in each batch
+		job := job(2, "allreduce -backend nccl -sizes 16")
+		job.Env = append(gpus.Env(t, 2), fmt.Sprint("LOCKSTEP_TEST_DOUBLE_EXTRA_MS=", int(skew/1000)))
+		row := saved(t, testjob.Direct, job).Rows[0]
+		require.InEpsilon(t, skew, row.Time*float64(row.Calls), 0.1)
 	})
 	t.Run("tcp on three hosts", func(t *testing.T) {
 		run := saved(t, testjob.Direct, job(4, "all -backend tcp -sizes 16,300k").On(testjob.NewHosts(t, 3)))

@@ -16,6 +16,7 @@ type session struct {
 	world    *dist.Group
 	coldSpan int // the bytes over which buffers rotate
 	device   device
+	clock    clock
 	run      results.Run
 }
 
@@ -23,7 +24,7 @@ type session struct {
 type agreedError struct{ error }
 
 func bench(ctx context.Context, world *dist.Group, cfg config) error {
-	s := &session{config: cfg, world: world}
+	s := &session{config: cfg, world: world, clock: hostClock{}}
 	err := s.measure(ctx)
 	_, agreed := errors.AsType[agreedError](err)
 	if err == nil || agreed && world.Rank() != 0 {
@@ -54,6 +55,7 @@ func (s *session) measure(ctx context.Context) (err error) {
 			return err
 		}
 		defer func() { err = errors.Join(err, s.device.close()) }()
+		s.clock = streamClock{s.device}
 	}
 	for _, d := range s.datatypes {
 		if err := d.measure(ctx, s); err != nil {

@@ -17,7 +17,6 @@ import (
 // scripts/peers/collectives.c and method.py time the peers by the same steps and figures.
 const (
 	lapSeconds = 10e-6
-	maxLaps    = 1 << 16
 	minCalls   = 3
 	maxGrowth  = 30
 	slowCall   = 1.5 // budgets; unless calls are counted, so long a call gets no warm-up
@@ -40,9 +39,9 @@ type timing struct {
 	calls, lap        int
 }
 
-func timeCalls(ctx context.Context, world *dist.Group, s schedule, run func(calls int) error) (timing, error) {
+func timeCalls(ctx context.Context, world *dist.Group, s schedule, c clock, run func(calls int) error) (timing, error) {
 	budget, calls := s.budget.Seconds(), 1
-	mean, err := s.batch(ctx, world, 1, 1, []float64{0}, run)
+	mean, err := s.batch(ctx, world, c, 1, 1, []float64{0}, run)
 	if err == nil && (s.calls > 0 || mean < slowCall*budget) {
 		err = run(s.warmup)
 	}
@@ -55,9 +54,9 @@ func timeCalls(ctx context.Context, world *dist.Group, s schedule, run func(call
 		default:
 			calls = s.calls
 		}
-		lap := min(max(int(math.Ceil(lapSeconds/mean)), calls/maxLaps+1), calls)
+		lap := min(max(int(math.Ceil(lapSeconds/mean)), calls/c.maxLaps()+1), calls)
 		laps := slices.Repeat([]float64{1}, (calls+lap-1)/lap) // written, so that no page faults later
-		mean, err = s.batch(ctx, world, calls, lap, laps, run)
+		mean, err = s.batch(ctx, world, c, calls, lap, laps, run)
 		if err == nil && (calls == s.calls || s.calls == 0 && mean*float64(calls) >= budget/2) {
 			slices.Sort(laps)
 			figures := []float64{percentile(laps, 50), percentile(laps, 99)}
@@ -69,28 +68,25 @@ func timeCalls(ctx context.Context, world *dist.Group, s schedule, run func(call
 }
 
 // batch returns the slowest rank's seconds a call, and leaves this rank's for each lap in laps.
-func (s schedule) batch(ctx context.Context, world *dist.Group, calls, lap int, laps []float64, run func(calls int) error) (float64, error) {
-	if err := world.Barrier(ctx); err != nil {
-		return 0, err
-	}
-	if s.late > 0 {
+func (s schedule) batch(ctx context.Context, world *dist.Group, c clock, calls, lap int, laps []float64, run func(calls int) error) (float64, error) {
+	begin := func() error {
+		if err := world.Barrier(ctx); err != nil || s.late == 0 {
+			return err
+		}
 		if world.Rank() == world.Size()-1 {
 			time.Sleep(s.late)
 		}
-		if err := run(recoveryCalls); err != nil {
-			return 0, err
-		}
+		return run(recoveryCalls)
 	}
-	start, previous := time.Now(), time.Duration(0)
-	for i := range laps {
-		n := min(lap, calls-i*lap)
-		if err := run(n); err != nil {
-			return 0, err
-		}
-		now := time.Since(start)
-		laps[i], previous = float64(now-previous)*1e-9/float64(n), now
+	callsIn := func(i int) int { return min(lap, calls-i*lap) }
+	if err := c.measure(laps, begin, func(i int) error { return run(callsIn(i)) }); err != nil {
+		return 0, err
 	}
-	return dist.AllReduceScalar(ctx, world, max(previous, 1).Seconds()/float64(calls), dist.Max)
+	previous := 0.0
+	for i, end := range laps {
+		laps[i], previous = (end-previous)/float64(callsIn(i)), end
+	}
+	return dist.AllReduceScalar(ctx, world, max(previous, 1e-9)/float64(calls), dist.Max)
 }
 
 // percentile returns the least value that p percent of the sorted values do not exceed.

@@ -1,4 +1,5 @@
-// Times a C loop on NCCL: an all-reduce of floats in place, and a wait for its stream.
+// Times a C loop on NCCL: all-reduces of floats in place. As in nccl-tests, they are queued
+// back to back, with one wait for the stream at the end.
 //
 //   nccl ID-FILE WARMUP CALLS BYTES...
 //
@@ -70,10 +71,8 @@ static CUstream stream;
 static double run(CUdeviceptr buffer, size_t count, int calls) {
 	struct timespec start, end;
 	clock_gettime(CLOCK_MONOTONIC, &start);
-	while (calls-- > 0) {
-		CHECK(ncclAllReduce(buffer, buffer, count, ncclFloat32, ncclSum, comm, stream));
-		CHECK(cuStreamSynchronize(stream));
-	}
+	while (calls-- > 0) CHECK(ncclAllReduce(buffer, buffer, count, ncclFloat32, ncclSum, comm, stream));
+	CHECK(cuStreamSynchronize(stream));
 	clock_gettime(CLOCK_MONOTONIC, &end);
 	return (double)(end.tv_sec - start.tv_sec) + 1e-9 * (double)(end.tv_nsec - start.tv_nsec);
 }
