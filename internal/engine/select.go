@@ -100,8 +100,14 @@ func (e *Engine) Scan(buf []byte, s Scan) error {
 	switch {
 	case e.size == 1:
 		return nil
+	case e.size == 2 && s.Exclusive:
+		return e.Broadcast(buf, 0)
+	case e.size == 2 && e.access(len(buf), len(buf), true).allowed():
+		return e.scanPair(buf, s)
 	case e.rounds != nil && (e.size == 2 || len(buf) <= 2*e.limits.OneRound):
 		return e.scanDirectInRounds(buf, s)
+	case e.rounds != nil && s.stepwise() && len(buf) >= e.size*ScanChainChunk:
+		return e.scanChainInRounds(buf, s)
 	case e.rounds != nil:
 		return e.scanSharesInRounds(buf, s)
 	case e.size*len(buf) <= gatheredLimit(e.size):

@@ -27,7 +27,7 @@ type header struct {
 // headerSize is the size of a header in bytes.
 const headerSize = 32
 
-// A link carries packets to and from one member, in order. None of its methods blocks.
+// A link carries packets to and from one member, in order. None of its methods sleeps.
 type link interface {
 	// limits returns the longest eager message, and the longest payload.
 	limits() (eager, payload int)
@@ -38,6 +38,8 @@ type link interface {
 	// next returns the next packet, which is valid until pop, or nil if none has come.
 	next() (h *header, payload []byte)
 	pop()
+	// awaitPacket spins until next has a packet, for at most so many polls, and returns how many it made.
+	awaitPacket(polls int) int
 	// broken returns the error that has ended the link, or nil.
 	broken() error
 }

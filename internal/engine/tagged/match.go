@@ -124,6 +124,7 @@ func (p *peer) receiveOne() bool {
 		m := p.receiving.first()
 		m.moved += copy(m.data[m.moved:], payload)
 		if m.moved == len(m.data) {
+			p.stopClock(m)
 			p.receiving.remove(0).finish(nil)
 		}
 	}

@@ -85,6 +85,8 @@ func (l *networkLink) next() (*header, []byte) {
 
 func (l *networkLink) pop() { l.in.buffer.Release() }
 
+func (*networkLink) awaitPacket(int) int { return 0 } // next is its only way to poll
+
 func (l *networkLink) broken() error { return l.err }
 
 // idle reports whether the backend has none of the link's memory.

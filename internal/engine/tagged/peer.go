@@ -35,6 +35,8 @@ type peer struct {
 	process    *process // nil unless its memory may be read
 	verifiedAt time.Time
 	word       [8]byte // an address or a nonce
+	choices    *[sizeClasses]choice
+	timing     timing
 
 	silence
 }
@@ -49,6 +51,7 @@ type work struct {
 	reading   queue[Message]
 	replying  queue[Message]
 	receiving queue[Message] // wait for pieces
+	timed     *Message       // among the last three, or nil
 
 	leaving queue[Message] // are done when their last packet has left
 }
@@ -212,9 +215,12 @@ func (p *peer) streamFirst() bool {
 func (p *peer) readFirst() {
 	m := p.reading.first()
 	switch {
+	case p.process != nil && m.moved == 0 && p.chooseWay(m) == byStreaming:
+		m.reply = clearing
 	case p.process == nil || !p.read(m):
 		p.process, m.moved, m.reply = nil, 0, clearing
 	case m.moved == len(m.data):
+		p.stopClock(m)
 		m.reply = taken
 	default:
 		return

@@ -91,8 +91,10 @@ type ringLink struct {
 	nextEnd  int            // the position of in after the packet that next has returned
 }
 
-// limits keeps eager messages below the size from which a single copy is quicker.
-func (l *ringLink) limits() (eager, payload int) { return 4 << 10, len(l.out.bytes) / 4 }
+// eagerOnNode is below the size from which a single copy can be quicker.
+const eagerOnNode = 4 << 10
+
+func (l *ringLink) limits() (eager, payload int) { return eagerOnNode, len(l.out.bytes) / 4 }
 
 func (l *ringLink) put(h header, payload []byte) bool {
 	out := &l.out
@@ -138,10 +140,26 @@ func (l *ringLink) next() (*header, []byte) {
 	return &s.header, payload
 }
 
+// pop spares most tiny messages the store of the count, which is a fence. The few slots that the
+// sender then takes for unread hold no bytes of the ring, and cannot fill it.
 func (l *ringLink) pop() {
+	freesBytes := l.nextEnd != l.in.position
 	l.in.position = l.nextEnd
 	l.in.packets++
-	l.in.consumed.Store(l.in.packets)
+	if freesBytes || l.in.packets%(ringSlots/4) == 0 {
+		l.in.consumed.Store(l.in.packets)
+	}
+}
+
+func (l *ringLink) awaitPacket(polls int) int {
+	const loadsInAPoll = 16 // about the time of Endpoint.advance
+	number, seen := &l.in.slots[l.in.packets%ringSlots].number, l.in.packets
+	for i := range polls * loadsInAPoll {
+		if number.Load() > seen {
+			return i / loadsInAPoll
+		}
+	}
+	return polls
 }
 
 func (*ringLink) unsent() int { return 0 }

@@ -24,7 +24,9 @@ type process struct {
 	started atomic.Bool
 	// withdrawn comes before the member gives the buffers of unfinished sends back to its program.
 	withdrawn atomic.Bool
-	_         [linePair - 32]byte
+	// senders counts the goroutines that wait for a send which is not eager. It is only a hint.
+	senders atomic.Int32
+	_       [linePair - 36]byte
 }
 
 const (

@@ -29,6 +29,11 @@ func (m *Message) Wait(ctx context.Context) (err error) {
 	e := m.endpoint
 	e.mu.Lock()
 	m.waited = true
+	// The node's memory may be unmapped after Close.
+	showsSender := m.send && len(m.data) > eagerOnNode && e.process != nil && !e.closed
+	if showsSender {
+		e.process.senders.Add(1)
+	}
 	e.waiters++
 	var movedAt, sharedAt time.Time
 	for err == nil {
@@ -53,6 +58,9 @@ func (m *Message) Wait(ctx context.Context) (err error) {
 		e.mu.Lock()
 	}
 	e.waiters--
+	if showsSender && !e.closed {
+		e.process.senders.Add(-1)
+	}
 	e.mu.Unlock()
 	if m.Done() {
 		return nil
@@ -67,6 +75,8 @@ func (e *Endpoint) spin(m *Message) (moved bool) {
 	for spins := 0; spins <= e.cfg.Spins && !m.Done(); spins++ {
 		if e.advance() {
 			moved, spins = true, spins+costOfMoving
+		} else if len(e.active) == 1 && e.wildcards.empty() && !e.active[0].transmits() {
+			spins += e.active[0].link.awaitPacket(e.cfg.Spins - spins)
 		}
 	}
 	return moved

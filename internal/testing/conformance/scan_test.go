@@ -43,7 +43,7 @@ func (m model[T]) scan(t *testing.T, g *dist.Group, op dist.Op, n int) {
 func TestScan(t *testing.T) {
 	g := fresh(t)
 	counts := boundaries(g, func(l engine.Limits) []int {
-		return []int{2 * l.OneRound, l.SameForAll, g.Size() * l.PerReceiver}
+		return []int{2 * l.OneRound, l.SameForAll, g.Size() * l.PerReceiver, g.Size() * engine.ScanChainChunk}
 	})
 	for _, n := range append(counts, engine.NetworkChunk(g.Size())/4+1) {
 		floats[float32]().scan(t, g, dist.Sum, n)

@@ -49,6 +49,18 @@ func TestReceiveSendWait(t *testing.T) {
 	}
 }
 
+// On a node these are enough for the receiver to try both of its ways.
+func TestManyLongMessagesOfOneSize(t *testing.T) {
+	g := fresh(t)
+	left, right := neighbours(g)
+	dst := make([]uint32, 20_000)
+	for i := range 12 {
+		recv := must(g.StartRecv(ctx, dist.Slice(dst), left, 0))
+		waitAll(t, must(g.StartSend(ctx, dist.Slice(words(g.Rank(), i, len(dst))), right, 0)), recv)
+		same(t, words(left, i, len(dst)), dst, "StartRecv")
+	}
+}
+
 // The messages are several times what a receiver keeps, so the later ones stay with their sender.
 func TestTagsMatchInAnyOrderAndKeepTheirOwn(t *testing.T) {
 	const tags, perTag = 150, 3
