@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -137,6 +136,7 @@ func failureRows(t *testing.T, s failureSetting) {
 	if os.Getenv(apartVariable) != "" {
 		refuseSegments(t)
 	}
+	testjob.QuietLoad() // while the process is idle
 	world, err := dist.Init(ctx, dist.WithTimeout(30*time.Second))
 	require.NoError(t, err)
 	require.Equal(t, s.backend, world.Backend())
@@ -155,7 +155,7 @@ func warningRow(t *testing.T, world *dist.Group) {
 	g, data := groupOf(t, world, []int{3, 2, 1, 0}), floats(1<<16)
 	require.NoError(t, world.Barrier(ctx))
 	least := make(chan float64)
-	go func() { least <- leastLoad(t, 50*time.Millisecond, 5, 200*time.Millisecond) }()
+	go func() { least <- leastLoad(5) }()
 	if world.Rank() == 3 {
 		time.Sleep(1200 * time.Millisecond)
 	} else {
@@ -163,35 +163,14 @@ func warningRow(t *testing.T, world *dist.Group) {
 	}
 	require.NoError(t, g.AllReduce(ctx, data, dist.Sum))
 	control.WarnAfter = time.Minute
-	require.Less(t, <-least, quietLoad())
+	require.Less(t, <-least, testjob.QuietLoad())
 }
 
-// quietLoad is what a waiter may use. The race detector adds half to the cost of a poll.
-func quietLoad() float64 {
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		return 0.03
-	}
-	return 0.02
-}
-
-// leastLoad returns the smallest share of a core that this process uses in some periods.
-// Other work, such as a collection, can only add to what a waiter uses.
-func leastLoad(t *testing.T, after time.Duration, periods int, each time.Duration) float64 {
-	used := func() time.Duration {
-		var ts unix.Timespec
-		if err := unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &ts); err != nil {
-			t.Error(err)
-		}
-		return time.Duration(ts.Nano())
-	}
-	least := 1.0
-	time.Sleep(after)
-	for range periods {
-		before, start := used(), time.Now()
-		time.Sleep(each)
-		least = min(least, float64(used()-before)/float64(time.Since(start)))
-	}
-	return least
+// leastLoad returns the least share of a core that this process uses in some periods of 200 ms,
+// from just after now.
+func leastLoad(periods int) float64 {
+	time.Sleep(50 * time.Millisecond)
+	return testjob.LeastLoad(periods, func() { time.Sleep(200 * time.Millisecond) })
 }
 
 // timesOut requires that a call on g, whose timeout is shortTimeout, names the missing in time.

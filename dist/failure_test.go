@@ -16,6 +16,7 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator"
 	"github.com/lockstep/lockstep/dist"
+	"github.com/lockstep/lockstep/internal/testing/testjob"
 )
 
 // These rows leave the world usable. Each runs on four ranks, in every setting.
@@ -256,7 +257,7 @@ func quietRow(t *testing.T, world *dist.Group) {
 	large := floats(1 << 18)
 	require.NoError(t, world.Barrier(ctx))
 	least := make(chan float64)
-	go func() { least <- leastLoad(t, 50*time.Millisecond, 4, 200*time.Millisecond) }()
+	go func() { least <- leastLoad(4) }()
 	switch world.Rank() {
 	case 0:
 		require.NoError(t, c.In(pair).PriorityExecution(ctx, 0, func() error { time.Sleep(time.Second); return nil }))
@@ -268,7 +269,7 @@ func quietRow(t *testing.T, world *dist.Group) {
 	case 3:
 		require.NoError(t, world.Send(ctx, large, 0))
 	}
-	require.Less(t, <-least, quietLoad())
+	require.Less(t, <-least, testjob.QuietLoad())
 }
 
 func TestCloseEndsALoopOfCallsThatNeverWait(t *testing.T) {

@@ -235,10 +235,10 @@ func TestWaitingAndGivingUp(t *testing.T) {
 		const wait = time.Second
 		ctx, cancel := context.WithTimeout(r.Context(), wait)
 		defer cancel()
-		before := cpuTime(r.T)
-		_, err := r.Connect(ctx, []int{0, 1}, uint32(10+r.rank))
+		var err error
+		load := testjob.Load(func() { _, err = r.Connect(ctx, []int{0, 1}, uint32(10+r.rank)) })
 		require.ErrorIs(r, err, context.DeadlineExceeded)
-		require.Less(r, cpuTime(r.T)-before, wait/4)
+		require.Less(r, load, 0.25)
 
 		next := r.connect(2, 0, 1)
 		require.NoError(r, c.Close())
@@ -247,12 +247,6 @@ func TestWaitingAndGivingUp(t *testing.T) {
 		_, err = next.Send(nil, 1-r.rank, backend.Messages)
 		require.ErrorContains(r, err, "closed")
 	})
-}
-
-func cpuTime(t *testing.T) time.Duration {
-	var usage syscall.Rusage
-	require.NoError(t, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 // Half of the sender's memory cannot be read, so it gets no further than that.

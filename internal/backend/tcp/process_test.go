@@ -77,12 +77,6 @@ func TestAPeerThatWasNeverConnectedIsFoundDead(t *testing.T) {
 	require.ErrorContains(t, exchange(c, send(2, nil)), "the connection to rank 5 is broken")
 }
 
-func cpuTime(t *testing.T) time.Duration {
-	var usage syscall.Rusage
-	require.NoError(t, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
-}
-
 func TestWaitingForAFrozenPeerIsQuiet(t *testing.T) {
 	// The smaller send waits in the kernel, and the larger for room there.
 	for _, size := range []int{0, 512 << 10, 32 << 20} {
@@ -96,17 +90,17 @@ func TestWaitingForAFrozenPeerIsQuiet(t *testing.T) {
 					return
 				}
 				require.NoError(t, exchange(c, recv(1, nil)))
-				time.Sleep(200 * time.Millisecond)
+				limit := testjob.QuietLoad() // meanwhile the peer stops
 				op, err := c.Exchange([]backend.Message{send(1, content), recv(1, nil)}, backend.Collectives)
 				require.NoError(t, err)
-				const wait = 2 * time.Second
-				before := cpuTime(t)
-				for start := time.Now(); time.Since(start) < wait; c.Sleep(40 * time.Millisecond) {
-					done, err := op.Poll()
-					require.NoError(t, err)
-					require.False(t, done)
-				}
-				require.Less(t, cpuTime(t)-before, wait/50)
+				load := testjob.LeastLoad(4, func() {
+					for start := time.Now(); time.Since(start) < 400*time.Millisecond; c.Sleep(40 * time.Millisecond) {
+						done, err := op.Poll()
+						require.NoError(t, err)
+						require.False(t, done)
+					}
+				})
+				require.Less(t, load, limit)
 
 				start := time.Now()
 				require.NoError(t, b.Close())

@@ -19,10 +19,15 @@ func Build(t testing.TB, pkg string, flags ...string) string {
 func BuildTests(t testing.TB, pkg string, flags ...string) string {
 	t.Helper()
 	args := []string{"test", "-c"}
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if hasRaceDetector() {
 		args = append(args, "-race")
 	}
 	return compile(t, pkg, append(args, flags...))
+}
+
+func hasRaceDetector() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
 func compile(t testing.TB, pkg string, args []string) string {
