@@ -3,11 +3,14 @@ package control
 import (
 	"math"
 	"math/bits"
+	"sync"
 	"sync/atomic"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockstep/lockstep/internal/proc/poll"
 )
 
 // A NodeTable is a StatusTable in shared memory. It reaches the members on this node.
@@ -20,6 +23,8 @@ type NodeTable struct {
 	mine    *entry
 	entryOf map[int]int // by member; those on other nodes have none
 	alive   func(entry int) bool
+
+	awaitWriter sync.Once
 }
 
 // The states of the failure record.
@@ -229,6 +234,11 @@ func (b *NodeTable) Post(f *Failure) {
 // Failure implements StatusTable.
 func (b *NodeTable) Failure() *Failure {
 	h := b.head
+	// A member that lost the claim may already have left for this failure, and must not be blamed
+	// for that. The wait is bounded, since the writer may have been killed.
+	if h.state.Load() == claimed {
+		b.awaitWriter.Do(func() { poll.For(time.Second, func() bool { return h.state.Load() == posted }) })
+	}
 	if h.state.Load() != posted {
 		return nil
 	}

@@ -26,6 +26,12 @@ const (
 	maxStatusAge = 200 * time.Millisecond
 	// frozenAfter is the silence after which a member in a call may be frozen.
 	frozenAfter = 8 * checkEvery
+	// A member is called frozen only once it has seemed so in steadyLooks looks. After a stall of
+	// the whole machine, every member seems so to the first that runs again.
+	steadyLooks = 10
+	// answerAfterError is how long a silent member has to explain an error of the transport. After
+	// an outage its control connection can stall for longer than queryWindow.
+	answerAfterError = 4 * time.Second
 )
 
 const gaveNoAnswer = "gave no answer (frozen, or cut off by the network)"
@@ -34,6 +40,8 @@ type query struct {
 	began, askedAt time.Time
 	asked          []int // in the latest round, in rising order
 	looks          int
+	stuck          []int // at the latest look
+	stuckSince     int   // the look at which they last changed
 }
 
 // stragglers sorts the members that a call waits for.
@@ -93,8 +101,18 @@ func (m *Monitor) queryStragglers(now time.Time, peers []int) (found *stragglers
 	if now.Sub(q.askedAt) >= askEvery {
 		m.askAgain(now, found)
 	}
+	return found, q.over(now, found.stuck)
+}
+
+// over reports whether the window has closed, after a look that found these members stuck.
+func (q *query) over(now time.Time, stuck []int) bool {
+	if !slices.Equal(stuck, q.stuck) {
+		q.stuck, q.stuckSince = stuck, q.looks
+	}
+	open := now.Sub(q.began)
+	steady := stuck == nil || q.looks-q.stuckSince >= steadyLooks || open >= 3*queryWindow
 	// Few looks mean that this process was itself stopped, and could not hear the answers.
-	return found, now.Sub(q.began) >= queryWindow && q.looks > 10
+	return open >= queryWindow && q.looks > steadyLooks && steady
 }
 
 // askAgain renews the status of the members that are in doubt, or of all if none is. Only
@@ -190,7 +208,7 @@ func (m *Monitor) findCulprit(cause error, looked time.Duration) (culprit *Failu
 	case loss == nil && hungUp(cause) && !over: // on a busy host the rest of its connections can take long
 	case loss != nil, found.silent == nil:
 		return loss, true
-	case over:
+	case over && looked >= answerAfterError:
 		missing, who := (&stragglers{silent: found.silent}).blame(&m.cfg)
 		return &Failure{Kind: TimedOut, Ranks: missing, Text: fmt.Sprintf("dist: %s cannot complete: %s: %v", m.call(), who, cause)}, true
 	}
