@@ -55,6 +55,20 @@ func TestHostsComeAndGo(t *testing.T) {
 	}
 }
 
+// The launcher has to end that rank with a signal, which the rank takes for a request to stop the job.
+func TestAHostLeavesWithAFrozenRank(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, testjob.NewHosts(t, 3), "--nnodes 1:2 -n 2", "-patience 1s")
+	c.serve(2)
+	c.start(0, 1).awaitWorld(4, always)
+	c.after(2, func() {
+		c.signalRank(c.ranksOf(1)[0], syscall.SIGSTOP)
+		c.end(1, syscall.SIGTERM)
+	})
+	c.after(4, func() { c.start(1) })
+	c.finish(4)
+}
+
 func TestAHostThatCannotBeSparedStopsTheJob(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, testjob.NewHosts(t, 3), "--nnodes 2:3", "-dir "+t.TempDir())

@@ -115,7 +115,10 @@ func (a *agent) describe(r *roster) *node {
 	for _, slot := range slices.Sorted(maps.Keys(a.processes)) {
 		p := a.processes[slot]
 		silent[p.id] = p.silent
-		if p.conn != nil && !p.silent && (!a.stopping || g.Number > 0) {
+		// A rank that has been dismissed has no more say. If it is frozen, this launcher ends it with
+		// a signal, which it would report as a request to stop the job.
+		dismissed := p.orders.Outcome != "" && r.Outcome == ""
+		if p.conn != nil && !p.silent && !dismissed && (!a.stopping || g.Number > 0) {
 			n.Ranks = append(n.Ranks, rank{p.id, p.status})
 			r.Patience = max(r.Patience, p.status.Patience)
 		}
