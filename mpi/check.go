@@ -121,15 +121,28 @@ func (c *checkedCall) locate() {
 		return
 	}
 	var pcs [16]uintptr
-	frames := runtime.CallersFrames(pcs[:runtime.Callers(2, pcs[:])])
+	depth := runtime.Callers(2, pcs[:])
+	site, known := sites.Load(pcs)
+	if !known {
+		site = siteOf(pcs[:depth])
+		sites.Store(pcs, site)
+	}
+	c.site = site.(string)
+}
+
+// sites maps each stack that locate has seen to its line, whose lookup takes microseconds.
+var sites sync.Map
+
+func siteOf(stack []uintptr) string {
+	frames := runtime.CallersFrames(stack)
 	for more := true; more; {
 		var frame runtime.Frame
 		frame, more = frames.Next()
 		if !strings.HasPrefix(frame.Function, ownPrefix) {
-			c.site = filepath.Base(frame.File) + ":" + strconv.Itoa(frame.Line)
-			return
+			return filepath.Base(frame.File) + ":" + strconv.Itoa(frame.Line)
 		}
 	}
+	return ""
 }
 
 // byRanks has a line for each different text, with the ranks that have it.

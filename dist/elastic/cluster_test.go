@@ -196,7 +196,9 @@ func (c *cluster) requireSuccess(size int) string {
 		require.Zero(c.t, p.Wait(c.t).ExitCode, c.output())
 	}
 	out := c.output()
-	require.Len(c.t, matches(out, fmt.Sprintf(`verified (\d+) steps as one of %d\n`, size)), size, out)
+	verified := matches(out, fmt.Sprintf(`pid (\d+) verified \d+ steps as one of %d\n`, size))
+	slices.Sort(verified)
+	require.Len(c.t, slices.Compact(verified), size, out) // Finish may be repeated
 	return out
 }
 

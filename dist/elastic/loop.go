@@ -23,7 +23,8 @@ func (m *member) train(ctx context.Context, world *dist.Group) error {
 			return fmt.Errorf("elastic: Setup: %w", err)
 		}
 	}
-	votes := votes{next: m.Step}
+	first := m.Step
+	votes := votes{next: first}
 	for {
 		saveIsDue := m.Dir != "" && m.Every > 0 && m.Step > 0 && m.Step%m.Every == 0
 		var stop, regroup bool
@@ -41,7 +42,7 @@ func (m *member) train(ctx context.Context, world *dist.Group) error {
 			return m.finish(ctx, world)
 		case stop:
 			return ErrStopped
-		case regroup:
+		case regroup && m.Step > first: // so survivors do not wait for a replacement before they go on
 			return errRegroup
 		}
 		if err := m.takeStep(ctx, world); err != nil {
