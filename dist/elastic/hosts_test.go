@@ -102,7 +102,7 @@ func TestOtherProgramsRestartWhenNodesChange(t *testing.T) {
 	script := `#!/bin/sh
 		echo "pid $$ is rank $RANK of $WORLD_SIZE on none, device none, and took step $TORCHELASTIC_RESTART_COUNT at $(date +%s%6N)"
 		until [ -e "$2" ]; do sleep 0.1; done
-		echo "verified 0 steps as one of $WORLD_SIZE"
+		echo "pid $$ verified 0 steps as one of $WORLD_SIZE"
 	`
 	require.NoError(t, os.WriteFile(c.program, []byte(script), 0o700))
 	c.start(0).awaitWorld(2, always)

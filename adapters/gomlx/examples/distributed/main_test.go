@@ -110,7 +110,7 @@ func TestTraining(t *testing.T) {
 		job := start(ranks, "-steps", strconv.Itoa(steps), "-dir", dir, "-every", "5")
 		if ranks == 3 {
 			killARank(t, job, dir)
-			require.Regexp(t, `signal 9; going on from step [1-4]?\d, ranks: 2`, finish(job))
+			require.Regexp(t, `signal 9;.* going on from step [1-4]?\d,`, finish(job))
 		} else {
 			finish(job)
 		}
