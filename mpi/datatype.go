@@ -16,6 +16,7 @@ type Datatype[T any] struct {
 	handle handle
 	guard  handle // for Irecv, or 0 if that needs none
 	shape
+	walk  walk
 	freed atomic.Bool
 }
 
@@ -68,7 +69,7 @@ func Vector[T any](count, length, stride int) (*Datatype[T], error) {
 	}
 	h := k.create(mpiTypeCreateHvector, word(count), word(length), word(stride*k.unit.size), k.datatype())
 	span := (count-1)*stride + length
-	return endDatatype[T](&k, h, shape{count: count * length, span: span, extent: span, end: span})
+	return endDatatype[T](&k, h, shape{count: count * length, span: span, extent: span, end: span}, run(length).repeated(0, count, stride))
 }
 
 // Subarray picks a box, of the given subsizes from the given starts, out of a
@@ -99,10 +100,10 @@ func Subarray[T any](sizes, subsizes, starts []int) (*Datatype[T], error) {
 		first, last = first*size+starts[i], last*size+starts[i]+subsizes[i]-1
 	}
 	h := k.create(mpiTypeCreateSubarray, word(n), in(raw), in(raw[n:]), in(raw[2*n:]), orderC.arg(), k.datatype())
-	return endDatatype[T](&k, h, shape{count: count, span: span, extent: span, first: first, end: last + 1})
+	return endDatatype[T](&k, h, shape{count: count, span: span, extent: span, first: first, end: last + 1}, boxWalk(sizes, subsizes, starts))
 }
 
-func endDatatype[T any](k *call, h handle, s shape) (*Datatype[T], error) {
+func endDatatype[T any](k *call, h handle, s shape, w walk) (*Datatype[T], error) {
 	k.do(mpiTypeCommit, ref(&h))
 	var guard handle
 	if guardsIrecv && s.count > 0 {
@@ -115,7 +116,7 @@ func endDatatype[T any](k *call, h handle, s shape) (*Datatype[T], error) {
 	if guard != 0 {
 		liveTypes.Store(guard, nil)
 	}
-	return &Datatype[T]{handle: h, guard: guard, shape: s}, nil
+	return &Datatype[T]{handle: h, guard: guard, shape: s, walk: w}, nil
 }
 
 // Len returns how many elements d picks.

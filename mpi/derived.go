@@ -60,7 +60,15 @@ func indexed[T any](k *call, lengths, offsets []int) (*Datatype[T], error) {
 	}
 	s.extent = s.span
 	h := k.create(mpiTypeCreateHindexed, word(len(counts)), in(counts), in(starts), k.datatype())
-	return endResized[T](k, h, s)
+	size := k.unit.size
+	return endResized[T](k, h, s, func(origin int, visit func(offset, length int) bool) bool {
+		for i, start := range starts {
+			if !visit(origin+start/size, int(counts[i])) {
+				return false
+			}
+		}
+		return true
+	})
 }
 
 // Struct picks each of the blocks in turn. It builds a datatype from others: a list of columns,
@@ -85,6 +93,7 @@ func structOf[T any](k *call, blocks []Block[T]) (*Datatype[T], error) {
 	var s shape
 	var counts []int32
 	var starts []int
+	var walks []walk
 	types := memory(make([]handle, len(blocks)))
 	for _, b := range blocks {
 		picked := b.shape(k)
@@ -103,10 +112,10 @@ func structOf[T any](k *call, blocks []Block[T]) (*Datatype[T], error) {
 		}
 		putHandle(types, len(counts), h)
 		counts, starts = append(counts, int32(b.Count)), append(starts, b.Offset*k.unit.size)
-		s = s.then(picked)
+		s, walks = s.then(picked), append(walks, b.walk())
 	}
 	h := k.create(mpiTypeCreateStruct, word(len(counts)), in(counts), in(starts), in(types))
-	return endResized[T](k, h, s)
+	return endResized[T](k, h, s, inTurn(walks))
 }
 
 // Resized returns a datatype that picks what d does, and whose copies lie extent elements
@@ -124,15 +133,15 @@ func (d *Datatype[T]) Resized(extent int) (*Datatype[T], error) {
 	}
 	s := d.shape
 	s.extent = extent
-	return endResized[T](&k, h, s)
+	return endResized[T](&k, h, s, d.walk)
 }
 
 // endResized frees h for a datatype with the bounds 0 and s.extent. MPI's own lower bound would
 // be the first element that is picked, and its extent padded for alignment.
-func endResized[T any](k *call, h handle, s shape) (*Datatype[T], error) {
+func endResized[T any](k *call, h handle, s shape, w walk) (*Datatype[T], error) {
 	resized := k.create(mpiTypeResized, word(h), word(0), word(s.extent*k.unit.size))
 	k.do(mpiTypeFree, ref(&h))
-	return endDatatype[T](k, resized, s)
+	return endDatatype[T](k, resized, s, w)
 }
 
 // Fields picks the named fields, such as "Pos" or "Cell.Index", from each of count structs of

@@ -21,6 +21,17 @@ func picks(d *datatype) []int32 {
 	return packed
 }
 
+// decoded is picks by way of Runs. It also checks that no run continues the one before.
+func decoded(t *testing.T, d *datatype) []int32 {
+	picked := []int32{}
+	for offset, length := range d.Runs() {
+		require.Positive(t, length)
+		require.False(t, len(picked) > 0 && int(picked[len(picked)-1])+1 == offset)
+		picked = append(picked, indices(offset + length)[offset:]...)
+	}
+	return picked
+}
+
 // randomType returns a datatype, and by a plain loop what it picks.
 func randomType(random *rand.Rand, depth int) (d *datatype, want []int32) {
 	want = []int32{}
@@ -54,7 +65,10 @@ func TestRandomDatatypes(t *testing.T) {
 	for i := range 300 {
 		d, want := randomType(random, i%3)
 		require.Equal(t, want, picks(d), i)
+		require.Equal(t, want, decoded(t, d), i)
 		if len(want) > 0 {
+			first, extent := d.TrueExtent()
+			require.Equal(t, []int32{slices.Min(want), slices.Max(want)}, []int32{int32(first), int32(first + extent - 1)}, i)
 			span := int(slices.Max(want)) + 1
 			require.NoError(t, d.Pack(want, indices(span)))
 			require.ErrorContains(t, d.Pack(want, indices(span-1)), "spans")
@@ -83,6 +97,22 @@ func TestDatatypeConstructors(t *testing.T) {
 	require.NoError(t, column.Free())
 	_, err = mpi.Struct(mpi.Block[int32]{Type: column, Count: 1})
 	require.ErrorIs(t, err, mpi.ErrFreed)
+}
+
+func TestRunsOfEveryConstructor(t *testing.T) {
+	vector := get(mpi.Vector[int32](3, 2, 5))
+	for i, d := range []*datatype{
+		vector, get(mpi.Vector[int32](3, 2, 2)), get(mpi.Vector[int32](0, 2, 2)), get(get(vector.Resized(1)).Repeat(2)),
+		get(mpi.Subarray[int32]([]int{3, 4, 5}, []int{2, 2, 3}, []int{1, 2, 1})), get(mpi.Subarray[int32]([]int{3, 4}, []int{2, 4}, []int{1, 0})),
+		get(mpi.Darray[int32]([]int{5, 7}, []int{0, 2}, []int{2, 2}, 3)), get(mpi.Struct(mpi.Block[int32]{Count: 2, Offset: 7}, mpi.Block[int32]{Count: 3})),
+	} {
+		require.Equal(t, picks(d), decoded(t, d), i)
+	}
+	for offset, length := range vector.Runs() {
+		require.Equal(t, []int{0, 2}, []int{offset, length})
+		break
+	}
+	require.Empty(t, decoded(t, nil))
 }
 
 func TestEmptyVector(t *testing.T) {

@@ -195,12 +195,14 @@ func WriteAtAll[T any](f *File, data []T, offset int64) error {
 	return k.write(f, file, mpiFileWriteAtAll, memory(data), offset)
 }
 
+var errEmptyView = errors.New("this rank's view of the file has no elements")
+
 func (k *call) permitted(f *File, forbidden int, verb string, size int, offset int64) {
 	if offset < 0 || offset > int64(math.MaxInt-size) {
 		k.failf("offset %d is out of range", offset)
 	}
 	if !k.failed() && forbidden == os.O_RDONLY && size > 0 && f.emptyView.Load() {
-		k.failf("this rank's view of the file has no elements")
+		k.check(errEmptyView)
 	}
 	if !k.failed() && f.flag&accessModes == forbidden {
 		k.check(fmt.Errorf("the file was not opened for %s: %w", verb, fs.ErrPermission))
@@ -326,6 +328,39 @@ func (f *File) Size() (size int64, err error) {
 	k, file := beginFile[byte](f, "Size")
 	k.do(mpiFileGetSize, file, ref(&size))
 	return size, k.end()
+}
+
+// ByteOffset returns where in the file an offset into this rank's view lies.
+//
+// It is MPI_File_get_byte_offset.
+func (f *File) ByteOffset(offset int64) (at int64, err error) {
+	k, file := beginFile[byte](f, "ByteOffset")
+	if offset < 0 {
+		k.failf("offset %d is out of range", offset)
+	}
+	if !k.failed() && f.emptyView.Load() {
+		k.check(errEmptyView)
+	}
+	k.do(mpiFileByteOffset, file, word(offset), ref(&at))
+	return at, k.end()
+}
+
+// Group returns the processes that opened f.
+//
+// It stands for MPI_File_get_group.
+func (f *File) Group() (*Group, error) {
+	k, _ := beginFile[byte](f, "Group")
+	return k.endGroup(k.create(mpiCommGroup, k.on()))
+}
+
+// Flag returns the flag that f was opened with.
+//
+// It stands for MPI_File_get_amode.
+func (f *File) Flag() int {
+	if f == nil {
+		return 0
+	}
+	return f.flag
 }
 
 // Truncate sets the length of the file in bytes. It is collective.

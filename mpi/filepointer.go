@@ -2,6 +2,7 @@ package mpi
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"math"
 	"os"
@@ -141,13 +142,8 @@ func ReadShared[T any](f *File, buf []T) (int, error) {
 	k, file := beginFile[T](f, "ReadShared")
 	k.permitted(f, os.O_WRONLY, "reading", len(memory(buf)), 0)
 	n := k.transferShared(file, mpiFileReadShared, memory(buf)) / k.unit.size
-	if !k.failed() && n > 0 && f.gappedView.Load() && !isOpenMPI() {
-		// MPICH 4 and 5 count what they were asked for, and this read's offset is not known.
-		var at int64
-		k.do(mpiFileGetPositionShared, file, ref(&at))
-		if at > k.endOfView(f, file) {
-			k.failf("the shared pointer has passed the end of a view with gaps, where %s cannot tell how much it read; use ReadOrdered", libraryName())
-		}
+	if n > 0 {
+		k.check(k.uncounted(f, file))
 	}
 	if k.failed() {
 		return 0, k.end()
@@ -156,6 +152,20 @@ func ReadShared[T any](f *File, buf []T) (int, error) {
 		return n, io.EOF
 	}
 	return n, nil
+}
+
+// uncounted returns an error if a read at the shared pointer may have met the end of a view with gaps.
+// MPICH 4 and 5 then count what they were asked for, and the read's offset is not known.
+func (k *call) uncounted(f *File, file arg) error {
+	if k.failed() || !f.gappedView.Load() || isOpenMPI() {
+		return nil
+	}
+	var at int64
+	k.do(mpiFileGetPositionShared, file, ref(&at))
+	if at <= k.endOfView(f, file) {
+		return nil
+	}
+	return fmt.Errorf("the shared pointer has passed the end of a view with gaps, where %s cannot tell how much it read; use ReadOrdered", libraryName())
 }
 
 // WriteShared is a [WriteAt] of at most 1 GiB at the file pointer that the ranks share, so that no two

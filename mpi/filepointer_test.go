@@ -112,6 +112,32 @@ func TestSharedFilePointerAndAppend(t *testing.T) {
 	require.NoError(t, f.Close())
 }
 
+func TestNonblockingAccessAtTheSharedPointer(t *testing.T) {
+	world, rank, size, _, _ := place()
+	f, _ := newFile(t)
+	ordered := blocks(func(r int) []int32 { return series(r, r+1) })
+	require.NoError(t, wait(mpi.IwriteOrdered(f, series(rank, rank+1))))
+	require.Equal(t, 1, get(get(mpi.IwriteShared(f, []int32{int32(rank)})).Wait()).Count)
+	require.NoError(t, wait(mpi.IwriteShared[int32](f, nil)))
+	all := contents(f)
+	require.Equal(t, ordered, all[:len(ordered)])
+	require.ElementsMatch(t, indices(size), all[len(ordered):])
+
+	get(f.SeekShared(0, io.SeekStart))
+	got := make([]int32, rank+1)
+	require.Equal(t, rank+1, get(get(mpi.IreadOrdered(f, got)).Wait()).Count)
+	require.Equal(t, series(rank, rank+1), got)
+	require.Equal(t, 1, get(get(mpi.IreadShared(f, got[:1])).Wait()).Count)
+	require.ElementsMatch(t, indices(size), get(mpi.AllgatherValues(world, got[0])))
+
+	get(f.SeekShared(-6, io.SeekEnd))
+	counts := get(mpi.AllgatherValues(world, get(get(mpi.IreadShared(f, make([]int32, 3))).Wait()).Count))
+	require.ElementsMatch(t, append(make([]int, size-1), 1), counts, "one rank gets the whole element that is left")
+	require.NoError(t, f.Close())
+	require.ErrorIs(t, wait(mpi.IreadShared(f, got)), os.ErrClosed)
+	require.ErrorIs(t, wait(mpi.IwriteOrdered(f, got)), os.ErrClosed)
+}
+
 func TestDatatypeOnTheMemorySideOfAFile(t *testing.T) {
 	_, rank, size, _, _ := place()
 	f, _ := newFile(t)
@@ -145,6 +171,10 @@ func TestFileSettings(t *testing.T) {
 	require.True(t, get(f.Atomicity()))
 	require.NoError(t, f.SetInfo(mpi.Info{"cb_nodes": "1"}))
 	require.NotZero(t, get(f.FortranHandle()))
+	require.Equal(t, os.O_RDWR|os.O_CREATE, f.Flag())
+	require.Equal(t, mpi.World().Size(), get(f.Group()).Size())
+	require.NoError(t, mpi.SetView(f, 8, get(get(mpi.Contiguous[int32](1)).Resized(3))))
+	require.EqualValues(t, 8+2*12, get(f.ByteOffset(8)))
 	require.NoError(t, f.Close())
 }
 
@@ -152,17 +182,27 @@ func TestSharedReadAtTheEndOfAView(t *testing.T) {
 	f, _ := newFile(t)
 	require.NoError(t, mpi.WriteAt(f, indices(5), 0))
 	require.NoError(t, f.Sync())
-	require.NoError(t, mpi.SetView(f, 0, get(get(mpi.Contiguous[int32](1)).Resized(2))))
-	if mpi.World().Rank() == 0 {
-		got := make([]int32, 6)
-		require.Equal(t, 1, get(mpi.ReadShared(f, got[:1])))
-		n, err := mpi.ReadShared(f, got)
-		if get(mpi.Library()).ABI == "Open MPI" {
-			require.ErrorIs(t, err, io.EOF)
-			require.Equal(t, []int32{2, 4}, got[:n])
-		} else {
-			require.ErrorContains(t, err, "use ReadOrdered")
+	started := func(f *mpi.File, buf []int32) (int, error) {
+		status, err := get(mpi.IreadShared(f, buf)).Wait()
+		if err == nil && status.Count < len(buf) {
+			err = io.EOF
 		}
+		return status.Count, err
+	}
+	for _, read := range []func(*mpi.File, []int32) (int, error){mpi.ReadShared[int32], started} {
+		require.NoError(t, mpi.SetView(f, 0, get(get(mpi.Contiguous[int32](1)).Resized(2))))
+		if mpi.World().Rank() == 0 {
+			got := make([]int32, 6)
+			require.Equal(t, 1, get(read(f, got[:1])))
+			n, err := read(f, got)
+			if get(mpi.Library()).ABI == "Open MPI" {
+				require.ErrorIs(t, err, io.EOF)
+				require.Equal(t, []int32{2, 4}, got[:n])
+			} else {
+				require.ErrorContains(t, err, "use ReadOrdered")
+			}
+		}
+		require.NoError(t, mpi.World().Barrier())
 	}
 	require.NoError(t, f.Close())
 }

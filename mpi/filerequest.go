@@ -10,6 +10,9 @@ var (
 	mpiFileIreadAtAll  = forms{started: declare("MPI_File_iread_at_all")}
 	mpiFileIwriteAt    = forms{started: declare("MPI_File_iwrite_at")}
 	mpiFileIwriteAtAll = forms{started: declare("MPI_File_iwrite_at_all")}
+
+	mpiFileIreadShared  = forms{started: declare("MPI_File_iread_shared")}
+	mpiFileIwriteShared = forms{started: declare("MPI_File_iwrite_shared")}
 )
 
 var errShortTransfer = errors.New("the library moved fewer bytes than it was given; the disk may be full, or the file have shrunk")
@@ -95,6 +98,70 @@ func IwriteAll[T any](f *File, data []T) (*Request, error) {
 	})
 }
 
+// IreadShared starts a [ReadShared], and moves the shared pointer at once. The status counts the
+// elements read, which are fewer than buf has, with no error, if the file ends first. On Open MPI
+// it reads before it returns.
+//
+// It is MPI_File_iread_shared.
+func IreadShared[T any](f *File, buf []T) (*Request, error) {
+	k, file := beginFileStarted(f, "IreadShared", buf)
+	k.permitted(f, os.O_WRONLY, "reading", len(memory(buf)), 0)
+	if isOpenMPI() {
+		// Open MPI 4 and 5 never complete a nonblocking read that meets the end of the file,
+		// and this one's offset is not known beforehand.
+		k.request.status.Count = k.transferShared(file, mpiFileReadShared, memory(buf)) / k.unit.size
+	} else if k.startShared(f, file, mpiFileIreadShared, memory(buf)) {
+		r, size := k.request, k.unit.size
+		r.err = k.uncounted(f, file)
+		r.finish = func() { r.status.Count -= (r.unmoved + size - 1) / size }
+	}
+	return k.endStarted()
+}
+
+// IwriteShared starts a [WriteShared], and moves the shared pointer at once.
+//
+// It is MPI_File_iwrite_shared.
+func IwriteShared[T any](f *File, data []T) (*Request, error) {
+	k, file := beginFileStarted(f, "IwriteShared", data)
+	k.permitted(f, os.O_RDONLY, "writing", len(memory(data)), 0)
+	k.startShared(f, file, mpiFileIwriteShared, memory(data))
+	return k.endStarted()
+}
+
+// startShared reports whether it has given the library an access.
+func (k *call) startShared(f *File, file arg, how forms, buf []byte) bool {
+	k.onePiece(buf)
+	if k.failed() || len(buf) == 0 {
+		return false
+	}
+	k.expectTransfer(f, buf)
+	k.issue(how, file, out(buf), word(len(buf)), typeByte.arg())
+	return !k.failed()
+}
+
+// IreadOrdered starts a [ReadOrdered] of at most 1 GiB, with a status as in [IreadAt]. It
+// returns once all ranks have called it.
+//
+// It does the work of MPI_File_read_ordered_begin.
+func IreadOrdered[T any](f *File, buf []T) (*Request, error) {
+	k, file := beginFileStarted(f, "IreadOrdered", buf)
+	defer k.reserve().release()
+	k.onePiece(memory(buf))
+	k.permitted(f, os.O_WRONLY, "reading", len(memory(buf)), 0)
+	return k.startRead(f, file, mpiFileIreadAtAll, memory(buf), k.takeTurn(file, len(memory(buf))))
+}
+
+// IwriteOrdered starts a [WriteOrdered] of at most 1 GiB. It returns once all ranks have called it.
+//
+// It does the work of MPI_File_write_ordered_begin.
+func IwriteOrdered[T any](f *File, data []T) (*Request, error) {
+	k, file := beginFileStarted(f, "IwriteOrdered", data)
+	defer k.reserve().release()
+	k.onePiece(memory(data))
+	k.permitted(f, os.O_RDONLY, "writing", len(memory(data)), 0)
+	return k.startWrite(f, file, mpiFileIwriteAtAll, memory(data), k.takeTurn(file, len(memory(data))))
+}
+
 // startOn starts an access at this rank's file pointer, and moves that past what the access will move.
 func (k *call) startOn(f *File, buf []byte, start func(offset int64) (*Request, error)) (*Request, error) {
 	if k.failed() {
@@ -144,10 +211,8 @@ func (k *call) startWrite(f *File, file arg, how forms, data []byte, offset int6
 	return k.startTransfer(f, file, how, data, offset)
 }
 
-func (k *call) startTransfer(f *File, file arg, how forms, buf []byte, offset int64) (*Request, error) {
-	if k.failed() {
-		return k.endStarted()
-	}
+// expectTransfer makes the call's request one that must move all of buf.
+func (k *call) expectTransfer(f *File, buf []byte) {
 	r := k.request
 	r.file, r.unmoved, r.status.Count = f, len(buf), k.count(buf)
 	f.requests.Add(1)
@@ -156,6 +221,13 @@ func (k *call) startTransfer(f *File, file arg, how forms, buf []byte, offset in
 			r.err = errShortTransfer
 		}
 	}
+}
+
+func (k *call) startTransfer(f *File, file arg, how forms, buf []byte, offset int64) (*Request, error) {
+	if k.failed() {
+		return k.endStarted()
+	}
+	k.expectTransfer(f, buf)
 	collective := how == mpiFileIreadAtAll || how == mpiFileIwriteAtAll
 	for first := collective; first || len(buf) > 0 && !k.failed(); first = false {
 		n := min(len(buf), pieceBytes)

@@ -1,6 +1,10 @@
 package mpi
 
-import "github.com/lockstep/lockstep/internal/elem"
+import (
+	"slices"
+
+	"github.com/lockstep/lockstep/internal/elem"
+)
 
 // A reach says whose operands each rank's result covers.
 type reach int
@@ -84,6 +88,27 @@ func Exscan[T Number](c *Comm, dst, src []T, op Op) error {
 // It is MPI_Iexscan.
 func Iexscan[T Number](c *Comm, dst, src []T, op Op) (*Request, error) {
 	return ireduce(c, "Iexscan", reachExclusive, dst, src, op, 0)
+}
+
+// ReduceLocal combines src into dst with op, on this rank alone.
+//
+// It is MPI_Reduce_local.
+func ReduceLocal[T Number](dst, src []T, op Op) error {
+	k := beginLocal[T]("ReduceLocal")
+	by := k.reducer(elem.TypeOf[T](), op)
+	into, from := memory(dst), memory(src)
+	k.length("dst", into, len(src), "as many as src")
+	k.apart(into, from, "pass separate slices")
+	for len(from) > 0 && !k.failed() {
+		n := min(len(from), k.piece(roundBytes))
+		if by.library != nil {
+			k.do(mpiReduceLocal, in(from), out(into), word(n/k.unit.size), k.datatype(), by.library.arg())
+		} else {
+			copy(into, by.apply(slices.Concat(from[:n], into[:n]), n, 2))
+		}
+		into, from = into[n:], from[n:]
+	}
+	return k.end()
 }
 
 func reduce[T Number](c *Comm, name string, how reach, dst, src []T, op Op, root int) error {

@@ -48,8 +48,22 @@ func checkOps[T mpi.Number](t *testing.T, value func(*rand.Rand) T, ops map[mpi.
 			got := operand(rank)
 			require.NoError(t, mpi.Allreduce(world, got, got, op))
 			require.Equal(t, serial(size, operand, f), got, "%v of %T", op, got)
+			got = operand(0)
+			require.NoError(t, mpi.ReduceLocal(got, operand(1), op))
+			require.Equal(t, serial(2, operand, f), got, "local %v of %T", op, got)
 		}
 	}
+}
+
+func TestReduceLocal(t *testing.T) {
+	const n = 700_001 // several rounds
+	sums, shorts := slices.Repeat([]int32{1}, n), slices.Repeat([]int16{1}, n)
+	require.NoError(t, mpi.ReduceLocal(sums, series(-1, n), mpi.Sum))
+	require.True(t, slices.Equal(series(-1, n+1)[1:], sums))
+	require.NoError(t, mpi.ReduceLocal(shorts, slices.Repeat([]int16{math.MaxInt16}, n), mpi.Sum))
+	require.Equal(t, []int16{math.MinInt16}, slices.Compact(shorts))
+	require.ErrorContains(t, mpi.ReduceLocal(sums[:1], sums[1:3], mpi.Sum), "as many as src")
+	require.ErrorContains(t, mpi.ReduceLocal(sums, sums, mpi.Sum), "overlap")
 }
 
 func arithmetic[T mpi.Integer | ~float32 | ~float64]() map[mpi.Op]func(a, b T) T {
