@@ -36,7 +36,7 @@ func begin[T any](c *Comm, name string) call {
 		if err = u.err; err == nil {
 			k := call{name: name, comm: c, unit: u}
 			if checking && !c.checked.exempt {
-				k.checked = &checkedCall{name: name, comm: c, element: reflect.TypeFor[T]()}
+				k.checked = newCheckedCall(name, c, reflect.TypeFor[T]())
 			}
 			return k
 		}
@@ -52,6 +52,7 @@ func beginStarted[T any](c *Comm, name string, dst, src []T) call {
 	k.request.pin(memory(src))
 	if k.checked != nil {
 		k.checked.buffers.src = memory(src)
+		k.checked.locate() // while the stack is shallow
 	}
 	return k
 }
@@ -127,7 +128,7 @@ func (k *call) end() error {
 		return nil
 	}
 	if k.checked != nil {
-		k.agree() // if the call had nothing for the library
+		k.endChecked()
 	}
 	k.check(freeTypes(k.types))
 	return named(k.name, k.err)

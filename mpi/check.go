@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"path/filepath"
 	"reflect"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -51,6 +49,25 @@ type checkedCall struct {
 	dest, source, sendTag, recvTag optional
 	note                           *note // that of its send
 	buffers                        buffers
+}
+
+// spareCalls holds the checkedCalls of blocking collectives that have ended. Collecting them as
+// garbage would take longer than a small collective does.
+var spareCalls = sync.Pool{New: func() any { return new(checkedCall) }}
+
+func newCheckedCall(name string, comm *Comm, element reflect.Type) *checkedCall {
+	c := spareCalls.Get().(*checkedCall)
+	c.name, c.comm, c.element = name, comm, element
+	return c
+}
+
+// endChecked is the end of a blocking call while checking.
+func (k *call) endChecked() {
+	k.agree() // if the call had nothing for the library
+	if c := k.checked; c.collective && k.request == nil {
+		*c, k.checked = checkedCall{}, nil
+		spareCalls.Put(c)
+	}
 }
 
 type optional struct {
@@ -110,39 +127,6 @@ type summary [240]byte
 func (c *checkedCall) summary() (s summary) {
 	copy(s[:], c.String())
 	return s
-}
-
-// ownPrefix starts the names of this package's functions.
-var ownPrefix = reflect.TypeFor[Comm]().PkgPath() + "."
-
-// locate finds the line that called into this package.
-func (c *checkedCall) locate() {
-	if c.site != "" {
-		return
-	}
-	var pcs [16]uintptr
-	depth := runtime.Callers(2, pcs[:])
-	site, known := sites.Load(pcs)
-	if !known {
-		site = siteOf(pcs[:depth])
-		sites.Store(pcs, site)
-	}
-	c.site = site.(string)
-}
-
-// sites maps each stack that locate has seen to its line, whose lookup takes microseconds.
-var sites sync.Map
-
-func siteOf(stack []uintptr) string {
-	frames := runtime.CallersFrames(stack)
-	for more := true; more; {
-		var frame runtime.Frame
-		frame, more = frames.Next()
-		if !strings.HasPrefix(frame.Function, ownPrefix) {
-			return filepath.Base(frame.File) + ":" + strconv.Itoa(frame.Line)
-		}
-	}
-	return ""
 }
 
 // byRanks has a line for each different text, with the ranks that have it.

@@ -70,7 +70,11 @@ var mistakesInCollectives = []mistake{
 		return err
 	}, "ranks 0-2: DistGraphCreateAdjacent(sends [1 to 0], receives []) at @"},
 	{"nonblocking operation", func(c *mpi.Comm, rank int) error {
-		return wait(mpi.Iallreduce(c, floats(1), floats(1), []mpi.Op{mpi.Sum, mpi.Sum, mpi.Min}[rank]))
+		var err error
+		for _, op := range []mpi.Op{mpi.Max, []mpi.Op{mpi.Sum, mpi.Sum, mpi.Min}[rank]} { // the line's first call is right
+			err = wait(mpi.Iallreduce(c, floats(1), floats(1), op))
+		}
+		return err
 	}, "ranks 0-1: Iallreduce(float64×1, Sum) at @\n\trank 2: Iallreduce(float64×1, Min) at @"},
 }
 

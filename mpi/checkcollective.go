@@ -3,6 +3,7 @@ package mpi
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"runtime"
 	"slices"
 	"strings"
@@ -179,9 +180,9 @@ func (k *call) agree() {
 		return
 	}
 	own, on := c.fingerprint(), word(c.comm.handle)
-	var sum fingerprint
-	k.do(mpiReductions[reachAll].blocking, ref(&own), ref(&sum), word(2), typeUint64.arg(), opSum.arg(), on)
-	if k.failed() || sum == (fingerprint{call: own.call * uint64(c.comm.size)}) {
+	sum := own.call + own.balance // one word, as MPICH 4 takes twice as long over two
+	k.do(mpiReductions[reachAll].blocking, inPlace.arg(), ref(&sum), word(1), typeUint64.arg(), opSum.arg(), on)
+	if k.failed() || sum == own.call*uint64(c.comm.size) {
 		return
 	}
 	all := c.entries()
@@ -194,9 +195,37 @@ func (k *call) agree() {
 func (c *checkedCall) entries() []entry {
 	c.locate()
 	all := make([]entry, c.comm.size)
-	all[c.comm.rank] = entry{c.fingerprint(), c.summary()}
+	all[c.comm.rank] = c.entry()
 	return all
 }
+
+// entry spares a loop the formatting of the same summary over and over. The call has reserved its communicator.
+func (c *checkedCall) entry() entry {
+	f, shared := c.fingerprint(), &c.comm.checked
+	if c.sends != nil || c.receives != nil { // different ones can have the same balance
+		return entry{f, c.summary()}
+	}
+	key := summaryKey{f, c.name, c.site, c.element, shared.name.Load()}
+	s, found := shared.summaries[key]
+	if !found {
+		if shared.summaries == nil || len(shared.summaries) == maxSummaries {
+			shared.summaries = map[summaryKey]*summary{}
+		}
+		s = new(c.summary())
+		shared.summaries[key] = s
+	}
+	return entry{f, *s}
+}
+
+// A summaryKey is all that a summary depends on.
+type summaryKey struct {
+	fingerprint
+	name, site string
+	element    reflect.Type
+	commName   *string
+}
+
+const maxSummaries = 64
 
 func disagreement(all []entry) error {
 	var balance uint64

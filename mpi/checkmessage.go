@@ -18,11 +18,12 @@ import (
 
 // A checkedComm is what the notes need of a communicator.
 type checkedComm struct {
-	id         uint64                 // the same on all its ranks, or 0 if its messages are not checked
-	worldRanks []int                  // of its peers
-	name       atomic.Pointer[string] // for reports; nil for the world
-	idups      int                    // how many it has started
-	exempt     bool                   // it is dist's, or was made from one that is
+	id         uint64                  // the same on all its ranks, or 0 if its messages are not checked
+	worldRanks []int                   // of its peers
+	name       atomic.Pointer[string]  // for reports; nil for the world
+	summaries  map[summaryKey]*summary // of its recent nonblocking collectives
+	idups      int                     // how many it has started
+	exempt     bool                    // it is dist's, or was made from one that is
 }
 
 const (
