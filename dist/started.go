@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/internal/control"
+	"github.com/lockstep/lockstep/internal/engine/tagged"
 	"github.com/lockstep/lockstep/internal/gpu"
 	"github.com/lockstep/lockstep/internal/job"
 )
@@ -28,7 +29,7 @@ import (
 // The Work of [Group.StartSend] or [Group.StartRecv] is outside that order.
 type Work struct {
 	core    *job.Work
-	message *message // in place of core
+	message tagged.Request // in place of core
 }
 
 // Wait returns the call's result once it has one, and the same again after that. If
@@ -38,8 +39,8 @@ func (w *Work) Wait(ctx context.Context) error {
 	switch {
 	case w == finished:
 		return nil
-	case w != nil && w.message != nil:
-		return w.message.wait(ctx)
+	case w != nil && w.message.Started():
+		return w.message.Wait(ctx)
 	case w == nil || w.core == nil:
 		return errors.New("dist: Wait was called on a Work that was never started; check the error of the call that returned it")
 	}
@@ -57,6 +58,9 @@ func (w *Work) Wait(ctx context.Context) error {
 // If the call fails, the stream goes on and its buffers hold anything. So call Wait as
 // well, before you rely on what the stream has computed.
 func (w *Work) WaitOnStream(ctx context.Context, stream uintptr) error {
+	if w == finished || w != nil && w.message.Started() {
+		return w.Wait(ctx)
+	}
 	if w == nil || w.core == nil {
 		return errors.New("dist: WaitOnStream was called on a Work that was never started; check the error of the call that returned it")
 	}

@@ -38,20 +38,13 @@ func (g *Group) StartRecv(ctx context.Context, buf Buffer, source, tag int) (*Wo
 // Received returns the source of the message that a StartRecv has received, and its number
 // of elements. It returns NoPeer and 0 for any other Work, and unless Wait has returned nil.
 func (w *Work) Received() (source, n int) {
-	if w == nil || w.message == nil {
+	if w == nil {
 		return NoPeer, 0
 	}
 	if source, n, ok := w.message.Received(); ok {
 		return source, n
 	}
 	return NoPeer, 0
-}
-
-// A message is a tagged message and its Work, in one allocation.
-type message struct {
-	tagged.Message
-	work   Work
-	upload func() error // nil unless it is received into device memory
 }
 
 // finished is the Work of every tagged message that ended as it was started. Nothing writes to it.
@@ -76,18 +69,20 @@ func (g *Group) startTagged(ctx context.Context, c control.Call, buf Buffer, pee
 	if send && core.Tagged.TrySend(data, control.ShapeOf(buf), peer, tag) {
 		return finished, nil
 	}
-	m := new(message)
-	m.work.message = m
+	w, t := new(Work), tagged.Transfer{Send: send, Data: data, Shape: control.ShapeOf(buf), Peer: peer, Tag: tag}
 	if !send && elem.OnDevice(buf) {
-		m.upload = sync.OnceValue(func() error {
-			_, n, _ := m.Received()
-			return core.GPU().Unstage(buf.Sub(0, n), data)
+		t.Deliver = sync.OnceValue(func() error {
+			_, n := w.Received()
+			if err := core.GPU().Unstage(buf.Sub(0, n), data); err != nil {
+				return fmt.Errorf("dist: StartRecv cannot copy its message to the device: %w", err)
+			}
+			return nil
 		})
 	}
-	if err := core.Tagged.Start(ctx, &m.Message, send, data, control.ShapeOf(buf), peer, tag); err != nil {
+	if err := core.Tagged.Start(ctx, &w.message, &t); err != nil {
 		return nil, core.TaggedError(c, err)
 	}
-	return &m.work, nil
+	return w, nil
 }
 
 // hostBytes returns buf's memory, or if that is on a device, host memory that stands for it.
@@ -99,17 +94,4 @@ func (g *Group) hostBytes(ctx context.Context, buf Buffer, read bool) ([]byte, e
 		return nil, err
 	}
 	return g.core.GPU().Stage(buf, read)
-}
-
-func (m *message) wait(ctx context.Context) error {
-	if err := m.Wait(ctx); err != nil {
-		return fmt.Errorf("dist: Wait gave up on %v, which goes on: %w", m.Call(), err)
-	}
-	if err := m.Err(); err != nil || m.upload == nil {
-		return err
-	}
-	if err := m.upload(); err != nil {
-		return fmt.Errorf("dist: StartRecv cannot copy its message to the device: %w", err)
-	}
-	return nil
 }

@@ -11,7 +11,7 @@ import (
 // Streaming needs the sender's CPU, so it is an option only while the sender waits.
 
 const (
-	sizeClasses = 12 // each twice the one before, from the least message that is not eager
+	sizeClasses = 12 // each twice the one before, from shortOnNode
 	trials      = 3  // messages that go the slower way; the fastest counts
 	// Between two sets of trials lie as many messages as have come so far, within these, since
 	// the first ones meet cold caches.
@@ -41,14 +41,14 @@ type timing struct {
 }
 
 // chooseWay decides how an announced message on this node travels, and starts its clock.
-func (p *peer) chooseWay(m *Message) way {
-	if len(m.data) <= eagerOnNode || p.process.senders.Load() == 0 || !p.receiving.empty() || p.timed != nil {
+func (p *peer) chooseWay(m *message) way {
+	if len(m.data) <= shortOnNode || p.process.senders.Load() == 0 || !p.receiving.empty() || p.timed != nil {
 		return byReading
 	}
 	if p.choices == nil {
 		p.choices = new([sizeClasses]choice)
 	}
-	c := &p.choices[min(bits.Len(uint(len(m.data)/eagerOnNode)), sizeClasses)-1]
+	c := &p.choices[min(bits.Len(uint(len(m.data)/shortOnNode)), sizeClasses)-1]
 	p.timed, p.timing = m, timing{c, c.next(), time.Now()}
 	return p.timing.way
 }
@@ -80,7 +80,7 @@ func (c *choice) record(w way, perByte float64) {
 }
 
 // stopClock follows the last byte of a receive.
-func (p *peer) stopClock(m *Message) {
+func (p *peer) stopClock(m *message) {
 	if p.timed == m {
 		p.timed = nil
 		p.timing.choice.record(p.timing.way, float64(time.Since(p.timing.began))/float64(len(m.data)))

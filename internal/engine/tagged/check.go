@@ -61,7 +61,7 @@ func (e *Endpoint) adoptFailure() bool {
 
 // withdrawCanceled ends the receives that were canceled before they matched. No peer knows of them.
 func (c *checker) withdrawCanceled() {
-	withdraw := func(m *Message) bool {
+	withdraw := func(m *message) bool {
 		if !errors.Is(m.ctx.Err(), context.Canceled) {
 			return false
 		}
@@ -142,7 +142,7 @@ func (c *checker) checkPeers() error {
 }
 
 // needing returns a message that needs p.
-func (c *checker) needing(p *peer) *Message {
+func (c *checker) needing(p *peer) *message {
 	if p.busy() {
 		return p.appendUnfinished(nil)[0]
 	}

@@ -43,11 +43,12 @@ type Endpoint struct {
 	mu         sync.Mutex
 	peers      []*peer        // by member; each is nil until it is used
 	active     []*peer        // those that may have something to do
-	wildcards  queue[Message] // receives from AnySource that have not matched
+	wildcards  queue[message] // receives from AnySource that have not matched
 	posted     uint64         // receives so far
 	arrived    uint64         // messages so far that found no receive
 	turn       int            // who is first to be heard for a wildcard
 	unfinished int
+	spare      []*message
 	err        error // why no message can start
 	closed     bool
 
@@ -83,9 +84,8 @@ func (e *Endpoint) TrySend(data []byte, shape control.Message, dest, tag int) (s
 	return sent
 }
 
-// Start makes m, which is new, a send to peer or a receive from it. data is its own until it is done.
-func (e *Endpoint) Start(ctx context.Context, m *Message, send bool, data []byte, shape control.Message, peer, tag int) error {
-	m.endpoint, m.ctx, m.send, m.data, m.shape, m.peer, m.tag = e, ctx, send, data, shape, int32(peer), int32(tag)
+// Start starts a message, and makes r, which is new, its request.
+func (e *Endpoint) Start(ctx context.Context, r *Request, t *Transfer) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.closed || e.err != nil || e.failed.Load() != 0 || e.unfinished == MaxUnfinished {
@@ -93,9 +93,8 @@ func (e *Endpoint) Start(ctx context.Context, m *Message, send bool, data []byte
 			return err
 		}
 	}
-	e.unfinished++
-	if send {
-		p := e.activate(peer)
+	if m := e.newMessage(ctx, r, t); t.Send {
+		p := e.activate(t.Peer)
 		p.sends.push(m)
 		p.transmit()
 	} else {
@@ -149,7 +148,7 @@ func (e *Endpoint) advance() (moved bool) {
 }
 
 // unfinishedMessages returns all of them.
-func (e *Endpoint) unfinishedMessages() []*Message {
+func (e *Endpoint) unfinishedMessages() []*message {
 	all := slices.Clone(e.wildcards.all())
 	for _, p := range e.active {
 		all = p.appendUnfinished(all)
@@ -168,7 +167,7 @@ func (e *Endpoint) fail(err error) {
 	for _, p := range e.active {
 		p.work = work{}
 	}
-	e.err, e.active, e.wildcards = err, nil, queue[Message]{}
+	e.err, e.active, e.wildcards = err, nil, queue[message]{}
 	if !e.closed {
 		e.cfg.OnFailure()
 	}

@@ -16,7 +16,7 @@ type arrival struct {
 }
 
 // post matches a new receive, or leaves it for a later message.
-func (e *Endpoint) post(m *Message) {
+func (e *Endpoint) post(m *message) {
 	var from *peer
 	var index int
 	if m.peer == AnySource {
@@ -64,7 +64,7 @@ func (e *Endpoint) oldestArrival(tag int32) (from *peer, index int) {
 }
 
 // findReceive returns the index of the oldest receive with a tag, or -1.
-func findReceive(q *queue[Message], tag int32) int {
+func findReceive(q *queue[message], tag int32) int {
 	for i, m := range q.all() {
 		if m.tag == tag {
 			return i
@@ -74,7 +74,7 @@ func findReceive(q *queue[Message], tag int32) int {
 }
 
 // takeReceive returns the receive that a message from the peer matches, or nil.
-func (p *peer) takeReceive(tag int32) *Message {
+func (p *peer) takeReceive(tag int32) *message {
 	wildcards := &p.endpoint.wildcards
 	named, wild := findReceive(&p.posted, tag), findReceive(wildcards, tag)
 	switch {
@@ -133,7 +133,7 @@ func (p *peer) receiveOne() bool {
 }
 
 // match gives the peer's message to a receive, which is in no queue.
-func (p *peer) match(m *Message, h *header, payload []byte) {
+func (p *peer) match(m *message, h *header, payload []byte) {
 	e := p.endpoint
 	m.peer, m.matched = int32(p.member), true
 	if !h.shape.SameType(m.shape) || h.shape.Count > m.shape.Count {

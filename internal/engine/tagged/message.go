@@ -2,7 +2,6 @@ package tagged
 
 import (
 	"context"
-	"sync/atomic"
 	"time"
 
 	"github.com/lockstep/lockstep/internal/control"
@@ -11,58 +10,86 @@ import (
 // AnySource stands for any member as the source of a receive.
 const AnySource = control.AnyPeer
 
-// A Message is one send or receive. Until it is done, its endpoint's lock guards it.
-type Message struct {
-	endpoint *Endpoint
-	ctx      context.Context
-	data     []byte
-	shape    control.Message // a receive takes the sender's when it matches
-	err      error
-	peer     int32 // and its source
-	tag      int32
-	id       uint32
-	done     atomic.Bool // follows the last write to the rest
-	send     bool
-	waited   bool
-	matched  bool
-	reply    kind
-	number   uint64 // a receive's place among those posted; or the last packet that has to leave
-	moved    int    // bytes
-	address  uintptr
-	since    time.Duration // when a check first found it waited for
+// A Transfer describes a send or a receive.
+type Transfer struct {
+	Send      bool
+	Data      []byte // the message's own until it has ended
+	Shape     control.Message
+	Peer, Tag int
+	// Deliver, unless it is nil, gives the result of every Wait for a message that has ended well.
+	Deliver func() error
 }
 
-// Done reports whether m has ended, in whatever way.
-func (m *Message) Done() bool { return m.done.Load() }
-
-// Err returns the result of a message that is done.
-func (m *Message) Err() error { return m.err }
-
-// Call returns the call that started m.
-func (m *Message) Call() control.Call {
-	if m.send {
-		return control.StartSend
-	}
-	return control.StartRecv
+// A message is one send or receive. Until it has ended, its endpoint's lock guards it.
+type message struct {
+	endpoint *Endpoint // never changes, so it needs no lock
+	state
 }
 
-// Received returns the source and the number of elements of a receive that has ended well.
-func (m *Message) Received() (source, n int, ok bool) {
-	if !m.Done() || m.send || m.err != nil {
-		return 0, 0, false
+// state is the part of a message that starts anew when the message is reused.
+type state struct {
+	request *Request
+	ctx     context.Context
+	data    []byte
+	shape   control.Message // a receive takes the sender's when it matches
+	deliver func() error
+	err     error
+	peer    int32 // and its source
+	tag     int32
+	id      uint32
+	send    bool
+	waited  bool
+	matched bool
+	reply   kind
+	number  uint64 // a receive's place among those posted; or the last packet that has to leave
+	moved   int    // bytes
+	address uintptr
+	since   time.Duration // when a check first found it waited for
+}
+
+// maxSpare is how many ended messages an endpoint keeps for reuse.
+const maxSpare = 256
+
+func (e *Endpoint) newMessage(ctx context.Context, r *Request, t *Transfer) (m *message) {
+	if last := len(e.spare) - 1; last >= 0 {
+		m, e.spare = e.spare[last], e.spare[:last]
+	} else {
+		m = &message{endpoint: e}
 	}
-	return int(m.peer), int(m.shape.Count), true
+	m.request, m.ctx, m.deliver = r, ctx, t.Deliver
+	m.send, m.data, m.shape, m.peer, m.tag = t.Send, t.Data, t.Shape, int32(t.Peer), int32(t.Tag)
+	r.message = m
+	e.unfinished++
+	return m
 }
 
 // unmatched reports whether m, which is unfinished, is a receive that no message has matched.
-func (m *Message) unmatched() bool { return !m.send && !m.matched }
+func (m *message) unmatched() bool { return !m.send && !m.matched }
 
-func (m *Message) describe() control.Tagged {
-	return control.Tagged{Call: m.Call(), Peer: int(m.peer), Tag: int(m.tag)}
+func (m *message) describe() control.Tagged {
+	call := control.StartRecv
+	if m.send {
+		call = control.StartSend
+	}
+	return control.Tagged{Call: call, Peer: int(m.peer), Tag: int(m.tag)}
 }
 
-func (m *Message) finish(err error) {
-	m.endpoint.unfinished--
-	m.err, m.data, m.ctx = err, nil, nil // a Work that is kept must not keep its buffer alive
-	m.done.Store(true)
+// finish ends m, which must not be used afterwards.
+func (m *message) finish(err error) {
+	e, r := m.endpoint, m.request
+	e.unfinished--
+	r.source = -1
+	if err == nil && !m.send {
+		r.source, r.count = m.peer, int(m.shape.Count)
+	}
+	if err != nil || m.deliver != nil {
+		m.state = state{err: err, deliver: m.deliver} // a request that is kept must not keep its buffer alive
+		r.phase.Store(retained)
+		return
+	}
+	m.state = state{}
+	r.phase.Store(released)
+	if len(e.spare) < maxSpare {
+		e.spare = append(e.spare, m)
+	}
 }

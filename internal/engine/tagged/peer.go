@@ -43,17 +43,17 @@ type peer struct {
 
 // work is a peer's unfinished messages. Each is in one of these places.
 type work struct {
-	sends     queue[Message] // have sent nothing yet
-	announced map[uint32]*Message
-	streaming queue[Message]
+	sends     queue[message] // have sent nothing yet
+	announced map[uint32]*message
+	streaming queue[message]
 
-	posted    queue[Message] // receives that have not matched
-	reading   queue[Message]
-	replying  queue[Message]
-	receiving queue[Message] // wait for pieces
-	timed     *Message       // among the last three, or nil
+	posted    queue[message] // receives that have not matched
+	reading   queue[message]
+	replying  queue[message]
+	receiving queue[message] // wait for pieces
+	timed     *message       // among the last three, or nil
 
-	leaving queue[Message] // are done when their last packet has left
+	leaving queue[message] // are done when their last packet has left
 }
 
 func (e *Endpoint) peer(member int) *peer {
@@ -108,8 +108,8 @@ func (w *work) transmits() bool {
 
 func (w *work) busy() bool { return w.expects() || w.transmits() }
 
-func (w *work) appendUnfinished(all []*Message) []*Message {
-	for _, q := range []*queue[Message]{&w.sends, &w.streaming, &w.posted, &w.reading, &w.replying, &w.receiving, &w.leaving} {
+func (w *work) appendUnfinished(all []*message) []*message {
+	for _, q := range []*queue[message]{&w.sends, &w.streaming, &w.posted, &w.reading, &w.replying, &w.receiving, &w.leaving} {
 		all = append(all, q.all()...)
 	}
 	return slices.AppendSeq(all, maps.Values(w.announced))
@@ -165,13 +165,13 @@ func (p *peer) transmit() (moved bool) {
 }
 
 // leave finishes m once the latest packet has left.
-func (p *peer) leave(m *Message) {
+func (p *peer) leave(m *message) {
 	m.number = p.packets
 	p.leaving.push(m)
 }
 
 // open sends a message's first packet, and reports whether there was room.
-func (p *peer) open(m *Message) bool {
+func (p *peer) open(m *message) bool {
 	if p.mayBeEager(len(m.data)) {
 		if !p.putEager(m.data, m.shape, m.tag) {
 			return false
@@ -187,7 +187,7 @@ func (p *peer) open(m *Message) bool {
 		return false
 	}
 	if p.announced == nil {
-		p.announced = map[uint32]*Message{}
+		p.announced = map[uint32]*message{}
 	}
 	p.lastID++
 	p.announced[p.lastID] = m
@@ -199,7 +199,7 @@ func (p *peer) streamFirst() bool {
 	m := p.streaming.first()
 	size := p.maxPayload
 	if p.inMemory { // the receiver copies one piece while the sender copies the next
-		size = min(size, max(len(m.data)/4, p.maxEager))
+		size = min(size, max(len(m.data)/4, shortOnNode))
 	}
 	part := m.data[m.moved:min(m.moved+size, len(m.data))]
 	if !p.put(header{kind: piece}, part) {
@@ -229,7 +229,7 @@ func (p *peer) readFirst() {
 }
 
 // reply answers the announcement that m has matched, and reports whether there was room.
-func (p *peer) reply(m *Message) bool {
+func (p *peer) reply(m *message) bool {
 	if !p.put(header{kind: m.reply, id: m.id}, nil) {
 		return false
 	}

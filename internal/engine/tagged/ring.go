@@ -91,10 +91,17 @@ type ringLink struct {
 	nextEnd  int            // the position of in after the packet that next has returned
 }
 
-// eagerOnNode is below the size from which a single copy can be quicker.
-const eagerOnNode = 4 << 10
+const (
+	// Up to eagerOnNode, two copies take less time than a single copy and its handshake.
+	eagerOnNode = 16 << 10
+	// shortOnNode fits a packet of every ring. No shorter message is worth timing or splitting.
+	shortOnNode = 4 << 10
+)
 
-func (l *ringLink) limits() (eager, payload int) { return eagerOnNode, len(l.out.bytes) / 4 }
+func (l *ringLink) limits() (eager, payload int) {
+	payload = len(l.out.bytes) / 4
+	return min(eagerOnNode, payload), payload
+}
 
 func (l *ringLink) put(h header, payload []byte) bool {
 	out := &l.out

@@ -47,7 +47,7 @@ func (e *Endpoint) showProcess() {
 }
 
 // read reads the next part of m from the peer's memory, and reports whether it could.
-func (p *peer) read(m *Message) bool {
+func (p *peer) read(m *message) bool {
 	part := m.data[m.moved:min(m.moved+maxRead, len(m.data))]
 	if !linux.ReadProcess(part, p.process.pid, m.address+uintptr(m.moved)) || !p.verify() || p.process.withdrawn.Load() {
 		return false

@@ -2,6 +2,7 @@ package tagged
 
 import (
 	"context"
+	"fmt"
 	"runtime"
 	"time"
 
@@ -21,24 +22,25 @@ const (
 	shareEvery = 200 * time.Microsecond
 )
 
-// Wait returns nil once m is done, in whatever way, or else ctx's error.
-func (m *Message) Wait(ctx context.Context) (err error) {
-	if m.Done() {
+// await returns nil once r is done, in whatever way, or else ctx's error.
+func (e *Endpoint) await(ctx context.Context, r *Request) (err error) {
+	e.mu.Lock()
+	if r.done() {
+		e.mu.Unlock()
 		return nil
 	}
-	e := m.endpoint
-	e.mu.Lock()
+	m := r.message
 	m.waited = true
 	// The node's memory may be unmapped after Close.
-	showsSender := m.send && len(m.data) > eagerOnNode && e.process != nil && !e.closed
+	showsSender := m.send && len(m.data) > shortOnNode && e.process != nil && !e.closed
 	if showsSender {
 		e.process.senders.Add(1)
 	}
 	e.waiters++
 	var movedAt, sharedAt time.Time
 	for err == nil {
-		moved := e.spin(m)
-		if m.Done() {
+		moved := e.spin(r)
+		if r.done() {
 			break
 		}
 		e.mu.Unlock()
@@ -61,18 +63,18 @@ func (m *Message) Wait(ctx context.Context) (err error) {
 	if showsSender && !e.closed {
 		e.process.senders.Add(-1)
 	}
-	e.mu.Unlock()
-	if m.Done() {
+	defer e.mu.Unlock()
+	if r.done() {
 		return nil
 	}
-	return err
+	return fmt.Errorf("dist: Wait gave up on %v, which goes on: %w", m.describe().Call, err)
 }
 
-// spin advances all messages until m is done, or it is time to let go of the lock. It reports
+// spin advances all messages until r is done, or it is time to let go of the lock. It reports
 // whether any moved.
-func (e *Endpoint) spin(m *Message) (moved bool) {
+func (e *Endpoint) spin(r *Request) (moved bool) {
 	const costOfMoving = 100 // spins
-	for spins := 0; spins <= e.cfg.Spins && !m.Done(); spins++ {
+	for spins := 0; spins <= e.cfg.Spins && !r.done(); spins++ {
 		if e.advance() {
 			moved, spins = true, spins+costOfMoving
 		} else if len(e.active) == 1 && e.wildcards.empty() && !e.active[0].transmits() {

@@ -35,7 +35,7 @@ func requireReceived(t *testing.T, w *dist.Work, source, n int) {
 func TestReceiveSendWait(t *testing.T) {
 	g := fresh(t)
 	left, right := neighbours(g)
-	for i, n := range around([]int{88, 4 << 10, 60<<10 - 32, 2 << 20}) {
+	for i, n := range around([]int{88, 4 << 10, 16 << 10, 60<<10 - 32, 2 << 20}) {
 		spare := i % 3
 		dst, check := guarded(t, n+spare)
 		require.NoError(t, on(t, g).with(func(b []dist.Buffer) error {
@@ -58,6 +58,22 @@ func TestManyLongMessagesOfOneSize(t *testing.T) {
 		recv := must(g.StartRecv(ctx, dist.Slice(dst), left, 0))
 		waitAll(t, must(g.StartSend(ctx, dist.Slice(words(g.Rank(), i, len(dst))), right, 0)), recv)
 		same(t, words(left, i, len(dst)), dst, "StartRecv")
+	}
+}
+
+func TestAWorkKeepsItsResultWhileLaterMessagesRun(t *testing.T) {
+	g := fresh(t)
+	left, right := neighbours(g)
+	var receives []*dist.Work
+	for n := range 20 {
+		receives = append(receives, must(g.StartRecv(ctx, dist.Slice(make([]uint32, 20)), left, 0)))
+		for earlier, w := range receives[:n] {
+			require.NoError(t, w.Wait(ctx))
+			requireReceived(t, w, left, earlier)
+		}
+		require.NoError(t, must(g.StartSend(ctx, dist.Slice(words(g.Rank(), 0, n)), right, 0)).WaitOnStream(ctx, 0))
+		require.NoError(t, receives[n].WaitOnStream(ctx, 0))
+		requireReceived(t, receives[n], left, n)
 	}
 }
 
