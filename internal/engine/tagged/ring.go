@@ -34,7 +34,7 @@ type ring struct {
 
 // ringBytes returns the room for payloads in each ring of a node. It is a power of two.
 func ringBytes(members int) int {
-	const perMember, least, most = 2 << 20, 16 << 10, 128 << 10
+	const perMember, least, most = 2 << 20, 16 << 10, 256 << 10
 	return 1 << (bits.Len(uint(min(max(perMember/members, least), most))) - 1)
 }
 
@@ -96,10 +96,11 @@ const (
 	eagerOnNode = 16 << 10
 	// shortOnNode fits a packet of every ring. No shorter message is worth timing or splitting.
 	shortOnNode = 4 << 10
+	maxOnNode   = 32 << 10 // of a payload, whose size must fit its header
 )
 
 func (l *ringLink) limits() (eager, payload int) {
-	payload = len(l.out.bytes) / 4
+	payload = min(len(l.out.bytes)/4, maxOnNode)
 	return min(eagerOnNode, payload), payload
 }
 
