@@ -20,7 +20,7 @@ import (
 // goroutine may start one at any time. Those from one rank to another with one tag keep
 // their order. The group's timeout runs from the first Wait.
 func (g *Group) StartSend(ctx context.Context, buf Buffer, dest, tag int) (*Work, error) {
-	return g.startTagged(ctx, control.StartSend, buf, dest, tag, g.checkPeer("dest", dest))
+	return g.startTagged(ctx, new(Work), control.StartSend, buf, dest, tag)
 }
 
 // StartRecv starts to receive a message of [Group.StartSend] into the start of buf. The source
@@ -29,10 +29,7 @@ func (g *Group) StartSend(ctx context.Context, buf Buffer, dest, tag int) (*Work
 //
 // Canceling ctx before a message has matched withdraws the receive, and the group goes on.
 func (g *Group) StartRecv(ctx context.Context, buf Buffer, source, tag int) (*Work, error) {
-	if source == AnySource {
-		return g.startTagged(ctx, control.StartRecv, buf, tagged.AnySource, tag, nil)
-	}
-	return g.startTagged(ctx, control.StartRecv, buf, source, tag, g.checkPeer("source", source))
+	return g.startTagged(ctx, new(Work), control.StartRecv, buf, source, tag)
 }
 
 // Received returns the source of the message that a StartRecv has received, and its number
@@ -50,8 +47,16 @@ func (w *Work) Received() (source, n int) {
 // finished is the Work of every tagged message that ended as it was started. Nothing writes to it.
 var finished = new(Work)
 
-func (g *Group) startTagged(ctx context.Context, c control.Call, buf Buffer, peer, tag int, invalid error) (*Work, error) {
+// startTagged fills in w. Its callers are short enough to be inlined, so w can lie on the program's stack.
+func (g *Group) startTagged(ctx context.Context, w *Work, c control.Call, buf Buffer, peer, tag int) (*Work, error) {
 	core, send := g.inner(), c == control.StartSend
+	var invalid error
+	switch {
+	case send:
+		invalid = g.checkPeer("dest", peer)
+	case peer != AnySource:
+		invalid = g.checkPeer("source", peer)
+	}
 	invalid = firstError(invalid, elem.Fault(buf), control.ContextError(ctx))
 	if tag < 0 || tag > math.MaxInt32 {
 		invalid = fmt.Errorf("tag %d is out of range: tags run from 0 to %d, and there is no wildcard", tag, math.MaxInt32)
@@ -62,6 +67,9 @@ func (g *Group) startTagged(ctx context.Context, c control.Call, buf Buffer, pee
 	if peer == NoPeer {
 		return finished, nil
 	}
+	if peer == AnySource {
+		peer = tagged.AnySource
+	}
 	data, err := g.hostBytes(ctx, buf, send)
 	if err != nil {
 		return nil, core.TaggedError(c, err)
@@ -69,20 +77,29 @@ func (g *Group) startTagged(ctx context.Context, c control.Call, buf Buffer, pee
 	if send && core.Tagged.TrySend(data, control.ShapeOf(buf), peer, tag) {
 		return finished, nil
 	}
-	w, t := new(Work), tagged.Transfer{Send: send, Data: data, Shape: control.ShapeOf(buf), Peer: peer, Tag: tag}
+	t := tagged.Transfer{Send: send, Data: data, Shape: control.ShapeOf(buf), Peer: peer, Tag: tag}
 	if !send && elem.OnDevice(buf) {
-		t.Deliver = sync.OnceValue(func() error {
-			_, n := w.Received()
-			if err := core.GPU().Unstage(buf.Sub(0, n), data); err != nil {
-				return fmt.Errorf("dist: StartRecv cannot copy its message to the device: %w", err)
-			}
-			return nil
-		})
+		t.Deliver = g.uploadOnce(buf, data)
 	}
 	if err := core.Tagged.Start(ctx, &w.message, &t); err != nil {
 		return nil, core.TaggedError(c, err)
 	}
 	return w, nil
+}
+
+// uploadOnce returns a function whose first call copies so many elements from data to buf.
+func (g *Group) uploadOnce(buf Buffer, data []byte) func(count int) error {
+	var once sync.Once
+	var err error
+	return func(count int) error {
+		once.Do(func() {
+			if err = g.core.GPU().Unstage(buf.Sub(0, count), data); err != nil {
+				err = fmt.Errorf("dist: StartRecv cannot copy its message to the device: %w", err)
+			}
+			buf, data = Buffer{}, nil // a Work that is kept must not keep them alive
+		})
+		return err
+	}
 }
 
 // hostBytes returns buf's memory, or if that is on a device, host memory that stands for it.

@@ -166,7 +166,7 @@ func TestAFloodOfTaggedMessagesHoldsBoundedMemory(t *testing.T) {
 	}))
 }
 
-func TestAShortTaggedMessageAllocatesOnlyItsReceive(t *testing.T) {
+func TestAShortTaggedMessageAllocatesNothing(t *testing.T) {
 	testjob.Direct.OnRanks(t, testjob.Self(t, 1), joined(t, func(world *dist.Group) {
 		in, out := floats(8), floats(8)
 		allocations := testjob.Allocations(1000, func() {
@@ -174,7 +174,7 @@ func TestAShortTaggedMessageAllocatesOnlyItsReceive(t *testing.T) {
 				t.Error("the message failed")
 			}
 		})
-		require.LessOrEqual(t, allocations, 1)
+		require.Zero(t, allocations)
 	}))
 }
 

@@ -93,7 +93,9 @@ func (e *Endpoint) Start(ctx context.Context, r *Request, t *Transfer) error {
 			return err
 		}
 	}
-	if m := e.newMessage(ctx, r, t); t.Send {
+	m := e.newMessage(ctx, t)
+	r.message = m
+	if t.Send {
 		p := e.activate(t.Peer)
 		p.sends.push(m)
 		p.transmit()

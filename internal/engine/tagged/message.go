@@ -17,7 +17,7 @@ type Transfer struct {
 	Shape     control.Message
 	Peer, Tag int
 	// Deliver, unless it is nil, gives the result of every Wait for a message that has ended well.
-	Deliver func() error
+	Deliver func(count int) error
 }
 
 // A message is one send or receive. Until it has ended, its endpoint's lock guards it.
@@ -28,16 +28,16 @@ type message struct {
 
 // state is the part of a message that starts anew when the message is reused.
 type state struct {
-	request *Request
 	ctx     context.Context
 	data    []byte
 	shape   control.Message // a receive takes the sender's when it matches
-	deliver func() error
+	deliver func(count int) error
 	err     error
 	peer    int32 // and its source
 	tag     int32
 	id      uint32
 	send    bool
+	ended   bool
 	waited  bool
 	matched bool
 	reply   kind
@@ -50,15 +50,14 @@ type state struct {
 // maxSpare is how many ended messages an endpoint keeps for reuse.
 const maxSpare = 256
 
-func (e *Endpoint) newMessage(ctx context.Context, r *Request, t *Transfer) (m *message) {
+func (e *Endpoint) newMessage(ctx context.Context, t *Transfer) (m *message) {
 	if last := len(e.spare) - 1; last >= 0 {
 		m, e.spare = e.spare[last], e.spare[:last]
 	} else {
 		m = &message{endpoint: e}
 	}
-	m.request, m.ctx, m.deliver = r, ctx, t.Deliver
+	m.ctx, m.deliver = ctx, t.Deliver
 	m.send, m.data, m.shape, m.peer, m.tag = t.Send, t.Data, t.Shape, int32(t.Peer), int32(t.Tag)
-	r.message = m
 	e.unfinished++
 	return m
 }
@@ -74,22 +73,14 @@ func (m *message) describe() control.Tagged {
 	return control.Tagged{Call: call, Peer: int(m.peer), Tag: int(m.tag)}
 }
 
-// finish ends m, which must not be used afterwards.
 func (m *message) finish(err error) {
-	e, r := m.endpoint, m.request
-	e.unfinished--
-	r.source = -1
-	if err == nil && !m.send {
-		r.source, r.count = m.peer, int(m.shape.Count)
-	}
-	if err != nil || m.deliver != nil {
-		m.state = state{err: err, deliver: m.deliver} // a request that is kept must not keep its buffer alive
-		r.phase.Store(retained)
-		return
-	}
-	m.state = state{}
-	r.phase.Store(released)
-	if len(e.spare) < maxSpare {
-		e.spare = append(e.spare, m)
+	m.endpoint.unfinished--
+	m.ended, m.err, m.data, m.ctx = true, err, nil, nil // a request that is kept must not keep its buffer alive
+}
+
+// release offers a message that has ended to a later request.
+func (m *message) release() {
+	if e := m.endpoint; len(e.spare) < maxSpare {
+		m.state, e.spare = state{}, append(e.spare, m)
 	}
 }

@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 )
 
-// A Request is the program's handle on a message. It is small, because the program allocates one
-// for each message, and fresh memory can cost a short message as much as its transfer does.
+// A Request is the program's handle on a message. Nothing here keeps a pointer to it, so it can
+// lie on the program's stack: fresh heap memory can cost a short message as much as its transfer does.
 type Request struct {
 	message *message
 	phase   atomic.Uint32 // follows the last write to the rest
@@ -26,7 +26,27 @@ func (r *Request) Started() bool { return r.message != nil }
 
 func (r *Request) done() bool { return r.phase.Load() != pending }
 
-// Received returns the source and the number of elements of a receive that has ended well.
+// collect takes the result of r's message if that has ended, and reports whether r is done.
+// It needs the endpoint's lock.
+func (r *Request) collect() bool {
+	m := r.message
+	if r.done() || !m.ended {
+		return r.done()
+	}
+	r.source = -1
+	if m.err == nil && !m.send {
+		r.source, r.count = m.peer, int(m.shape.Count)
+	}
+	if m.err != nil || m.deliver != nil {
+		r.phase.Store(retained)
+	} else {
+		r.phase.Store(released)
+		m.release()
+	}
+	return true
+}
+
+// Received returns the source and the number of elements of a receive that Wait has seen to end well.
 func (r *Request) Received() (source, n int, ok bool) {
 	if !r.done() || r.source < 0 {
 		return 0, 0, false
@@ -47,6 +67,6 @@ func (r *Request) Wait(ctx context.Context) error {
 	case m.err != nil:
 		return m.err
 	default:
-		return m.deliver()
+		return m.deliver(r.count)
 	}
 }

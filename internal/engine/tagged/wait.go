@@ -25,7 +25,7 @@ const (
 // await returns nil once r is done, in whatever way, or else ctx's error.
 func (e *Endpoint) await(ctx context.Context, r *Request) (err error) {
 	e.mu.Lock()
-	if r.done() {
+	if r.collect() {
 		e.mu.Unlock()
 		return nil
 	}
@@ -38,9 +38,9 @@ func (e *Endpoint) await(ctx context.Context, r *Request) (err error) {
 	}
 	e.waiters++
 	var movedAt, sharedAt time.Time
-	for err == nil {
-		moved := e.spin(r)
-		if r.done() {
+	for err == nil && !r.collect() { // another waiter may have collected it, and m is then no longer r's
+		moved := e.spin(m)
+		if r.collect() {
 			break
 		}
 		e.mu.Unlock()
@@ -64,17 +64,17 @@ func (e *Endpoint) await(ctx context.Context, r *Request) (err error) {
 		e.process.senders.Add(-1)
 	}
 	defer e.mu.Unlock()
-	if r.done() {
+	if r.collect() {
 		return nil
 	}
 	return fmt.Errorf("dist: Wait gave up on %v, which goes on: %w", m.describe().Call, err)
 }
 
-// spin advances all messages until r is done, or it is time to let go of the lock. It reports
+// spin advances all messages until m has ended, or it is time to let go of the lock. It reports
 // whether any moved.
-func (e *Endpoint) spin(r *Request) (moved bool) {
+func (e *Endpoint) spin(m *message) (moved bool) {
 	const costOfMoving = 100 // spins
-	for spins := 0; spins <= e.cfg.Spins && !r.done(); spins++ {
+	for spins := 0; spins <= e.cfg.Spins && !m.ended; spins++ {
 		if e.advance() {
 			moved, spins = true, spins+costOfMoving
 		} else if len(e.active) == 1 && e.wildcards.empty() && !e.active[0].transmits() {

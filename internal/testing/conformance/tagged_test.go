@@ -65,15 +65,19 @@ func TestAWorkKeepsItsResultWhileLaterMessagesRun(t *testing.T) {
 	g := fresh(t)
 	left, right := neighbours(g)
 	var receives []*dist.Work
+	var otherWaiters sync.WaitGroup
+	defer otherWaiters.Wait()
 	for n := range 20 {
-		receives = append(receives, must(g.StartRecv(ctx, dist.Slice(make([]uint32, 20)), left, 0)))
+		latest := must(g.StartRecv(ctx, dist.Slice(make([]uint32, 20)), left, 0))
+		receives = append(receives, latest)
+		otherWaiters.Go(func() { assert.NoError(t, latest.Wait(ctx)) })
 		for earlier, w := range receives[:n] {
 			require.NoError(t, w.Wait(ctx))
 			requireReceived(t, w, left, earlier)
 		}
 		require.NoError(t, must(g.StartSend(ctx, dist.Slice(words(g.Rank(), 0, n)), right, 0)).WaitOnStream(ctx, 0))
-		require.NoError(t, receives[n].WaitOnStream(ctx, 0))
-		requireReceived(t, receives[n], left, n)
+		require.NoError(t, latest.WaitOnStream(ctx, 0))
+		requireReceived(t, latest, left, n)
 	}
 }
 
