@@ -16,7 +16,7 @@ type Datatype[T any] struct {
 	handle handle
 	guard  handle // for Irecv, or 0 if that needs none
 	shape
-	walk  walk
+	walk  *walk // a pointer, so that a Datatype is comparable
 	freed atomic.Bool
 }
 
@@ -116,7 +116,7 @@ func endDatatype[T any](k *call, h handle, s shape, w walk) (*Datatype[T], error
 	if guard != 0 {
 		liveTypes.Store(guard, nil)
 	}
-	return &Datatype[T]{handle: h, guard: guard, shape: s, walk: w}, nil
+	return &Datatype[T]{handle: h, guard: guard, shape: s, walk: &w}, nil
 }
 
 // Len returns how many elements d picks.

@@ -62,7 +62,7 @@ func (d *Datatype[T]) Runs() iter.Seq2[int, int] {
 			return
 		}
 		var start, end int // of the run so far
-		more := d.walk(0, func(offset, length int) bool {
+		more := (*d.walk)(0, func(offset, length int) bool {
 			if offset != end {
 				if end > start && !yield(start, end-start) {
 					return false

@@ -133,7 +133,7 @@ func (d *Datatype[T]) Resized(extent int) (*Datatype[T], error) {
 	}
 	s := d.shape
 	s.extent = extent
-	return endResized[T](&k, h, s, d.walk)
+	return endResized[T](&k, h, s, *d.walk)
 }
 
 // endResized frees h for a datatype with the bounds 0 and s.extent. MPI's own lower bound would
