@@ -71,11 +71,12 @@ func TestAWorkKeepsItsResultWhileLaterMessagesRun(t *testing.T) {
 		latest := must(g.StartRecv(ctx, dist.Slice(make([]uint32, 20)), left, 0))
 		receives = append(receives, latest)
 		otherWaiters.Go(func() { assert.NoError(t, latest.Wait(ctx)) })
+		// The send comes before any check, so that a failure leaves no waiter without its message.
+		require.NoError(t, must(g.StartSend(ctx, dist.Slice(words(g.Rank(), 0, n)), right, 0)).WaitOnStream(ctx, 0))
 		for earlier, w := range receives[:n] {
 			require.NoError(t, w.Wait(ctx))
 			requireReceived(t, w, left, earlier)
 		}
-		require.NoError(t, must(g.StartSend(ctx, dist.Slice(words(g.Rank(), 0, n)), right, 0)).WaitOnStream(ctx, 0))
 		require.NoError(t, latest.WaitOnStream(ctx, 0))
 		requireReceived(t, latest, left, n)
 	}
