@@ -20,7 +20,7 @@ type Transfer struct {
 	Deliver func(count int) error
 }
 
-// A message is one send or receive. Until it has ended, its endpoint's lock guards it.
+// A message is one send or receive. Its endpoint's lock guards it, unless its request has retained it.
 type message struct {
 	endpoint *Endpoint // never changes, so it needs no lock
 	state

@@ -22,11 +22,11 @@ const (
 	shareEvery = 200 * time.Microsecond
 )
 
-// await returns nil once r is done, in whatever way, or else ctx's error.
+// await returns nil once r is done, in whatever way, or else an error that wraps ctx's.
 func (e *Endpoint) await(ctx context.Context, r *Request) (err error) {
 	e.mu.Lock()
+	defer e.mu.Unlock()
 	if r.collect() {
-		e.mu.Unlock()
 		return nil
 	}
 	m := r.message
@@ -63,7 +63,6 @@ func (e *Endpoint) await(ctx context.Context, r *Request) (err error) {
 	if showsSender && !e.closed {
 		e.process.senders.Add(-1)
 	}
-	defer e.mu.Unlock()
 	if r.collect() {
 		return nil
 	}
