@@ -81,6 +81,7 @@ func TestGroups(t *testing.T) {
 func TestInfo(t *testing.T) {
 	c := get(mpi.World().Dup())
 	require.NoError(t, c.SetInfo(mpi.Info{"mpi_assert_allow_overtaking": "true"}))
+	require.NoError(t, mpi.World().Barrier()) // Open MPI 4 can hang if c is used before all ranks have this hint
 	require.Equal(t, "true", get(c.Info())["mpi_assert_allow_overtaking"])
 	require.ErrorContains(t, c.SetInfo(mpi.Info{strings.Repeat("k", 300): "v"}), "takes keys of 1 to")
 	require.NoError(t, c.Free())
